@@ -1,0 +1,18 @@
+//! Compiles `proto/` with protox, so that the build needs no `protoc`.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+
+    let keda = protox::compile(["externalscaler.proto"], ["proto"])?;
+    fs::write(out.join("externalscaler.bin"), keda.encode_to_vec())?;
+    tonic_prost_build::configure().btree_map(".").compile_fds(keda)?;
+
+    let others = protox::compile(["agent.proto"], ["proto"])?;
+    tonic_prost_build::configure().compile_fds(others)?;
+    Ok(())
+}

@@ -1,0 +1,7 @@
+//! GPU readings: what they are, how long they are kept, and whose they are.
+
+pub mod history;
+pub mod inventory;
+pub mod ownership;
+pub mod share;
+pub mod snapshot;

@@ -1,0 +1,113 @@
+//! One pod's part of a node's readings.
+//!
+//! The kubelet names pods by namespace and name, and cgroups name them by UID. The two meet here.
+
+use super::snapshot::{Claim, Device, Snapshot, User};
+use crate::core::{metric::GpuMetric, observation::Gap, trigger::Aggregation, units::Milli};
+
+pub struct Holder<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub uid: &'a str,
+    /// Narrows the pod to one container.
+    pub container: Option<Container<'a>>,
+}
+
+pub struct Container<'a> {
+    pub name: &'a str,
+    /// The runtime's ids for it, one for each recent restart.
+    pub ids: Vec<&'a str>,
+}
+
+/// Fails if any of the pod's GPUs does, because the missing one may be the busiest.
+pub fn combine(values: impl Iterator<Item = Result<Milli, Gap>>, how: Aggregation) -> Result<Option<Milli>, Gap> {
+    Ok(how.apply(values.collect::<Result<Vec<_>, _>>()?.into_iter()))
+}
+
+impl Holder<'_> {
+    pub fn value(&self, snapshot: &Snapshot, metric: GpuMetric, how: Aggregation) -> Result<Milli, Gap> {
+        let devices = snapshot.devices()?;
+        let running = |device: &Device| device.users.iter().any(|user| self.runs(user));
+        // A doubtful claim is only worth following while the pod's processes do not show the way.
+        let located = devices.iter().any(running);
+        let held = devices.iter().filter(|device| {
+            running(device) || device.claims.iter().any(|claim| self.holds(claim) && !(claim.doubtful && located))
+        });
+        let none = if self.container.is_some() { Gap::NoGpuInContainer } else { Gap::NoGpu };
+        combine(held.map(|device| self.share(device, devices, metric)), how)?.ok_or(none)
+    }
+
+    fn share(&self, device: &Device, node: &[Device], metric: GpuMetric) -> Result<Milli, Gap> {
+        let card = device.read(metric)?;
+        let certain = || device.claims.iter().filter(|claim| !claim.doubtful);
+        let pods = || device.users.iter().filter(|user| !user.pod_uid.is_empty());
+        if certain().next().is_some() && certain().all(|claim| self.holds(claim)) && pods().all(|user| self.runs(user))
+        {
+            return Ok(card);
+        }
+        if let Some(own) = self.own_use(device, metric) {
+            let guessed = !certain().any(|claim| self.holds(claim)) && !pods().any(|user| self.runs(user));
+            // Having no process here says nothing if the pod may be on a GPU whose processes are unknown.
+            if !guessed || node.iter().all(|other| other.users_known) {
+                return Ok(own);
+            }
+        }
+        if !certain().any(|claim| self.holds(claim)) && !pods().any(|user| self.runs(user)) {
+            return Err(Gap::Fault(
+                "its HAMi device id may name the wrong GPU, and none of its processes was found".into(),
+            ));
+        }
+
+        // The two lists cannot be matched for other pods, so the longer one stands for both.
+        let other_claims =
+            distinct(certain().filter(|claim| !self.is(claim)).map(|claim| (&claim.namespace, &claim.pod)));
+        let other_users = distinct(pods().filter(|user| user.pod_uid != self.uid).map(|user| &user.pod_uid));
+        let containers = match self.container {
+            None => 1,
+            Some(_) => distinct(certain().filter(|claim| self.is(claim)).map(|claim| &claim.container))
+                .max(pods().filter(|user| user.pod_uid == self.uid).count()),
+        };
+        device.read_part(metric, (1 + other_claims.max(other_users)) * containers)
+    }
+
+    /// The use by the holder's own processes, where NVML can tell it for every process on the device.
+    fn own_use(&self, device: &Device, metric: GpuMetric) -> Option<Milli> {
+        use GpuMetric::*;
+        let full = match metric {
+            Utilization | MemoryBandwidth | Encoder | Decoder | MemoryUsed => 100_000,
+            MemoryUsedMib => u64::MAX,
+            _ => return None,
+        };
+        let (mut own, mut all) = (0, 0);
+        for user in &device.users {
+            let value = u64::from(user.readings[metric].ok()?);
+            all += value;
+            own += if self.runs(user) { value } else { 0 };
+        }
+        // A busy card on which nobody is seen working means that the view of processes is broken.
+        let unexplained = all == 0 && device.readings[metric].is_ok_and(|card| card > UNEXPLAINED);
+        let unexplained = unexplained && !matches!(metric, MemoryUsed | MemoryUsedMib);
+        // Processes are sampled apart, and their figures can add up to more than one card.
+        (device.users_known && !unexplained).then(|| Milli::new(if all > full { own * full / all } else { own }))
+    }
+
+    fn is(&self, claim: &Claim) -> bool {
+        claim.pod == self.name && claim.namespace == self.namespace
+    }
+
+    fn holds(&self, claim: &Claim) -> bool {
+        self.is(claim) && self.container.as_ref().is_none_or(|container| container.name == claim.container)
+    }
+
+    fn runs(&self, user: &User) -> bool {
+        user.pod_uid == self.uid
+            && self.container.as_ref().is_none_or(|container| container.ids.contains(&user.container_id.as_str()))
+    }
+}
+
+/// The most that a card may read, in thousandths of a percent, with no process to show for it.
+const UNEXPLAINED: u32 = 5_000;
+
+fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> usize {
+    items.collect::<std::collections::BTreeSet<_>>().len()
+}

@@ -1,0 +1,123 @@
+//! What is known of a cluster, in small records split by namespace.
+
+mod pod;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+
+pub use self::pod::Pod;
+use self::pod::Tracked;
+use super::{
+    gpu::history::Reports,
+    metric::GpuMetric,
+    object::{ObjectName, ScaledObject, Target},
+    observation::{Observation, Replicas},
+    selector::Selector,
+    time::{HISTORY, Moment},
+    trigger::{Metadata, Trigger},
+    window,
+};
+
+/// One read of a target's replica counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scale {
+    pub spec: u32,
+    pub status: u32,
+    pub selector: Option<Selector>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotFound {
+    #[error("there is no ScaledObject {0}; a ScaledJob counts waiting work, so it cannot scale on GPU use")]
+    Object(ObjectName),
+    #[error("{0}, which the ScaledObject targets, was not found; check scaleTargetRef")]
+    Target(Target),
+    #[error("{0} gives no pod selector in its /scale; set podSelector in the trigger")]
+    Selector(Target),
+    #[error("podSelector matches none of the pods in the namespace, though {0} has some")]
+    Pods(Target),
+}
+
+#[derive(Default)]
+pub struct Index(HashMap<String, Namespace>);
+
+#[derive(Default)]
+pub struct Namespace {
+    pub objects: HashMap<String, ScaledObject>,
+    pub scales: HashMap<Target, Scale>,
+    /// By UID. A pod stays for as long as a window can reach back to it.
+    pods: BTreeMap<String, Tracked>,
+}
+
+impl Namespace {
+    pub fn apply_pod(&mut self, pod: Pod, now: Moment) {
+        match self.pods.get_mut(&pod.uid) {
+            Some(tracked) => tracked.update(pod, now),
+            None => drop(self.pods.insert(pod.uid.clone(), Tracked::new(pod, now))),
+        }
+    }
+
+    /// Marks as gone each pod whose UID `keep` rejects.
+    pub fn retain_pods(&mut self, now: Moment, keep: impl Fn(&str) -> bool) {
+        self.pods.iter_mut().filter(|(uid, _)| !keep(uid)).for_each(|(_, tracked)| tracked.leave(now));
+    }
+
+    pub fn remove_pod(&mut self, uid: &str, now: Moment) {
+        if let Some(tracked) = self.pods.get_mut(uid) {
+            tracked.leave(now);
+        }
+    }
+}
+
+impl Index {
+    pub fn namespace(&mut self, name: &str) -> &mut Namespace {
+        self.0.entry(name.into()).or_default()
+    }
+
+    pub fn namespaces(&mut self) -> impl Iterator<Item = (&String, &mut Namespace)> {
+        self.0.iter_mut()
+    }
+
+    pub fn object(&self, name: &ObjectName) -> Option<&ScaledObject> {
+        self.0.get(&name.namespace)?.objects.get(&name.name)
+    }
+
+    pub fn expire(&mut self, now: Moment) {
+        self.0.retain(|_, namespace| {
+            namespace.pods.retain(|_, tracked| tracked.matters_after(now - HISTORY));
+            !(namespace.pods.is_empty() && namespace.objects.is_empty() && namespace.scales.is_empty())
+        });
+    }
+
+    /// Only the object's own namespace is ever looked at, and for each pod only its own node's reports.
+    pub fn observe(&self, ask: &Ask<'_>, reports: &Reports, now: Moment) -> Result<Observation, NotFound> {
+        let missing = || NotFound::Object(ask.object.clone());
+        let namespace = self.0.get(&ask.object.namespace).ok_or_else(missing)?;
+        let object = namespace.objects.get(&ask.object.name).ok_or_else(missing)?;
+        let scale = namespace.scales.get(&object.target).ok_or_else(|| NotFound::Target(object.target.clone()))?;
+        let selector = ask.trigger.pod_selector.as_ref().or(scale.selector.as_ref());
+        if selector.is_none() && scale.spec > 0 {
+            return Err(NotFound::Selector(object.target.clone()));
+        }
+
+        let from = window::horizon(now, ask.trigger.window);
+        let pods: Vec<_> = (namespace.pods.values())
+            .filter(|tracked| selector.is_some_and(|s| s.matches(&tracked.pod.labels)) && tracked.matters_after(from))
+            .map(|tracked| tracked.series(ask, reports, from))
+            .collect();
+        if pods.is_empty() && ask.trigger.pod_selector.is_some() && scale.spec > 0 && scale.status > 0 {
+            return Err(NotFound::Pods(object.target.clone()));
+        }
+        let replicas = Replicas::Scale { spec: scale.spec, status: scale.status };
+        Ok(Observation { now, replicas, setting: object.setting(ask.metadata), pods })
+    }
+}
+
+/// A question about one workload's GPUs.
+pub struct Ask<'a> {
+    pub object: &'a ObjectName,
+    pub metadata: &'a Metadata,
+    pub trigger: &'a Trigger,
+    pub metric: GpuMetric,
+}

@@ -1,0 +1,83 @@
+//! A pod's record, with the memory of when it was Ready.
+
+use std::sync::Arc;
+
+use super::Ask;
+use crate::core::{
+    gpu::{
+        history::Reports,
+        share::{Container, Holder},
+    },
+    observation::{Gap, Phase, PodSeries},
+    selector::Labels,
+    time::{Moment, Spans},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    /// Empty until it is scheduled.
+    pub node: Arc<str>,
+    pub labels: Labels,
+    /// Running and Ready.
+    pub ready: bool,
+    /// When the pod says that it last became Ready, or ceased to be.
+    pub ready_changed: Option<Moment>,
+    pub terminating: bool,
+    /// Container names with the runtime's ids for them.
+    pub containers: Vec<(String, String)>,
+}
+
+pub struct Tracked {
+    pub pod: Pod,
+    ready: Spans,
+    gone: bool,
+}
+
+impl Tracked {
+    /// A pod that is already Ready is believed about since when, so that an agent's history counts.
+    pub fn new(pod: Pod, now: Moment) -> Self {
+        let mut ready = Spans::default();
+        ready.set(pod.ready, pod.ready_changed.map_or(now, |at| at.min(now)));
+        Self { pod, ready, gone: false }
+    }
+
+    /// A change that we witness is dated by our own clock, which no node's clock can skew.
+    pub fn update(&mut self, pod: Pod, now: Moment) {
+        self.ready.set(pod.ready, now);
+        (self.pod, self.gone) = (pod, false);
+    }
+
+    pub fn leave(&mut self, now: Moment) {
+        self.ready.set(false, now);
+        self.gone = true;
+    }
+
+    pub fn matters_after(&self, from: Moment) -> bool {
+        !self.gone || self.ready.held_after(from)
+    }
+
+    pub fn series(&self, ask: &Ask<'_>, reports: &Reports, from: Moment) -> PodSeries {
+        let pod = &self.pod;
+        let container = ask.trigger.container.as_deref().map(|name| {
+            let ids = pod.containers.iter().filter(|(known, _)| known == name).map(|(_, id)| id.as_str());
+            Container { name, ids: ids.collect() }
+        });
+        let holder = Holder { namespace: &ask.object.namespace, name: &pod.name, uid: &pod.uid, container };
+        let snapshots = reports.of(&pod.node).into_iter().flat_map(|history| history.since(from));
+        PodSeries {
+            name: format!("pod {}", pod.name),
+            phase: match (self.gone, pod.terminating) {
+                (true, _) => Phase::Gone,
+                (false, true) => Phase::Terminating,
+                (false, false) => Phase::Live,
+            },
+            ready: self.ready.clone(),
+            samples: snapshots
+                .map(|(at, seen)| (*at, holder.value(seen, ask.metric, ask.trigger.aggregation)))
+                .collect(),
+            unheard: Gap::NoAgent(pod.node.clone()),
+        }
+    }
+}

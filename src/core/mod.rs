@@ -1,0 +1,16 @@
+//! Plain data and pure functions. Nothing here does I/O, takes a lock or reads a clock.
+
+pub mod gpu;
+pub mod hpa;
+pub mod index;
+pub mod metric;
+pub mod object;
+pub mod observation;
+pub mod policy;
+pub mod selector;
+pub mod siblings;
+pub mod text;
+pub mod time;
+pub mod trigger;
+pub mod units;
+pub mod window;

@@ -1,0 +1,119 @@
+//! The few facts about a ScaledObject that a decision needs.
+
+use std::fmt;
+
+use super::{
+    hpa::{MetricType, Tolerance},
+    observation::Setting,
+    text::printable,
+    trigger::{Metadata, Trigger},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectName {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", printable(&self.namespace, 63), printable(&self.name, 253))
+    }
+}
+
+/// What a ScaledObject scales, within its own namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Target {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl Target {
+    pub fn apps(kind: &str, name: impl Into<String>) -> Self {
+        Self { api_version: "apps/v1".into(), kind: kind.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", printable(&self.kind, 63), printable(&self.name, 253))
+    }
+}
+
+#[derive(Clone)]
+pub struct ScaledObject {
+    pub target: Target,
+    pub triggers: Vec<DeclaredTrigger>,
+    pub scaling_modifiers: bool,
+    pub tolerance: Tolerance,
+}
+
+/// A trigger as the ScaledObject has it, of any type.
+#[derive(Clone)]
+pub struct DeclaredTrigger {
+    pub kind: String,
+    pub metric_type: MetricType,
+    /// Kept for external triggers only.
+    pub metadata: Metadata,
+}
+
+impl ScaledObject {
+    pub fn new(target: Target) -> Self {
+        Self { target, triggers: Vec::new(), scaling_modifiers: false, tolerance: Tolerance::default() }
+    }
+
+    /// The positions of the triggers for which KEDA would send this metadata.
+    pub fn positions(&self, sent: &Metadata) -> impl Iterator<Item = usize> {
+        self.triggers.iter().enumerate().filter(|(_, trigger)| trigger.is_sent_as(sent)).map(|(position, _)| position)
+    }
+
+    /// Metadata that the object does not have, as from grpcurl, is taken for a plain trigger of ours on it.
+    pub fn setting(&self, sent: &Metadata) -> Setting {
+        let own = self.positions(sent).next().map(|position| &self.triggers[position]);
+        Setting {
+            metric_type: own.map(|trigger| trigger.metric_type).unwrap_or_default(),
+            tolerance: self.tolerance,
+            scaling_modifiers: self.scaling_modifiers,
+            other_triggers: self.triggers.len() > 1,
+            wakeable: self.triggers.iter().any(|trigger| trigger.works_without_pods(sent)),
+        }
+    }
+}
+
+impl DeclaredTrigger {
+    pub fn is_external(&self) -> bool {
+        matches!(self.kind.as_str(), "external" | "external-push")
+    }
+
+    /// KEDA replaces the value of a `…FromEnv` key, or drops the key.
+    fn is_sent_as(&self, sent: &Metadata) -> bool {
+        let literal = |(key, _): &(&String, &String)| !key.ends_with("FromEnv");
+        self.is_external()
+            && self.metadata.iter().filter(literal).eq(sent.iter().filter(literal))
+            && sent.keys().all(|key| self.metadata.contains_key(key))
+    }
+
+    /// In doubt it says no: a workload kept at one replica costs money, but one that never wakes is an outage.
+    fn works_without_pods(&self, sent: &Metadata) -> bool {
+        if !self.is_external() {
+            return !matches!(self.kind.as_str(), "cpu" | "memory");
+        }
+        // The same scaler goes by several names: gpu-scaler.keda, gpu-scaler.keda.svc, and so on.
+        let service = |metadata: &Metadata| {
+            let address = metadata.get("scalerAddress")?.rsplit('/').next()?;
+            let numeric = address.starts_with(|first: char| first.is_ascii_digit() || first == '[');
+            Some(if numeric { address } else { address.split(['.', ':']).next()? }.to_owned())
+        };
+        match Trigger::parse(&self.metadata) {
+            Ok(trigger) => trigger.can_wake(),
+            Err(_) => service(sent).is_some_and(|ours| service(&self.metadata) != Some(ours)),
+        }
+    }
+}

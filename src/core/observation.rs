@@ -1,0 +1,92 @@
+//! Everything that a decision rests on, whatever its source.
+
+use std::sync::Arc;
+
+use super::{
+    hpa::{MetricType, Tolerance},
+    metric::GpuMetric,
+    time::{Moment, Spans},
+    units::Milli,
+};
+
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub now: Moment,
+    pub replicas: Replicas,
+    pub setting: Setting,
+    /// The workload's pods, and those that left it within the window.
+    pub pods: Vec<PodSeries>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replicas {
+    /// Both from one read of the target.
+    Scale { spec: u32, status: u32 },
+    /// A sidecar's view, in which the number of pods stands for the replicas.
+    Siblings,
+    /// One machine that no HPA is known to scale.
+    Alone,
+}
+
+/// What the ScaledObject says about a trigger, but KEDA does not send.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Setting {
+    pub metric_type: MetricType,
+    pub tolerance: Tolerance,
+    pub scaling_modifiers: bool,
+    pub other_triggers: bool,
+    /// Another trigger works without pods.
+    pub wakeable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodSeries {
+    pub name: String,
+    pub phase: Phase,
+    pub ready: Spans,
+    /// Oldest first.
+    pub samples: Vec<(Moment, Result<Milli, Gap>)>,
+    /// The reason to give when no sample is fresh.
+    pub unheard: Gap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Live,
+    Terminating,
+    Gone,
+}
+
+/// Why a pod has no value at some moment.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Gap {
+    #[error("no agent has reported from node {0} in the last 5s; check that one runs there and can reach the scaler")]
+    NoAgent(Arc<str>),
+    #[error("{0}")]
+    Fault(Arc<str>),
+    #[error("its first reading has not arrived yet")]
+    Pending,
+    #[error("it has no GPU: none is allocated to it, and none runs a process of it")]
+    NoGpu,
+    #[error("it has no GPU in the container that the trigger names")]
+    NoGpuInContainer,
+    #[error("{0} is lost or gone from the node; check nvidia-smi there")]
+    Lost(Arc<str>),
+    #[error("NVML failed to read {0}; check nvidia-smi on its node")]
+    Failed(Arc<str>),
+    #[error("NVML has no permission to read {0}; run the agent privileged, or use source: prometheus")]
+    NoPermission(Arc<str>),
+    #[error("{device} does not offer {metric}; {}", way_out(*metric, *mig))]
+    Unsupported { device: Arc<str>, metric: GpuMetric, mig: bool },
+}
+
+fn way_out(metric: GpuMetric, mig: bool) -> &'static str {
+    use GpuMetric::*;
+    match metric {
+        Utilization | SmActivity | TensorActivity | MemoryBandwidth if mig => {
+            "NVML measures a MIG slice only through GPM (Hopper or later), so use source: prometheus, or gpu_memory_used"
+        }
+        SmActivity | TensorActivity => "it needs GPM (Hopper or later), so use source: prometheus, or gpu_utilization",
+        _ => "choose another metric: `gpu-scaler gpus` on the node lists what each GPU offers",
+    }
+}

@@ -1,0 +1,132 @@
+//! A decision with its reasons, and the reasons for making none.
+
+use std::fmt;
+
+use crate::core::{observation::Gap, units::Milli};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decision {
+    /// `None` is sent as an empty list, which holds the replicas and, unlike an error, starts no `fallback`.
+    pub value: Option<Value>,
+    pub activity: Activity,
+    pub rule: Rule,
+    pub terms: Terms,
+    /// The workload's measured load.
+    pub load: Option<Milli>,
+    /// What the rule made of it.
+    pub total: Milli,
+    pub measured: u32,
+    pub silent: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value {
+    pub exact: Milli,
+    /// For KEDA before 2.17, relative to the whole-number target.
+    pub whole: u64,
+    /// False when no whole number leads to the same replica count.
+    pub whole_agrees: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Measured,
+    Overloaded,
+    SilentPods,
+    NoneReady,
+    AtZero,
+    Formula,
+}
+
+/// How the total became the value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Terms {
+    Total,
+    OutsideTolerance,
+    PerPod,
+    Hold,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Busy,
+    Starting,
+    PartlyUnknown,
+    NothingCouldWakeIt,
+    Idle,
+    AtZero,
+}
+
+impl Activity {
+    pub fn is_active(self) -> bool {
+        !matches!(self, Self::Idle | Self::AtZero)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name}: {why}")]
+pub struct SilentPod {
+    pub name: String,
+    pub why: Gap,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Undecided {
+    #[error("no Ready pod has a fresh reading (0 of {ready}). {example}")]
+    AllSilent { ready: u32, example: SilentPod },
+    #[error("{0}")]
+    Unsupported(SilentPod),
+    #[error("no pod is Ready, and under scalingModifiers no value is known to hold the replicas")]
+    FormulaWithoutPods,
+    #[error("scalingModifiers needs a reading from every Ready pod. {0}")]
+    FormulaWithSilentPod(SilentPod),
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Measured => "at or below the target",
+            Self::Overloaded => "above the target: never fewer",
+            Self::SilentPods => "silent pods keep their replicas",
+            Self::NoneReady => "no pod is Ready, so the replicas hold",
+            Self::AtZero => "no replicas",
+            Self::Formula => "the plain load, for scalingModifiers",
+        })
+    }
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Busy => "active: the load is above activationTargetValue",
+            Self::Starting => "active: its pods are starting",
+            Self::PartlyUnknown => "active: a silent pod may be busy",
+            Self::NothingCouldWakeIt => "active: idle, but nothing could wake it from zero (see scaleToZero)",
+            Self::Idle => "inactive: the load is not above activationTargetValue",
+            Self::AtZero => "inactive: it has no replicas",
+        })
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} measured, {} silent", self.measured, self.silent)?;
+        if let Some(load) = self.load {
+            write!(f, ", load {load}")?;
+        }
+        write!(f, "; {}: {}", self.rule, self.total)?;
+        match (self.value, self.terms) {
+            (None, _) => write!(f, "; sent as an empty list, which holds the replicas")?,
+            (Some(_), Terms::Total) => {}
+            (Some(value), Terms::OutsideTolerance) => {
+                write!(f, "; sent as {}, or the HPA's tolerance would choose status.replicas", value.exact)?
+            }
+            (Some(value), Terms::PerPod) => write!(f, "; sent as {} for each Ready pod", value.exact)?,
+            (Some(value), Terms::Hold) => write!(f, "; sent as the target, {}, which holds", value.exact)?,
+        }
+        if self.value.is_some_and(|value| !value.whole_agrees) {
+            write!(f, "; KEDA before 2.17 reads whole numbers, and will choose another count")?;
+        }
+        write!(f, "; {}", self.activity)
+    }
+}

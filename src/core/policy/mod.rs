@@ -1,0 +1,106 @@
+//! The decision: what to tell KEDA about one workload.
+//!
+//! The HPA computes `ceil(value / target)` and makes no allowance for starting or silent pods, so this does.
+//! docs/scaling.md has the rules as a table.
+
+mod census;
+mod decision;
+mod terms;
+#[cfg(test)]
+mod tests;
+
+use self::census::Census;
+pub use self::decision::{Activity, Decision, Rule, Undecided};
+use super::{
+    hpa::Formula,
+    metric::{EngineMetric, Metric},
+    observation::{Observation, Replicas},
+    trigger::{ScaleToZero, Trigger},
+    units::Milli,
+    window,
+};
+
+pub fn decide(trigger: &Trigger, seen: &Observation) -> Result<Decision, Undecided> {
+    // More replicas do not shorten a wait that has already happened.
+    let cap = (trigger.metric == Metric::Engine(EngineMetric::QueueWaitMs)).then(|| trigger.target * 2);
+    let summary = window::summarize(&seen.pods, seen.now, trigger.window, cap);
+    let census = Census::take(&seen.pods, &summary);
+    let (spec, status) = match seen.replicas {
+        Replicas::Scale { spec, status } => (spec, status),
+        Replicas::Siblings | Replicas::Alone => (census.live.max(1), census.live.max(1)),
+    };
+    let formula = Formula {
+        metric_type: seen.setting.metric_type,
+        tolerance: seen.setting.tolerance,
+        spec_replicas: spec,
+        status_replicas: status,
+        ready_pods: census.ready,
+    };
+
+    let (rule, total) = apply_table(trigger.target, seen, &census, summary.load, &formula)?;
+    let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
+    let (value, terms) = terms::express(trigger, seen, &formula, &census, total, load);
+    let activity = activity(trigger, seen, &census, rule, load);
+    Ok(Decision { value, activity, rule, terms, load, total, measured: census.measured, silent: census.silent })
+}
+
+/// The rule that fits, and the total that the HPA should divide by the target.
+fn apply_table(
+    target: Milli,
+    seen: &Observation,
+    census: &Census,
+    load: Option<Milli>,
+    formula: &Formula,
+) -> Result<(Rule, Milli), Undecided> {
+    let hold = target * formula.spec_replicas;
+    let modifiers = seen.setting.scaling_modifiers;
+    if formula.spec_replicas == 0 {
+        return Ok((Rule::AtZero, Milli::ZERO));
+    }
+    if let Some(unsupported) = &census.unsupported {
+        return Err(Undecided::Unsupported(unsupported.clone()));
+    }
+    let Some(load) = load.filter(|_| census.measured > 0) else {
+        return match &census.example {
+            Some(example) if census.serving > 0 => {
+                Err(Undecided::AllSilent { ready: census.serving, example: example.clone() })
+            }
+            _ if modifiers => Err(Undecided::FormulaWithoutPods),
+            _ => Ok((Rule::NoneReady, hold)),
+        };
+    };
+    if modifiers {
+        // The formula has a target of its own, so there is no number that is known to hold.
+        return match &census.example {
+            Some(example) => Err(Undecided::FormulaWithSilentPod(example.clone())),
+            None => Ok((Rule::Formula, load)),
+        };
+    }
+
+    // The window may lack pods that left before this process started; those that are here are a floor.
+    let floor = load.max(census.sum.min(hold));
+    // A `podSelector` can give a replica several pods, and the target is for all of them together.
+    let pods_per_replica = (census.live / formula.status_replicas.max(formula.spec_replicas)).max(1);
+    Ok(if census.sum * pods_per_replica > target * census.measured {
+        (Rule::Overloaded, floor.max(hold))
+    } else if census.silent > 0 {
+        (Rule::SilentPods, floor.max((floor + target * census.silent / pods_per_replica).min(hold)))
+    } else {
+        (Rule::Measured, floor)
+    })
+}
+
+fn activity(trigger: &Trigger, seen: &Observation, census: &Census, rule: Rule, load: Option<Milli>) -> Activity {
+    let may_sleep = trigger.scale_to_zero == ScaleToZero::Always
+        || seen.replicas == Replicas::Alone
+        || seen.setting.wakeable
+        || trigger.can_wake();
+    match load {
+        None if rule == Rule::AtZero => Activity::AtZero,
+        None => Activity::Starting,
+        Some(load) if load > trigger.activation => Activity::Busy,
+        Some(_) if census.silent > 0 => Activity::PartlyUnknown,
+        Some(_) if may_sleep => Activity::Idle,
+        Some(_) => Activity::NothingCouldWakeIt,
+    }
+}

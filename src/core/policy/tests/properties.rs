@@ -1,0 +1,113 @@
+//! The promises, over seeded random worlds.
+
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::{world::*, *};
+use crate::core::hpa::MetricType;
+
+#[derive(Clone, Debug)]
+struct Plan {
+    replicas: u32,
+    target: u64,
+    window: u32,
+    /// AverageValue, Value, or sidecars.
+    kind: u8,
+    start_up: i64,
+    drain: i64,
+}
+
+prop_compose! {
+    fn plans()(replicas in 1..40u32, target in 20..85u64, window in 1..90u32, kind in 0..3u8,
+               start_up in 1..400i64, drain in 0..90i64) -> Plan {
+        Plan { replicas, target, window, kind, start_up, drain }
+    }
+}
+
+impl Plan {
+    /// Each pod carries the target or just under it, so that the replica count is exactly right.
+    fn world(&self) -> World {
+        let entries = [("targetValue", &*self.target.to_string()), ("window", &self.window.to_string())];
+        let mut world = World::new(self.replicas, self.load(), &entries).without_stabilization();
+        world.setting.metric_type = if self.kind == 1 { MetricType::Value } else { MetricType::AverageValue };
+        (world.sidecars, world.start_up, world.drain) = (self.kind == 2, self.start_up, self.drain);
+        world
+    }
+
+    fn load(&self) -> u64 {
+        self.target * u64::from(self.replicas) - 1
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 96, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn missing_data_never_changes_the_replica_count(
+        plan in plans(),
+        outages in prop::collection::vec((prop_oneof![Just(0), Just(u64::MAX), any::<u64>()], 1..120i64), 1..8),
+    ) {
+        let mut world = plan.world();
+        for (blind, seconds) in outages {
+            world.blind = blind;
+            world.run(seconds);
+        }
+        prop_assert_eq!((world.fewest, world.most), (plan.replicas, plan.replicas));
+    }
+
+    #[test]
+    fn overload_never_shrinks(plan in plans(), broken in 0..40usize, blind: u64, surge in 0..30u32) {
+        let mut world = plan.world();
+        (world.load, world.blind) = (FOREVER as u64, blind);
+        world.break_pods(broken);
+        world.roll(Rollout { surge: (1, surge), unavailable_percent: 0, start_up: FOREVER });
+        // The window first has to fill with the overload.
+        world.hpa = crate::core::hpa::Controller::new(plan.replicas..=1000, std::time::Duration::ZERO);
+        world.run(plan.window.into());
+        world.hpa = crate::core::hpa::Controller::new(1..=1000, std::time::Duration::ZERO);
+        for _ in 0..20 {
+            let before = world.spec;
+            prop_assert!(world.run(15).spec >= before);
+        }
+    }
+
+    #[test]
+    fn slow_starts_do_not_run_away(plan in plans(), growth in 100..300u64) {
+        let mut world = plan.world();
+        world.load = plan.load() * growth / 100;
+        let needed = world.load.div_ceil(plan.target) as u32;
+        prop_assert!(world.run(1200).most <= needed, "{} of {needed}", world.most);
+        prop_assert!(world.fewest >= plan.replicas);
+    }
+
+    #[test]
+    fn a_rolling_update_does_not_run_away(
+        plan in plans(), surge in 0..50u32, unavailable_percent in 0..30u32, stuck: bool,
+    ) {
+        let mut world = plan.world();
+        let start_up = if stuck { FOREVER } else { plan.start_up };
+        world.roll(Rollout { surge: (1, surge), unavailable_percent, start_up });
+        prop_assert!(world.run(1200).most <= plan.replicas + plan.replicas.div_ceil(9), "{}", world.most);
+        prop_assert!(world.fewest >= plan.replicas, "{}", world.fewest);
+    }
+
+    #[test]
+    fn old_keda_chooses_the_same_replicas(
+        target in 10_000..100_000u64, percents in prop::collection::vec(0..=100_000u64, 1..30), surge in 0..4u32,
+    ) {
+        let trigger = trigger(&[("targetValue", &Milli::new(target).to_string())]);
+        let pods: Vec<_> = percents.iter().map(|percent| {
+            PodSeries { samples: vec![(Moment(0), Ok(Milli::new(*percent)))], ..pod(Some(Moment(0))) }
+        }).collect();
+        let (spec, status) = (pods.len() as u32, pods.len() as u32 + surge);
+        let replicas = Replicas::Scale { spec, status };
+        let seen = Observation { now: Moment(0), replicas, setting: Setting::default(), pods };
+        let formula = Formula { spec_replicas: spec, status_replicas: status, ..Formula::default() };
+        if let Some(value) = decide(&trigger, &seen).unwrap().value {
+            let old = formula.propose(Milli::whole(value.whole), Milli::whole(trigger.whole_target()));
+            prop_assert_eq!(old == formula.propose(value.exact, trigger.target), value.whole_agrees);
+            prop_assert!(value.whole_agrees || target % 1000 != 0);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Kubernetes label selectors, in the syntax of `kubectl -l`.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// Never empty, so it cannot select a whole namespace by accident.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selector(Vec<Requirement>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Requirement {
+    key: String,
+    /// `None` tests only that the label exists.
+    values: Option<Vec<String>>,
+    negated: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("write a label selector as for kubectl -l, such as app=chat,tier in (gpu,big)")]
+pub struct BadSelector;
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|Requirement { key, values, negated }| {
+            let found = labels.get(key).is_some_and(|value| values.as_ref().is_none_or(|set| set.contains(value)));
+            found != *negated
+        })
+    }
+}
+
+impl FromStr for Selector {
+    type Err = BadSelector;
+
+    fn from_str(text: &str) -> Result<Self, BadSelector> {
+        let mut in_set = false;
+        let between_requirements = |character| {
+            in_set = (in_set || character == '(') && character != ')';
+            character == ',' && !in_set
+        };
+        text.split(between_requirements).map(|part| requirement(part.trim())).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+fn requirement(text: &str) -> Result<Requirement, BadSelector> {
+    let (key, values, negated) = if let Some((head, set)) = text.split_once('(') {
+        let (key, operator) = head.trim().split_once(char::is_whitespace).ok_or(BadSelector)?;
+        let negated = match operator.trim() {
+            "in" => false,
+            "notin" => true,
+            _ => return Err(BadSelector),
+        };
+        (key, Some(set.strip_suffix(')').ok_or(BadSelector)?.split(',').collect()), negated)
+    } else if let Some((key, value)) = text.split_once("!=") {
+        (key, Some(vec![value]), true)
+    } else if let Some((key, value)) = text.split_once("==").or_else(|| text.split_once('=')) {
+        (key, Some(vec![value]), false)
+    } else {
+        (text.strip_prefix('!').unwrap_or(text), None, text.starts_with('!'))
+    };
+
+    let word = |text: &str, extra: &str| {
+        let valid = text.trim().chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+        if valid { Ok(text.trim().to_owned()) } else { Err(BadSelector) }
+    };
+    if key.trim().is_empty() {
+        return Err(BadSelector);
+    }
+    let values = values.map(|set: Vec<&str>| set.into_iter().map(|value| word(value, "-_.")).collect()).transpose()?;
+    Ok(Requirement { key: word(key, "-_./")?, values, negated })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_operator_selects_as_kubernetes_does() {
+        let labels = Labels::from([("app".into(), "chat".into()), ("a.io/tier".into(), "gpu".into())]);
+        for (text, selected) in [
+            ("app=chat", true),
+            (" app == chat , a.io/tier ", true),
+            ("app=chat,a.io/tier=cpu", false),
+            ("app!=chat", false),
+            ("absent!=x", true),
+            ("app in (x, chat),!absent", true),
+            ("app notin (x,chat)", false),
+            ("absent notin (x)", true),
+            ("absent=", false),
+            ("!app", false),
+        ] {
+            assert_eq!(text.parse::<Selector>().unwrap().matches(&labels), selected, "{text}");
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused() {
+        for text in ["", " ", "app: chat", "app=chat,", "=x", "a in (x", "a near (x)", "a=b=c", "{app=x}", "!", "a=é"]
+        {
+            assert_eq!(text.parse::<Selector>(), Err(BadSelector), "{text}");
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A sidecar's view of its workload: the addresses that `--peers` lists, and what each of them reports.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::SocketAddr,
+};
+
+use super::{
+    gpu::{
+        history::{History, Reports},
+        share::combine,
+        snapshot::PodState,
+    },
+    metric::GpuMetric,
+    observation::{Gap, Phase, PodSeries},
+    time::{FRESH, Moment, Spans},
+    trigger::Trigger,
+    window,
+};
+
+/// What connecting to a listed address has shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Link {
+    /// The id of the last sidecar that answered there.
+    pub peer: Option<String>,
+    /// Why it is not connected.
+    pub trouble: Option<String>,
+    /// It belongs to another workload.
+    pub foreign: bool,
+}
+
+pub type Links = BTreeMap<SocketAddr, Link>;
+
+/// The addresses that readings are sent to.
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    pub links: Links,
+    /// When every name last resolved.
+    pub resolved: Option<Moment>,
+    pub trouble: Option<String>,
+    /// When each sidecar was last known at a listed address. Its past load counts after it has left the list.
+    pub met: HashMap<String, Moment>,
+}
+
+pub struct Family<'a> {
+    pub own_id: &'a str,
+    pub links: &'a Links,
+    /// Whether a sender that no address stands for now belongs to the workload all the same.
+    pub vouched: &'a dyn Fn(&str) -> bool,
+    pub reports: &'a Reports,
+}
+
+impl Family<'_> {
+    pub fn series(&self, trigger: &Trigger, metric: GpuMetric, now: Moment) -> Vec<PodSeries> {
+        let mut listed: BTreeMap<&str, (String, Option<&Link>)> = BTreeMap::new();
+        let mut pods = Vec::new();
+        for (address, link) in self.links.iter().filter(|(_, link)| !link.foreign) {
+            let name = format!("sibling {address}");
+            match link.peer.as_deref() {
+                Some(id) => drop(listed.insert(id, (name, Some(link)))),
+                None => pods.push(unreached(name, link, now)),
+            }
+        }
+        listed.insert(self.own_id, ("this pod".into(), None));
+
+        let senders = self.reports.iter().map(|(id, _)| id).filter(|id| (self.vouched)(id));
+        let members: BTreeSet<&str> = senders.chain(listed.keys().copied()).collect();
+        let sharers = self.sharers(&members, now);
+        let no_history = History::default();
+        for id in members {
+            let history = self.reports.of(id).unwrap_or(&no_history);
+            let entry = listed.remove(id);
+            let present = !history.has_left() && (entry.is_some() || history.fresh(now).is_some());
+            let (name, link) = entry.unwrap_or_else(|| ("a sibling that --peers does not list".into(), None));
+
+            let (mut ready, mut samples) = (Spans::default(), Vec::new());
+            for (at, snapshot) in history.since(window::horizon(now, trigger.window)) {
+                ready.set(snapshot.pod == Some(PodState::Ready), *at);
+                let value = snapshot.devices().and_then(|devices| {
+                    let parts = devices.iter().map(|gpu| gpu.read_part(metric, *sharers.get(&*gpu.id).unwrap_or(&1)));
+                    combine(parts, trigger.aggregation)?.ok_or(Gap::NoGpu)
+                });
+                samples.push((*at, value));
+            }
+            if history.fresh(now).is_none() {
+                // One that is listed but quiet may be serving. One that is neither has gone.
+                ready.set(present, samples.last().map_or(now, |(at, _)| *at + FRESH).min(now));
+            }
+            let phase = if present { Phase::Live } else { Phase::Gone };
+            pods.push(PodSeries { name, phase, ready, samples, unheard: link.map_or(Gap::Pending, silence) });
+        }
+        pods
+    }
+
+    /// How many Ready siblings report each GPU, so that none is counted twice.
+    fn sharers(&self, members: &BTreeSet<&str>, now: Moment) -> HashMap<&str, usize> {
+        let fresh = members.iter().filter_map(|id| self.reports.of(id)?.fresh(now));
+        let ready = fresh.filter(|snapshot| snapshot.pod == Some(PodState::Ready));
+        let mut counts = HashMap::new();
+        for device in ready.flat_map(|snapshot| snapshot.devices().unwrap_or_default()) {
+            *counts.entry(&*device.id).or_default() += 1;
+        }
+        counts
+    }
+}
+
+fn unreached(name: String, link: &Link, now: Moment) -> PodSeries {
+    let mut ready = Spans::default();
+    ready.set(true, now);
+    PodSeries { name, phase: Phase::Live, ready, samples: Vec::new(), unheard: silence(link) }
+}
+
+fn silence(link: &Link) -> Gap {
+    Gap::Fault(link.trouble.as_deref().unwrap_or("it has not reported in the last 5s").into())
+}

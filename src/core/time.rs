@@ -1,0 +1,76 @@
+//! Time as a plain value.
+
+use std::{ops, time::Duration};
+
+/// How often GPUs are read, and the spacing of the moments in a window.
+pub const STEP: Duration = Duration::from_secs(1);
+/// How long a reading stands for the present.
+pub const FRESH: Duration = Duration::from_secs(5);
+pub const LONGEST_WINDOW: Duration = Duration::from_secs(300);
+/// How far back any trigger can look.
+pub const HISTORY: Duration = LONGEST_WINDOW.saturating_add(FRESH);
+
+/// Milliseconds on this process's monotonic clock. History from before its start is negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub i64);
+
+impl Moment {
+    pub const NEVER: Self = Self(i64::MAX);
+
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+impl ops::Add<Duration> for Moment {
+    type Output = Self;
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(millis(duration)))
+    }
+}
+
+impl ops::Sub<Duration> for Moment {
+    type Output = Self;
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(duration)))
+    }
+}
+
+/// The stretches of time in which something held, such as a pod being Ready.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Spans(Vec<ops::Range<Moment>>);
+
+impl Spans {
+    /// Records the state from `at` on. Repeating the present state changes nothing.
+    pub fn set(&mut self, holds: bool, at: Moment) {
+        match self.0.last_mut() {
+            Some(last) if last.end == Moment::NEVER => {
+                if !holds {
+                    last.end = at.max(last.start);
+                }
+            }
+            _ if holds => {
+                self.0.retain(|span| span.end >= at - HISTORY);
+                self.0.push(at..Moment::NEVER);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn contains(&self, at: Moment) -> bool {
+        self.0.iter().any(|span| span.contains(&at))
+    }
+
+    pub fn holds(&self) -> bool {
+        self.held_after(Moment(i64::MAX - 1))
+    }
+
+    pub fn held_after(&self, at: Moment) -> bool {
+        self.0.last().is_some_and(|span| span.end > at)
+    }
+}

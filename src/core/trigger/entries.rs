@@ -1,0 +1,147 @@
+//! Sorts the metadata's keys, however they are spelled, and keeps secrets out of errors.
+
+use std::fmt;
+
+use super::{InvalidTrigger, Metadata, values};
+use crate::core::text::{printable, quoted};
+
+const MOST_KEYS: usize = 64;
+const LONGEST_VALUE: usize = 16 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Key {
+    Metric,
+    Target,
+    Activation,
+    Source,
+    Window,
+    Aggregation,
+    Container,
+    PodSelector,
+    MetricName,
+    Query,
+    ActivationQuery,
+    ScaleToZero,
+    Port,
+    Path,
+    ServerAddress,
+    IgnoreNullValues,
+    /// KEDA reads it, and passes it on as well.
+    Keda,
+}
+
+pub const SPELLINGS: &[(&str, Key)] = &[
+    ("metric", Key::Metric),
+    ("targetValue", Key::Target),
+    ("threshold", Key::Target),
+    ("activationTargetValue", Key::Activation),
+    ("activationThreshold", Key::Activation),
+    ("source", Key::Source),
+    ("window", Key::Window),
+    ("aggregation", Key::Aggregation),
+    ("container", Key::Container),
+    ("podSelector", Key::PodSelector),
+    ("metricName", Key::MetricName),
+    ("query", Key::Query),
+    ("activationQuery", Key::ActivationQuery),
+    ("scaleToZero", Key::ScaleToZero),
+    ("port", Key::Port),
+    ("path", Key::Path),
+    ("serverAddress", Key::ServerAddress),
+    ("ignoreNullValues", Key::IgnoreNullValues),
+    ("scalerAddress", Key::Keda),
+    ("enableTLS", Key::Keda),
+    ("unsafeSsl", Key::Keda),
+    ("tlsCertFile", Key::Keda),
+    ("caCert", Key::Keda),
+    ("tlsClientCert", Key::Keda),
+    ("tlsClientKey", Key::Keda),
+];
+
+/// Fields of the trigger itself, which a slip of indentation puts into `metadata`.
+const MISPLACED: [&str; 4] = ["metricType", "name", "useCachedMetrics", "authenticationRef"];
+
+pub struct Entries<'a>(Vec<(Key, Entry<'a>)>);
+
+struct Entry<'a> {
+    key: &'a str,
+    value: &'a str,
+}
+
+impl<'a> Entries<'a> {
+    pub fn sort(metadata: &'a Metadata) -> Result<Self, InvalidTrigger> {
+        if metadata.len() > MOST_KEYS {
+            return Err(InvalidTrigger::TooManyKeys { count: metadata.len(), limit: MOST_KEYS });
+        }
+        let entries = metadata.iter().map(|(key, value)| Entry { key: key.trim(), value: value.trim() });
+        entries.map(|entry| Ok((entry.identify()?, entry))).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The key's value, provided that all of its spellings agree. `parse` fails with the fix to offer.
+    pub fn get<T: PartialEq>(
+        &self,
+        key: Key,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, InvalidTrigger> {
+        let mut found: Option<(&Entry<'_>, T)> = None;
+        for entry in self.spellings_of(key) {
+            let value = match entry.value.len() {
+                0 => Err("give it a value, or remove the key".into()),
+                1..=LONGEST_VALUE => parse(entry.value),
+                _ => Err(format!("a value may have {LONGEST_VALUE} bytes at most")),
+            }
+            .map_err(|fix| entry.refuse(fix))?;
+            if let Some((first, _)) = found.filter(|(_, earlier)| *earlier != value) {
+                return Err(InvalidTrigger::Disagree(first.to_string(), entry.to_string()));
+            }
+            found = Some((entry, value));
+        }
+        Ok(found.map(|(_, value)| value))
+    }
+
+    pub fn forbid(&self, key: Key, fix: &str) -> Result<(), InvalidTrigger> {
+        self.spellings_of(key).next().map_or(Ok(()), |entry| Err(entry.refuse(fix.into())))
+    }
+
+    fn spellings_of(&self, key: Key) -> impl Iterator<Item = &Entry<'a>> {
+        self.0.iter().filter(move |(known, _)| *known == key).map(|(_, entry)| entry)
+    }
+}
+
+impl Entry<'_> {
+    /// The key without `FromEnv`, if it ends so.
+    fn env_stem(&self) -> Option<&str> {
+        let (stem, suffix) = self.key.split_at_checked(self.key.len().checked_sub("FromEnv".len())?)?;
+        suffix.eq_ignore_ascii_case("FromEnv").then_some(stem)
+    }
+
+    fn identify(&self) -> Result<Key, InvalidTrigger> {
+        let stem = self.env_stem().unwrap_or(self.key);
+        if let Some((_, key)) = SPELLINGS.iter().find(|(name, _)| name.eq_ignore_ascii_case(stem)) {
+            return Ok(*key);
+        }
+        if let Some(field) = MISPLACED.iter().find(|field| field.eq_ignore_ascii_case(stem)) {
+            return Err(self.refuse(format!("{field} belongs beside metadata, not inside it; move it up one level")));
+        }
+        let fix = match values::nearest(stem, SPELLINGS.iter().map(|(name, _)| *name)) {
+            Some(name) if self.env_stem().is_some() => format!("did you mean {name}FromEnv?"),
+            Some(name) => format!("did you mean {name}?"),
+            None => "remove it; docs/trigger.md lists the keys".into(),
+        };
+        Err(InvalidTrigger::UnknownKey { entry: self.to_string(), fix })
+    }
+
+    fn refuse(&self, fix: String) -> InvalidTrigger {
+        InvalidTrigger::BadValue { entry: self.to_string(), fix }
+    }
+}
+
+impl fmt::Display for Entry<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = printable(self.key, 80);
+        match self.env_stem() {
+            Some(_) => write!(f, "{key} (its value is not shown)"),
+            None => write!(f, "{key}: {}", quoted(self.value)),
+        }
+    }
+}

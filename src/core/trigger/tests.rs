@@ -1,0 +1,89 @@
+use super::*;
+
+fn parse(entries: &[(&str, &str)]) -> Result<Trigger, InvalidTrigger> {
+    Trigger::parse(&entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect())
+}
+
+fn refusal(entries: &[(&str, &str)]) -> String {
+    parse(entries).err().unwrap_or_else(|| panic!("{entries:?} was accepted")).to_string()
+}
+
+#[test]
+fn an_address_alone_means_seventy_percent_utilization() {
+    let trigger = parse(&[("scalerAddress", "gpu-scaler.keda:6000")]).unwrap();
+    assert_eq!((trigger.name.as_str(), trigger.target), ("gpu_utilization", Milli::whole(70)));
+    assert_eq!((trigger.source, trigger.window.as_secs()), (Source::Nvml, 15));
+}
+
+#[test]
+fn ordinary_ways_of_typing_mean_the_same() {
+    let plain = [("metric", "gpu_memory_used"), ("targetValue", "70.5"), ("window", "30s")];
+    for typed in [
+        &[(" METRIC ", " GPU-Memory-Used "), ("targetvalue", "70.5%"), ("Window", "30")][..],
+        &[("metric", "gpu_memory_used"), ("threshold", "70.50 %"), ("window", "30S"), ("source", "NVML")],
+        &[("metricFromEnv", "gpu_memory_used"), ("targetValueFromEnv", "70.5\n"), ("window", "0.5m")],
+        &[plain[0], plain[1], plain[2], ("threshold", "70.5%"), ("enableTLS", "true"), ("unsafeSsl", "")],
+    ] {
+        assert!(parse(typed).unwrap() == parse(&plain).unwrap(), "{typed:?}");
+    }
+}
+
+#[test]
+fn a_refusal_names_the_key_the_value_and_the_fix() {
+    for (key, value, fix) in [
+        ("targetVaule", "80", "did you mean targetValue?"),
+        ("target", "80", "did you mean targetValue?"),
+        ("zzz", "1", "remove it"),
+        ("targetValue", "70,5", "with a point"),
+        ("targetValue", "0", "at least 0.001"),
+        ("targetValue", "0.0001", "at least 0.001"),
+        ("targetValue", "NaN", "write a number"),
+        ("targetValue", "inf", "write a number"),
+        ("targetValue", "-5", "not negative"),
+        ("targetValue", "1e300", "at most"),
+        ("targetValue", "", "give it a value"),
+        ("window", "0", "from 1s to 5m"),
+        ("window", "6m", "from 1s to 5m"),
+        ("window", "-1", "from 1s to 5m"),
+        ("metric", "gpu_utilisation", "did you mean gpu_utilization?"),
+        ("metricType", "Value", "move it up one level"),
+        ("metricName", "a/b", "letters, digits"),
+        ("aggregation", "median", "avg or max or min or sum"),
+        ("source", "pods", "nvml or prometheus"),
+        ("scaleToZero", "true", "auto or always"),
+        ("podSelector", "app: chat", "kubectl -l"),
+        ("port", "8000", "only to source: pods"),
+        ("serverAddress", "gpu-scaler:6000", "scalerAddress"),
+    ] {
+        let text = refusal(&[(key, value)]);
+        assert!(text.starts_with(&format!("{key}: \"{value}\"")) && text.contains(fix), "{text}");
+    }
+}
+
+#[test]
+fn keys_are_checked_against_each_other() {
+    assert!(refusal(&[("targetValue", "70"), ("threshold", "80")]).contains("disagree"));
+    assert!(refusal(&[("metric", "gpu_power_watts")]).contains("targetValue is required"));
+    assert!(refusal(&[("metric", "gpu_power_watts"), ("targetValue", "70%")]).contains("not a percentage"));
+    assert!(refusal(&[("query", "up")]).contains("targetValue is required"));
+    assert!(refusal(&[("query", "up"), ("metric", "requests")]).contains("remove metric or query"));
+}
+
+#[test]
+fn a_value_from_the_environment_is_never_echoed() {
+    for (name, _) in entries::SPELLINGS.iter().chain(&[("password", Key::Keda)]) {
+        let twin = format!("{name}FromEnv");
+        for entries in [&[(twin.as_str(), "hunter2!")][..], &[(&twin, "hunter2"), (name, "other")]] {
+            assert!(parse(entries).err().is_none_or(|error| !error.to_string().contains("hunter2")), "{twin}");
+        }
+    }
+    assert!(refusal(&[("windowFromEnv", "hunter2")]).starts_with("windowFromEnv (its value is not shown)"));
+}
+
+#[test]
+fn input_past_the_limits_is_refused_briefly() {
+    let text = refusal(&[("query", &"x".repeat(20_000)), ("threshold", "1")]);
+    assert!(text.contains("16384 bytes at most") && text.len() < 200, "{text}");
+    let many: Metadata = (0..65).map(|n| (n.to_string(), String::new())).collect();
+    assert_eq!(Trigger::parse(&many).err(), Some(InvalidTrigger::TooManyKeys { count: 65, limit: 64 }));
+}

@@ -1,0 +1,108 @@
+//! One parser for each kind of value. An error is the fix to offer, and never repeats the value.
+
+use std::time::Duration;
+
+use super::{Aggregation, ScaleToZero, Source};
+use crate::core::{
+    metric::Metric,
+    selector::{BadSelector, Selector},
+    time::{LONGEST_WINDOW, STEP},
+    units::Milli,
+};
+
+/// Keeps target × replicas far inside the HPA's 64-bit thousandths.
+const LARGEST: Milli = Milli::whole(1_000_000_000);
+
+pub fn text(text: &str) -> Result<String, String> {
+    Ok(text.into())
+}
+
+pub fn number(text: &str, percent: bool) -> Result<Milli, String> {
+    if text.contains(',') {
+        return Err("write decimals with a point, as in 70.5, and thousands with no separator".into());
+    }
+    let digits = match text.strip_suffix('%') {
+        Some(digits) if percent => digits.trim_end(),
+        Some(_) => return Err("this metric is not a percentage; write a plain number".into()),
+        None => text,
+    };
+    let value = digits.parse().ok().and_then(Milli::from_f64).filter(|value| *value <= LARGEST);
+    value.ok_or_else(|| format!("write a number that is not negative and at most {LARGEST}, such as 70 or 70.5"))
+}
+
+pub fn target(text: &str, percent: bool) -> Result<Milli, String> {
+    match number(text, percent)? {
+        Milli::ZERO => Err("a target must be at least 0.001; set it to what one replica should carry".into()),
+        target => Ok(target),
+    }
+}
+
+pub fn window(text: &str) -> Result<Duration, String> {
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text.to_ascii_lowercase()).ok(),
+    };
+    time.filter(|time| (STEP..=LONGEST_WINDOW).contains(time))
+        .ok_or_else(|| "write a time from 1s to 5m, such as 30s".into())
+}
+
+pub fn metric(text: &str) -> Result<Metric, String> {
+    let name = text.to_ascii_lowercase().replace('-', "_");
+    Metric::all().find(|metric| metric.name() == name).ok_or_else(|| {
+        let names = || Metric::all().map(Metric::name);
+        let hint = nearest(&name, names()).map(|near| format!("did you mean {near}? ")).unwrap_or_default();
+        format!("unknown metric; {hint}The metrics are {}", names().collect::<Vec<_>>().join(", "))
+    })
+}
+
+/// Prometheus can carry every metric; the other sources have only their own.
+pub fn source(text: &str, natural: Source) -> Result<Source, String> {
+    let all = [("nvml", Source::Nvml), ("prometheus", Source::Prometheus), ("pods", Source::Pods)];
+    let fitting: Vec<_> =
+        all.into_iter().filter(|(_, source)| [natural, Source::Prometheus].contains(source)).collect();
+    choice(text, &fitting).map_err(|fix| format!("for this metric, {fix}"))
+}
+
+pub fn aggregation(text: &str) -> Result<Aggregation, String> {
+    use Aggregation::*;
+    choice(text, &[("avg", Avg), ("max", Max), ("min", Min), ("sum", Sum)])
+}
+
+pub fn scale_to_zero(text: &str) -> Result<ScaleToZero, String> {
+    choice(text, &[("auto", ScaleToZero::Auto), ("always", ScaleToZero::Always)])
+}
+
+/// The name travels in a URL, which Kubernetes clients put in lower case.
+pub fn metric_name(text: &str) -> Result<String, String> {
+    name(text, "-_.").ok_or_else(|| "use up to 63 letters, digits, '-', '_' and '.'".into())
+}
+
+pub fn container(text: &str) -> Result<String, String> {
+    name(text, "-").ok_or_else(|| "write the name of one container: up to 63 letters, digits and '-'".into())
+}
+
+pub fn selector(text: &str) -> Result<Selector, String> {
+    text.parse().map_err(|error: BadSelector| error.to_string())
+}
+
+fn name(text: &str, extra: &str) -> Option<String> {
+    let valid = text.len() <= 63 && text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+    valid.then(|| text.to_ascii_lowercase())
+}
+
+fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Result<T, String> {
+    let found = options.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    found
+        .map(|(_, value)| *value)
+        .ok_or_else(|| format!("write {}", options.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" or ")))
+}
+
+/// The known word that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    known
+        .map(|name| (strsim::jaro_winkler(&word, &name.to_ascii_lowercase()), name))
+        .filter(|(likeness, _)| *likeness > 0.75)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}

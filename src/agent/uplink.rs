@@ -1,0 +1,82 @@
+//! One stream of snapshots to one receiver.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use futures::{FutureExt, Stream, StreamExt, stream};
+use tokio::{sync::oneshot, time::timeout};
+use tonic::{
+    Request, Status,
+    transport::{Certificate, ClientTlsConfig, Endpoint},
+};
+
+use super::journal::{Journal, stamp};
+use crate::{
+    core::text::with_causes,
+    net::token::Token,
+    wire::agent::{Hello, Report, ingest_client::IngestClient, report::Body},
+};
+
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// Together with the receiver's time to check our token.
+const WELCOME_TIME: Duration = Duration::from_secs(12);
+/// A path that has gone dead is given up within twice this.
+const PING: Duration = Duration::from_secs(3);
+
+pub struct Uplink {
+    pub journal: Journal,
+    pub hello: Hello,
+    pub token: Option<Token>,
+    pub tls: Option<Trust>,
+}
+
+/// Whom to believe. The file is read for each connection, so it can be replaced at any time.
+pub struct Trust {
+    pub ca_file: PathBuf,
+    pub server_name: String,
+}
+
+impl Uplink {
+    /// Streams until the receiver ends it. `welcomed` gets the receiver's id once it has accepted us.
+    pub async fn stream_to(&self, address: SocketAddr, welcomed: impl FnOnce(String)) -> Result<(), Status> {
+        let endpoint = self.endpoint(address).await.map_err(Status::unavailable)?;
+        let opening = async {
+            let channel = timeout(CONNECT_TIME, endpoint.connect()).await.map_err(|_| late("connecting"))?;
+            let channel = channel.map_err(|error| Status::unavailable(with_causes(&error)))?;
+            let (go, accepted) = oneshot::channel();
+            let snapshots = once_accepted(accepted, self.journal.clone());
+            let mut request = Request::new(stream::iter([stamp(Body::Hello(self.hello.clone()))]).chain(snapshots));
+            if let Some(token) = &self.token {
+                let header = format!("Bearer {}", token.read().await.map_err(Status::unavailable)?).parse();
+                request.metadata_mut().insert("authorization", header.map_err(|_| Status::internal("unusable token"))?);
+            }
+            let mut replies = IngestClient::new(channel).stream(request).await?.into_inner();
+            let welcome = replies.message().await?.ok_or_else(|| Status::unavailable("it is shutting down"))?;
+            let _ = go.send(());
+            Ok::<_, Status>((welcome, replies))
+        };
+        let (welcome, mut replies) = timeout(WELCOME_TIME, opening).await.map_err(|_| late("the greeting"))??;
+        welcomed(welcome.receiver);
+        while replies.message().await?.is_some() {}
+        Ok(())
+    }
+
+    async fn endpoint(&self, address: SocketAddr) -> Result<Endpoint, String> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).map_err(|error| with_causes(&error))?;
+        let endpoint = endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(PING);
+        let Some(Trust { ca_file, server_name }) = &self.tls else { return Ok(endpoint) };
+        let ca =
+            tokio::fs::read(ca_file).await.map_err(|error| format!("cannot read {}: {error}", ca_file.display()))?;
+        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(server_name);
+        endpoint.tls_config(tls).map_err(|error| with_causes(&error))
+    }
+}
+
+/// Nothing is sent to a receiver that may yet refuse us.
+fn once_accepted(accepted: oneshot::Receiver<()>, journal: Journal) -> impl Stream<Item = Report> {
+    accepted.map(move |outcome| stream::iter(outcome.map(|()| journal.follow())).flatten()).flatten_stream()
+}
+
+fn late(step: &str) -> Status {
+    Status::deadline_exceeded(format!("{step} timed out"))
+}

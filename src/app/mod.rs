@@ -1,0 +1,6 @@
+//! Each command's wiring: what starts in which order, and how it ends.
+
+pub mod demo;
+mod life;
+pub mod options;
+pub mod sidecar;

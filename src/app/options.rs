@@ -1,0 +1,120 @@
+//! The flags that several commands share.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use tokio::net::TcpListener;
+use tracing::info;
+
+use crate::{
+    gpu,
+    net::{address::Address, token::Token},
+    server::auth::Auth,
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Ports (\":PORT\" is every interface)")]
+pub struct Ports {
+    /// KEDA's gRPC service, with health and reflection
+    #[arg(long, env = "GPU_SCALER_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:6000")]
+    pub listen: Address,
+    /// Readings from agents or siblings
+    #[arg(long, env = "GPU_SCALER_AGENT_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:6001")]
+    pub agent_listen: Address,
+    #[command(flatten)]
+    pub http: HttpPort,
+}
+
+#[derive(Args)]
+pub struct HttpPort {
+    /// /healthz and /readyz
+    #[arg(long, env = "GPU_SCALER_HTTP_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:6002")]
+    pub http_listen: Address,
+}
+
+pub async fn bind(flag: &str, address: &Address) -> anyhow::Result<TcpListener> {
+    let listener =
+        address.bind().await.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))?;
+    info!("{flag} is {}", listener.local_addr()?);
+    Ok(listener)
+}
+
+#[derive(Args)]
+pub struct NvmlLibrary {
+    /// Load NVML from this file; of several, the first that exists
+    #[arg(
+        long,
+        env = "GPU_SCALER_NVML_LIBRARY",
+        value_name = "PATH",
+        value_delimiter = ',',
+        default_value = "libnvidia-ml.so.1"
+    )]
+    pub nvml_library: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "NVML")]
+pub struct Nvml {
+    #[command(flatten)]
+    library: NvmlLibrary,
+    /// Fail /healthz once NVML has been hung or broken for this long
+    #[arg(long, env = "GPU_SCALER_NVML_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = duration)]
+    nvml_timeout: Duration,
+}
+
+impl Nvml {
+    pub fn start(self, processes: bool) -> anyhow::Result<gpu::Monitor> {
+        let options = gpu::Options { libraries: self.library.nvml_library, processes, patience: self.nvml_timeout };
+        gpu::Monitor::start(options).context("cannot start the NVML thread")
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Authentication of readings")]
+pub struct Credentials {
+    /// A file with the token; it may be replaced while running
+    #[arg(long, env = "GPU_SCALER_TOKEN_FILE", value_name = "PATH")]
+    token_file: Option<PathBuf>,
+    /// The token itself; prefer the environment variable or the file
+    #[arg(long, env = "GPU_SCALER_TOKEN", hide_env_values = true, conflicts_with = "token_file")]
+    token: Option<String>,
+}
+
+impl Credentials {
+    pub fn token(&self) -> Option<Token> {
+        self.token_file.clone().map(Token::File).or_else(|| self.token.clone().map(Token::Given))
+    }
+}
+
+#[derive(Args)]
+pub struct Admission {
+    #[command(flatten)]
+    pub credentials: Credentials,
+    /// Accept readings from anyone, even when --agent-listen is not on loopback
+    #[arg(long, env = "GPU_SCALER_ALLOW_UNAUTHENTICATED")]
+    allow_unauthenticated: bool,
+}
+
+impl Admission {
+    pub fn auth(&self, listener: &TcpListener) -> anyhow::Result<Auth> {
+        let address = listener.local_addr()?;
+        match self.credentials.token() {
+            Some(token) => Ok(Auth::Shared(token)),
+            None if self.allow_unauthenticated || address.ip().is_loopback() => Ok(Auth::Anyone),
+            None => bail!(
+                "anyone who reaches {address} could send readings; give a token with --token-file, or pass \
+                 --allow-unauthenticated"
+            ),
+        }
+    }
+}
+
+/// A plain number is seconds.
+pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+pub fn in_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}

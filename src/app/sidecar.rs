@@ -1,0 +1,145 @@
+//! `sidecar`: agent and scaler in one process.
+
+use std::{env, path::PathBuf, time::Duration};
+
+use clap::Args;
+use tokio::{sync::watch, time::sleep};
+use tracing::warn;
+
+use super::{
+    life::Life,
+    options::{Admission, Nvml, Ports, bind, in_pod},
+};
+use crate::{
+    agent::{
+        discovery,
+        journal::Journal,
+        own_pod::{OwnPod, Which, follow_readiness},
+        uplink::Uplink,
+    },
+    core::gpu::{
+        ownership::Owned,
+        snapshot::{PodState, Snapshot},
+    },
+    engine::{Engine, SharedReports, sidecar::SidecarView},
+    net::{address::Address, clock, http::Prober},
+    server::{grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
+    wire::{VERSION, agent::Hello},
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// Answer for these siblings too: a headless Service, or a list
+    #[arg(long, env = "GPU_SCALER_PEERS", value_name = "HOST:PORT", value_delimiter = ',')]
+    peers: Vec<Address>,
+    /// The pod's own GPUs: "all", or UUIDs or indexes with commas
+    #[arg(long, env = "GPU_SCALER_GPUS", value_name = "LIST")]
+    gpus: Option<Owned>,
+    /// A file to which the workload writes its GPUs' UUIDs
+    #[arg(long, env = "GPU_SCALER_GPUS_FILE", value_name = "PATH", conflicts_with = "gpus")]
+    gpus_file: Option<PathBuf>,
+    /// The workload's readiness check; until it passes, the pod's GPU use is not load
+    #[arg(long, env = "GPU_SCALER_READY_URL", value_name = "URL", value_parser = http_url)]
+    ready_url: Option<String>,
+    /// Refuse calls for other objects, and other workloads' siblings
+    #[arg(long, env = "GPU_SCALER_SCALED_OBJECT", value_name = "[NAMESPACE/]NAME", value_parser = object_name)]
+    scaled_object: Option<String>,
+    #[command(flatten)]
+    ports: Ports,
+    #[command(flatten)]
+    admission: Admission,
+    #[command(flatten)]
+    nvml: Nvml,
+}
+
+fn http_url(text: &str) -> Result<String, &'static str> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| url.scheme() == "http");
+    url.map(Into::into).ok_or("write a plain HTTP address, such as http://127.0.0.1:8000/health")
+}
+
+fn object_name(text: &str) -> Result<String, &'static str> {
+    let valid = |part: &str| !part.is_empty() && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'));
+    if text.splitn(2, '/').all(valid) { Ok(text.into()) } else { Err("write NAME or NAMESPACE/NAME, in lower case") }
+}
+
+impl Options {
+    fn which_gpus(&self) -> Which {
+        let alone = self.peers.is_empty();
+        let sees_whole_node = in_pod() && env::var("NVIDIA_VISIBLE_DEVICES").is_ok_and(|devices| devices == "all");
+        match (&self.gpus, &self.gpus_file) {
+            (_, Some(path)) => Which::File(path.clone()),
+            (Some(Owned::All), _) if sees_whole_node && !alone => Which::Unknown(
+                "--gpus all with NVIDIA_VISIBLE_DEVICES=all would count other pods' GPUs; use --gpus-file, or a \
+                 shared DRA claim without that variable",
+            ),
+            (Some(owned), _) => Which::Given(owned.clone()),
+            (None, None) if alone => Which::Given(Owned::All),
+            (None, None) => {
+                Which::Unknown("with --peers, the sidecar must be told its pod's GPUs: give --gpus or --gpus-file")
+            }
+        }
+    }
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let mut life = Life::new()?;
+    let keda = bind("--listen", &options.ports.listen).await?;
+    let http = bind("--http-listen", &options.ports.http.http_listen).await?;
+    let id = format!("{:032x}", fastrand::u128(..));
+    let (reports, journal) = (SharedReports::default(), Journal::default());
+
+    let mut peers = None;
+    if !options.peers.is_empty() {
+        let listener = bind("--agent-listen", &options.ports.agent_listen).await?;
+        let (auth, workload) = (options.admission.auth(&listener)?, options.scaled_object.clone().unwrap_or_default());
+        let hello = Hello { reporter: id.clone(), workload: workload.clone(), version: VERSION.into() };
+        let ingest = Ingest { reports: reports.clone(), auth, id: id.clone(), workload, stop: life.stop.clone() };
+        life.serve_ingest(Port { listener, tls: None }, ingest);
+        let uplink =
+            Uplink { journal: journal.clone(), hello, token: options.admission.credentials.token(), tls: None };
+        peers = Some(discovery::start(options.peers.clone(), uplink));
+    }
+    let view = SidecarView { id: id.clone(), scaled_object: options.scaled_object.clone(), peers };
+    let scaler = Scaler::new(Engine::new(view, reports.clone()), life.stop.clone());
+    life.serve_keda(Port { listener: keda, tls: None }, scaler);
+
+    let which = options.which_gpus();
+    let mut monitor = options.nvml.start(false)?;
+    let live = Checks::default().with("nvml", move || monitor.liveness.borrow().clone());
+    life.serve_health(http, live, Checks::default());
+
+    let prober = Prober::new()?;
+    let ready = match &options.ready_url {
+        Some(url) => follow_readiness(prober.clone(), url.clone()).await,
+        None => watch::channel(true).1,
+    };
+    let (mut own_pod, to_siblings) = (OwnPod::new(which, ready), journal.clone());
+    let sampling = tokio::spawn(async move {
+        while monitor.sweeps.changed().await.is_ok() {
+            let sweep = monitor.sweeps.borrow_and_update().clone();
+            let snapshot = tokio::task::block_in_place(|| own_pod.snapshot(&sweep));
+            to_siblings.publish(&snapshot);
+            if let Err(error) = reports.write().record(&id, 0, clock::now(), snapshot) {
+                warn!("{error}");
+            }
+        }
+    });
+
+    life.run().await?;
+    // DNS lists a pod for a while after its end, and the siblings would keep a replica for it. But if only the
+    // sidecar is stopping, the workload still carries load, and silence is the truth.
+    let pod_is_ending = match &options.ready_url {
+        Some(url) => prober.passes(url).await.is_ok_and(|ready| !ready),
+        None => in_pod(),
+    };
+    let mut delay = Duration::ZERO;
+    if pod_is_ending && !options.peers.is_empty() {
+        sampling.abort();
+        let _ = sampling.await;
+        journal.publish(&Snapshot { devices: Err("its pod has ended".into()), pod: Some(PodState::Leaving) });
+        delay = Duration::from_millis(300);
+    }
+    sleep(delay).await;
+    life.shut_down(Duration::ZERO).await;
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! What `demo` prints.
+
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+};
+
+use serde_json::json;
+
+use crate::{
+    app::demo::{Event, NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS, metadata},
+    core::policy::Activity,
+};
+
+pub fn show(event: Event) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    match event {
+        Event::Listening(address) => introduce(&mut out, address),
+        Event::Synced(rows) => {
+            if rows.first().is_some_and(|row| (row.second / SYNC.as_secs()).is_multiple_of(6)) {
+                writeln!(out, "time  workload  load  ready    value  replicas  why")?;
+            }
+            rows.iter().try_for_each(|row| print_row(&mut out, row))?;
+            writeln!(out)
+        }
+    }
+}
+
+fn introduce(out: &mut impl Write, address: SocketAddr) -> io::Result<()> {
+    let object = json!({"name": WORKLOADS[0].0, "namespace": NAMESPACE, "scalerMetadata": metadata()});
+    let names = WORKLOADS.map(|(name, _)| name).join(", ");
+    writeln!(out, "The real scaler and two agents, on simulated GPUs. The workloads are {names}.")?;
+    writeln!(out, "Ask as KEDA does, from another terminal:\n\n  grpcurl -plaintext {address} list")?;
+    for (method, request) in [
+        ("GetMetricSpec", &object),
+        ("GetMetrics", &json!({"scaledObjectRef": object})),
+        ("IsActive", &object),
+        ("StreamIsActive", &object),
+    ] {
+        writeln!(out, "  grpcurl -plaintext -d '{request}' {address} externalscaler.ExternalScaler/{method}")?;
+    }
+    writeln!(out, "\nLoad is in percent of one GPU, and the target is 70 a replica. Pods take {START_UP:?} to")?;
+    writeln!(
+        out,
+        "start. The HPA looks every {SYNC:?}, and waits {STABILIZATION:?} before it shrinks. Ctrl-C ends it.\n"
+    )
+}
+
+fn print_row(out: &mut impl Write, row: &Row) -> io::Result<()> {
+    let Row { second, name, demand, ready, answer, replicas: (before, after) } = row;
+    let (value, why) = match answer {
+        Ok(decision) => (
+            decision.value.map_or("hold".into(), |value| format!("{:.1}", value.exact.to_f64())),
+            match decision.activity {
+                Activity::NothingCouldWakeIt => "idle, but nothing could wake it".into(),
+                _ => decision.rule.to_string(),
+            },
+        ),
+        Err(reason) => ("error".into(), reason.to_string()),
+    };
+    let replicas = if before == after { after.to_string() } else { format!("{before} -> {after}") };
+    writeln!(out, "{second:>3}s  {name:<8}  {demand:>4.0}  {ready:>5}  {value:>7}  {replicas:>8}  {why}")
+}

@@ -1,0 +1,34 @@
+//! Why there is no value. None of these is ever sent as 0 or `false`.
+
+use crate::core::{index::NotFound, policy::Undecided, trigger::InvalidTrigger};
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoAnswer {
+    #[error("invalid trigger: {0}")]
+    Invalid(#[from] InvalidTrigger),
+    #[error("the request has no scaledObjectRef; send one with name, namespace and scalerMetadata")]
+    NoObject,
+    #[error("this version reads only GPU metrics from source: nvml, and has no queries or engine metrics")]
+    NoSuchSource,
+    #[error("a sidecar counts its own pod's GPUs, so it cannot follow {0}; remove the key")]
+    NotForSidecar(&'static str),
+    #[error("this sidecar answers only for the ScaledObject {0}; check scalerAddress and --scaled-object")]
+    OtherWorkload(String),
+    #[error(transparent)]
+    NotFound(#[from] NotFound),
+    /// The workload's pods are not known well enough, for the reason given.
+    #[error("{0}")]
+    Blind(String),
+    #[error(transparent)]
+    Undecided(#[from] Undecided),
+}
+
+impl NoAnswer {
+    /// Whether a moment's wait could mend it.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Undecided(reason) => !matches!(reason, Undecided::Unsupported(_)),
+            other => matches!(other, Self::NotFound(_) | Self::Blind(_)),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! From a trigger to a decision: finds the workload's pods and readings, and waits briefly when they are not there.
+
+pub mod cluster;
+mod error;
+pub mod sidecar;
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+use tokio::time::{Instant, sleep};
+
+pub use self::error::NoAnswer;
+use crate::{
+    core::{
+        gpu::history::Reports,
+        index::Ask,
+        metric::Metric,
+        object::ObjectName,
+        observation::Observation,
+        policy::{Decision, decide},
+        time::Moment,
+        trigger::{Metadata, Source, Trigger},
+    },
+    net::clock,
+};
+
+/// KEDA sets no deadline, and a blocked call holds one of its few workers.
+const GATE: Duration = Duration::from_secs(2);
+/// Waiting calls look again on a timer. Waking them on each report would cost calls × nodes.
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
+
+pub type SharedReports = Arc<RwLock<Reports>>;
+
+/// A way of knowing which pods a workload has.
+pub trait View: Send + Sync + 'static {
+    fn observe(&self, ask: &Ask<'_>, reports: &Reports, now: Moment) -> Result<Observation, NoAnswer>;
+}
+
+/// What KEDA asks about: one trigger of one object.
+pub struct Question {
+    pub object: ObjectName,
+    pub metadata: Metadata,
+    pub trigger: Trigger,
+}
+
+impl Question {
+    pub fn new(object: ObjectName, metadata: Metadata) -> Result<Self, NoAnswer> {
+        Ok(Self { trigger: Trigger::parse(&metadata)?, object, metadata })
+    }
+}
+
+pub struct Answer {
+    pub decision: Decision,
+    /// KEDA before 2.18 acts on a pushed `false` without asking the object's other triggers.
+    pub may_push_inactive: bool,
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    view: Arc<dyn View>,
+    reports: SharedReports,
+}
+
+impl Engine {
+    pub fn new(view: impl View, reports: SharedReports) -> Self {
+        Self { view: Arc::new(view), reports }
+    }
+
+    pub fn answer_now(&self, question: &Question) -> Result<Answer, NoAnswer> {
+        let Question { object, metadata, trigger } = question;
+        let (Source::Nvml, Metric::Gpu(metric), false) = (trigger.source, trigger.metric, trigger.can_wake()) else {
+            return Err(NoAnswer::NoSuchSource);
+        };
+        let seen = self.view.observe(&Ask { object, metadata, trigger, metric }, &self.reports.read(), clock::now())?;
+        Ok(Answer { decision: decide(trigger, &seen)?, may_push_inactive: !seen.setting.other_triggers })
+    }
+
+    /// The gate: answers as soon as the data is there, or fails with the reason why it is not.
+    pub async fn answer(&self, question: &Question) -> Result<Answer, NoAnswer> {
+        let deadline = Instant::now() + GATE;
+        loop {
+            match self.answer_now(question) {
+                Err(reason) if reason.may_pass() && Instant::now() < deadline => sleep(LOOK_AGAIN).await,
+                outcome => return outcome,
+            }
+        }
+    }
+}

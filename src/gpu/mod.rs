@@ -1,0 +1,43 @@
+//! NVML. Its calls block and can hang for ever, so they run on a thread that nothing ever waits for.
+
+mod card;
+mod gpm;
+mod processes;
+mod raw;
+mod reader;
+mod watchdog;
+
+use nvml_wrapper::error::NvmlError;
+
+pub use self::watchdog::{Monitor, Options};
+use crate::core::gpu::snapshot::{Missing, Reading};
+
+const MIB: f64 = 1024.0 * 1024.0;
+
+fn missing(error: NvmlError) -> Missing {
+    /// NVML_ERROR_DEPRECATED, which the wrapper has no name for.
+    const DEPRECATED: u32 = 26;
+    match error {
+        NvmlError::NotSupported
+        | NvmlError::FunctionNotFound
+        | NvmlError::FailedToLoadSymbol(_)
+        | NvmlError::UnexpectedVariant(DEPRECATED) => Missing::Unsupported,
+        NvmlError::NoPermission => Missing::NoPermission,
+        NvmlError::GpuLost | NvmlError::ResetRequired => Missing::Lost,
+        _ => Missing::Failed,
+    }
+}
+
+/// Drivers do return impossible figures. They are dropped, since clamping would make them look real.
+fn within(most: f64, value: impl Into<f64>) -> Reading {
+    let value = value.into();
+    if (0.0..=most).contains(&value) { Ok((value * 1000.0).round() as u32) } else { Err(Missing::Failed) }
+}
+
+fn percent(value: impl Into<f64>) -> Reading {
+    within(100.0, value)
+}
+
+fn amount(value: impl Into<f64>) -> Reading {
+    within(f64::from(u32::MAX / 1000), value)
+}

@@ -1,0 +1,15 @@
+//! A KEDA external scaler for GPU workloads.
+//!
+//! The product is the `gpu-scaler` binary. The library's only public item is its entry point.
+
+mod agent;
+mod app;
+mod cli;
+mod core;
+mod engine;
+mod gpu;
+mod net;
+mod server;
+mod wire;
+
+pub use cli::run;

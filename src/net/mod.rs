@@ -1,0 +1,8 @@
+//! Clocks, sockets, names and credentials.
+
+pub mod address;
+pub mod clock;
+pub mod http;
+pub mod listener;
+pub mod token;
+pub mod trouble;

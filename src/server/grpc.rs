@@ -1,0 +1,80 @@
+//! The two gRPC servers, with their limits.
+
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::{service::Routes, transport::Server};
+use tonic_health::{ServingStatus, server::health_reporter};
+
+use super::{ingest::Ingest, keda::Scaler, layers};
+use crate::{
+    core::gpu::history::MOST_REPORTERS,
+    net::listener::{ServerTls, incoming},
+    wire::{
+        LARGEST_MESSAGE,
+        agent::ingest_server::IngestServer,
+        keda::{self, external_scaler_server::ExternalScalerServer},
+    },
+};
+
+const PING: Duration = Duration::from_secs(10);
+
+pub struct Port {
+    pub listener: TcpListener,
+    pub tls: Option<ServerTls>,
+}
+
+struct Limits {
+    connections: usize,
+    streams_per_connection: u32,
+    deadline: Duration,
+}
+
+/// Health says SERVING from the first moment: a scaler that is hidden while it is cold loses the metric.
+pub async fn serve_keda(
+    port: Port,
+    scaler: Scaler,
+    draining: CancellationToken,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let (reporter, health) = health_reporter();
+    reporter.set_serving::<ExternalScalerServer<Scaler>>().await;
+    tokio::spawn(async move {
+        draining.cancelled().await;
+        reporter.set_not_serving::<ExternalScalerServer<Scaler>>().await;
+        reporter.set_service_status("", ServingStatus::NotServing).await;
+    });
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(keda::DESCRIPTOR)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = Routes::new(ExternalScalerServer::new(scaler).max_decoding_message_size(LARGEST_MESSAGE))
+        .add_service(health.max_decoding_message_size(LARGEST_MESSAGE))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(LARGEST_MESSAGE))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(LARGEST_MESSAGE));
+    // KEDA has one connection for everything, so all of its streams and calls must fit into one.
+    let limits = Limits { connections: 512, streams_per_connection: 16_384, deadline: Duration::from_secs(3) };
+    serve(port, routes, limits, stop).await
+}
+
+pub async fn serve_ingest(port: Port, ingest: Ingest, stop: CancellationToken) -> anyhow::Result<()> {
+    let routes = Routes::new(IngestServer::new(ingest).max_decoding_message_size(LARGEST_MESSAGE));
+    // Each node has two agents during a roll-out.
+    let limits =
+        Limits { connections: 2 * MOST_REPORTERS, streams_per_connection: 4, deadline: Duration::from_secs(10) };
+    serve(port, routes, limits, stop).await
+}
+
+async fn serve(port: Port, routes: Routes, limits: Limits, stop: CancellationToken) -> anyhow::Result<()> {
+    let connections = incoming(port.listener, port.tls, limits.connections);
+    Server::builder()
+        .max_concurrent_streams(limits.streams_per_connection)
+        .http2_keepalive_interval(Some(PING))
+        .http2_keepalive_timeout(Some(PING))
+        .add_routes(layers::wrap(routes, limits.deadline))
+        .serve_with_incoming_shutdown(connections, stop.cancelled_owned())
+        .await?;
+    Ok(())
+}

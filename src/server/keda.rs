@@ -1,0 +1,93 @@
+//! KEDA's external scaler service.
+
+use futures::stream::BoxStream;
+use tonic::{Request, Response, Status};
+use tracing::debug;
+
+use super::streams::Streams;
+use crate::{
+    core::{
+        object::ObjectName,
+        policy::Decision,
+        trigger::{Metadata, Trigger},
+    },
+    engine::{Engine, NoAnswer, Question},
+    wire::keda::{external_scaler_server::ExternalScaler, *},
+};
+
+pub struct Scaler {
+    engine: Engine,
+    streams: Streams,
+}
+
+impl Scaler {
+    /// Streams end with OK when `stop` is cancelled.
+    pub fn new(engine: Engine, stop: tokio_util::sync::CancellationToken) -> Self {
+        Self { engine, streams: Streams::new(stop) }
+    }
+
+    async fn decide(&self, question: &Question) -> Result<Decision, NoAnswer> {
+        let outcome = self.engine.answer(question).await.map(|answer| answer.decision);
+        match &outcome {
+            Ok(decision) => debug!(object = %question.object, "{decision}"),
+            Err(reason) => debug!(object = %question.object, "no answer: {reason}"),
+        }
+        outcome
+    }
+}
+
+fn question(object: ScaledObjectRef) -> Result<Question, NoAnswer> {
+    Question::new(ObjectName::new(object.namespace, object.name), object.scaler_metadata)
+}
+
+/// It cannot fail. After a failure KEDA builds the HPA without the metric, and Kubernetes puts CPU in its place.
+fn spec(metadata: &Metadata) -> GetMetricSpecResponse {
+    let spec = match Trigger::parse(metadata) {
+        Ok(trigger) => MetricSpec {
+            target_size: whole(trigger.whole_target()),
+            target_size_float: trigger.target.to_f64(),
+            metric_name: trigger.name,
+        },
+        Err(_) => MetricSpec { metric_name: "invalid-trigger".into(), target_size: 1, target_size_float: 1.0 },
+    };
+    GetMetricSpecResponse { metric_specs: vec![spec] }
+}
+
+fn whole(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl ExternalScaler for Scaler {
+    type StreamIsActiveStream = BoxStream<'static, Result<IsActiveResponse, Status>>;
+    type StreamMetricSpecStream = BoxStream<'static, Result<GetMetricSpecResponse, Status>>;
+
+    async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
+        Ok(Response::new(spec(&request.get_ref().scaler_metadata)))
+    }
+
+    async fn stream_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamMetricSpecStream> {
+        Ok(Response::new(self.streams.spec(spec(&request.get_ref().scaler_metadata))))
+    }
+
+    async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
+        let question = question(request.into_inner().scaled_object_ref.ok_or(NoAnswer::NoObject)?)?;
+        let value = self.decide(&question).await?.value.map(|value| MetricValue {
+            metric_name: question.trigger.name,
+            metric_value: whole(value.whole),
+            metric_value_float: value.exact.to_f64(),
+        });
+        Ok(Response::new(GetMetricsResponse { metric_values: value.into_iter().collect() }))
+    }
+
+    async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
+        let decision = self.decide(&question(request.into_inner())?).await?;
+        Ok(Response::new(IsActiveResponse { result: decision.activity.is_active() }))
+    }
+
+    async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamIsActiveStream> {
+        Ok(Response::new(self.streams.activity(self.engine.clone(), question(request.into_inner())?)?))
+    }
+}

@@ -1,0 +1,10 @@
+//! What the process serves: KEDA's service, the port for readings, and health over HTTP.
+
+pub mod auth;
+pub mod grpc;
+pub mod health;
+pub mod ingest;
+pub mod keda;
+mod layers;
+mod status;
+mod streams;

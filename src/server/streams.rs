@@ -1,0 +1,91 @@
+//! The streams that KEDA keeps open for an `external-push` trigger.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::{
+    core::policy::Undecided,
+    engine::{Engine, NoAnswer, Question},
+    wire::keda::{GetMetricSpecResponse, IsActiveResponse},
+};
+
+const MOST_STREAMS: usize = 10_000;
+const LOOK: Duration = Duration::from_millis(200);
+/// Each `true` restarts KEDA's cooldown, and KEDA drops one that comes before the HPA has the metric.
+const REPEAT: Duration = Duration::from_secs(10);
+
+pub struct Streams {
+    slots: Arc<Semaphore>,
+    stop: CancellationToken,
+}
+
+impl Streams {
+    pub fn new(stop: CancellationToken) -> Self {
+        Self { slots: Arc::new(Semaphore::new(MOST_STREAMS)), stop }
+    }
+
+    /// The spec never changes, so one message is all. Past the limit it is still sent, and the stream then ends.
+    pub fn spec(&self, spec: GetMetricSpecResponse) -> BoxStream<'static, Result<GetMetricSpecResponse, Status>> {
+        let (slot, stop) = (self.slots.clone().try_acquire_owned(), self.stop.clone());
+        let linger = async move {
+            if let Ok(_slot) = slot {
+                stop.cancelled().await;
+            }
+        };
+        stream::iter([Ok(spec)]).chain(stream::pending().take_until(linger)).boxed()
+    }
+
+    pub fn activity(
+        &self,
+        engine: Engine,
+        question: Question,
+    ) -> Result<BoxStream<'static, Result<IsActiveResponse, Status>>, Status> {
+        match engine.answer_now(&question) {
+            // An unsupported reading goes with its pod. The rest will hold for as long as the trigger does.
+            Err(NoAnswer::Undecided(Undecided::Unsupported(_))) => {}
+            Err(reason) if !reason.may_pass() => return Err(reason.into()),
+            _ => {}
+        }
+        let slot = (self.slots.clone().try_acquire_owned())
+            .map_err(|_| Status::resource_exhausted(format!("{MOST_STREAMS} streams are open, which is the limit")))?;
+        let watcher = Watcher { engine, question, last: None };
+        let messages = stream::unfold((watcher, slot), async |(mut watcher, slot)| {
+            let result = watcher.next().await;
+            Some((Ok(IsActiveResponse { result }), (watcher, slot)))
+        });
+        Ok(messages.take_until(self.stop.clone().cancelled_owned()).boxed())
+    }
+}
+
+struct Watcher {
+    engine: Engine,
+    question: Question,
+    last: Option<(bool, Instant)>,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> bool {
+        loop {
+            if let Ok(answer) = self.engine.answer_now(&self.question) {
+                let active = answer.decision.activity.is_active();
+                if self.last.is_none_or(|(was, since)| was != active || active && since.elapsed() >= REPEAT) {
+                    self.last = Some((active, Instant::now()));
+                    if active || answer.may_push_inactive {
+                        return active;
+                    }
+                }
+            }
+            sleep(LOOK).await;
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The generated gRPC types, and their translation to and from the core's.
+
+pub mod snapshot;
+pub mod stopwatch;
+
+pub mod keda {
+    tonic::include_proto!("externalscaler");
+
+    pub const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("externalscaler");
+}
+
+pub mod agent {
+    tonic::include_proto!("gpuscaler.agent.v1");
+}
+
+/// The limit on one message, on the ports for KEDA and for agents alike.
+pub const LARGEST_MESSAGE: usize = 256 * 1024;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

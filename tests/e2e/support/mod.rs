@@ -1,0 +1,44 @@
+pub mod gpus;
+pub mod keda;
+pub mod process;
+
+use std::{fmt::Debug, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+pub mod wire {
+    tonic::include_proto!("externalscaler");
+    tonic::include_proto!("gpuscaler.agent.v1");
+}
+
+/// Generous, because it only bounds a failure.
+pub const PATIENCE: Duration = Duration::from_secs(40);
+
+/// Retries until `attempt` succeeds, and otherwise fails with its last error.
+pub async fn eventually<T, E: Debug>(mut attempt: impl AsyncFnMut() -> Result<T, E>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(last) => assert!(Instant::now() < deadline, "gave up waiting; the last result was {last:?}"),
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+pub fn ensure<T>(value: T, test: impl FnOnce(&T) -> bool) -> Result<T, T> {
+    if test(&value) { Ok(value) } else { Err(value) }
+}
+
+/// A loopback address for a server whose address must be known before it starts. Each has an IP of its own, so
+/// that no other test can take the port.
+pub fn spare_address() -> String {
+    format!("127.{}.{}.{}:{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255), fastrand::u16(10_000..30_000))
+}
+
+/// No reader ever sees half of the file.
+pub fn replace_file(path: &std::path::Path, content: &str) {
+    let draft = path.with_extension("draft");
+    std::fs::write(&draft, content).unwrap();
+    std::fs::rename(draft, path).unwrap();
+}

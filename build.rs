@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("externalscaler.bin"), keda.encode_to_vec())?;
     tonic_prost_build::configure().btree_map(".").compile_fds(keda)?;
 
-    let others = protox::compile(["agent.proto"], ["proto"])?;
+    let others = protox::compile(["agent.proto", "podresources.proto"], ["proto"])?;
     tonic_prost_build::configure().compile_fds(others)?;
     Ok(())
 }

@@ -5,6 +5,7 @@
 mod agent;
 mod app;
 mod cli;
+mod cluster;
 mod core;
 mod engine;
 mod gpu;

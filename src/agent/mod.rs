@@ -2,5 +2,7 @@
 
 pub mod discovery;
 pub mod journal;
+pub mod kubelet;
+pub mod node;
 pub mod own_pod;
 pub mod uplink;

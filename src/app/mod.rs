@@ -1,6 +1,8 @@
 //! Each command's wiring: what starts in which order, and how it ends.
 
+pub mod agent;
 pub mod demo;
 mod life;
 pub mod options;
+pub mod serve;
 pub mod sidecar;

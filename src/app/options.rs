@@ -8,6 +8,7 @@ use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::{
+    core::object::ObjectName,
     gpu,
     net::{address::Address, token::Token},
     server::auth::Auth,
@@ -113,6 +114,18 @@ impl Admission {
 /// A plain number is seconds.
 pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+/// It may go into a path of the Kubernetes API.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let valid =
+        text.starts_with(char::is_alphanumeric) && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'));
+    if valid { Ok(text.into()) } else { Err("a Kubernetes name has lower-case letters, digits, '-' and '.'") }
+}
+
+pub fn namespaced_name(text: &str) -> Result<ObjectName, &'static str> {
+    let (namespace, own) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+    Ok(ObjectName::new(name(namespace)?, name(own)?))
 }
 
 pub fn in_pod() -> bool {

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::{
     life::Life,
-    options::{Admission, Nvml, Ports, bind, in_pod},
+    options::{Admission, Nvml, Ports, bind, in_pod, name},
 };
 use crate::{
     agent::{
@@ -58,8 +58,7 @@ fn http_url(text: &str) -> Result<String, &'static str> {
 }
 
 fn object_name(text: &str) -> Result<String, &'static str> {
-    let valid = |part: &str| !part.is_empty() && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'));
-    if text.splitn(2, '/').all(valid) { Ok(text.into()) } else { Err("write NAME or NAMESPACE/NAME, in lower case") }
+    text.splitn(2, '/').try_for_each(|part| name(part).map(drop)).map(|()| text.into())
 }
 
 impl Options {

@@ -27,6 +27,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Answer KEDA for a whole cluster, from its agents' readings
+    Serve(Box<app::serve::Options>),
+    /// Read one node's GPUs, and stream them to every scaler replica
+    Agent(app::agent::Options),
     /// Read GPUs and answer KEDA in one process, beside a workload or on one machine
     Sidecar(app::sidecar::Options),
     /// Watch the scaler work on simulated GPUs; needs no GPU and no cluster
@@ -65,6 +69,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Serve(options) => app::serve::run(*options).await,
+            Command::Agent(options) => app::agent::run(options).await,
             Command::Sidecar(options) => app::sidecar::run(options).await,
             Command::Demo(ports) => app::demo::run(ports, demo::show).await,
             Command::Gpus(library) => gpus::run(library).await,

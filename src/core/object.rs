@@ -39,6 +39,10 @@ impl Target {
     pub fn apps(kind: &str, name: impl Into<String>) -> Self {
         Self { api_version: "apps/v1".into(), kind: kind.into(), name: name.into() }
     }
+
+    pub fn apps_kind(&self) -> Option<&str> {
+        (self.api_version == "apps/v1").then_some(&self.kind)
+    }
 }
 
 impl fmt::Display for Target {

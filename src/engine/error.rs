@@ -1,6 +1,6 @@
 //! Why there is no value. None of these is ever sent as 0 or `false`.
 
-use crate::core::{index::NotFound, policy::Undecided, trigger::InvalidTrigger};
+use crate::core::{index::NotFound, object::ObjectName, policy::Undecided, trigger::InvalidTrigger};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NoAnswer {
@@ -14,6 +14,10 @@ pub enum NoAnswer {
     NotForSidecar(&'static str),
     #[error("this sidecar answers only for the ScaledObject {0}; check scalerAddress and --scaled-object")]
     OtherWorkload(String),
+    #[error("no Kubernetes is configured, so no workload's pods are known; give --kubeconfig, or run in a pod")]
+    NoCluster,
+    #[error("{0} is outside the namespaces that this scaler watches; see its --namespace")]
+    OtherNamespace(ObjectName),
     #[error(transparent)]
     NotFound(#[from] NotFound),
     /// The workload's pods are not known well enough, for the reason given.

@@ -4,5 +4,6 @@ pub mod address;
 pub mod clock;
 pub mod http;
 pub mod listener;
+pub mod tls;
 pub mod token;
 pub mod trouble;

@@ -4,11 +4,16 @@ use subtle::ConstantTimeEq;
 use tonic::{Status, metadata::MetadataMap};
 use tracing::warn;
 
-use crate::{core::time::Moment, net::token::Token};
+use crate::{
+    cluster::review::{NodePass, Refusal, Reviewer},
+    core::time::Moment,
+    net::token::Token,
+};
 
 pub enum Auth {
     Anyone,
     Shared(Token),
+    ServiceAccount(Box<Reviewer>),
 }
 
 /// What a sender's credentials allow.
@@ -25,6 +30,12 @@ impl Auth {
         let offered = offered.ok_or_else(|| Status::unauthenticated("a token is required; give it with --token-file"));
         match self {
             Self::Anyone => Ok(Pass::default()),
+            Self::ServiceAccount(reviewer) => match reviewer.check(offered?).await {
+                Ok(NodePass { node, expires }) => Ok(Pass { node: Some(node), expires: Some(expires) }),
+                Err(refusal @ Refusal::Invalid) => Err(Status::unauthenticated(refusal.to_string())),
+                Err(refusal @ Refusal::Unchecked(_)) => Err(Status::unavailable(refusal.to_string())),
+                Err(refusal) => Err(Status::permission_denied(refusal.to_string())),
+            },
             Self::Shared(token) => {
                 let offered = offered?;
                 let expected = token.read().await.map_err(|problem| {

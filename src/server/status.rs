@@ -11,13 +11,13 @@ impl From<NoAnswer> for Status {
     fn from(reason: NoAnswer) -> Self {
         let code = match &reason {
             NoAnswer::Invalid(_) | NoAnswer::NoObject | NoAnswer::NotForSidecar(_) => Code::InvalidArgument,
-            NoAnswer::OtherWorkload(_) | NoAnswer::NotFound(NotFound::Object(_) | NotFound::Target(_)) => {
-                Code::NotFound
-            }
+            NoAnswer::OtherWorkload(_)
+            | NoAnswer::OtherNamespace(_)
+            | NoAnswer::NotFound(NotFound::Object(_) | NotFound::Target(_)) => Code::NotFound,
             NoAnswer::NoSuchSource | NoAnswer::NotFound(_) | NoAnswer::Undecided(Undecided::Unsupported(_)) => {
                 Code::FailedPrecondition
             }
-            NoAnswer::Blind(_) | NoAnswer::Undecided(_) => Code::Unavailable,
+            NoAnswer::Blind(_) | NoAnswer::NoCluster | NoAnswer::Undecided(_) => Code::Unavailable,
         };
         Self::new(code, reason.to_string())
     }

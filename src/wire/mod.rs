@@ -13,6 +13,10 @@ pub mod agent {
     tonic::include_proto!("gpuscaler.agent.v1");
 }
 
+pub mod kubelet {
+    tonic::include_proto!("v1");
+}
+
 /// The limit on one message, on the ports for KEDA and for agents alike.
 pub const LARGEST_MESSAGE: usize = 256 * 1024;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -43,7 +43,13 @@ pub fn encode(snapshot: &Snapshot) -> pb::Snapshot {
         mig: device.mig,
         readings: encode_readings(&device.readings),
         claims: (device.claims.iter().cloned())
-            .map(|Claim { namespace, pod, container, doubtful }| pb::Claim { namespace, pod, container, doubtful })
+            .map(|Claim { namespace, pod, container, doubtful, slot }| pb::Claim {
+                namespace,
+                pod,
+                container,
+                doubtful,
+                slot,
+            })
             .collect(),
         users: (device.users.iter().cloned())
             .map(|User { pod_uid, container_id, readings }| pb::User {
@@ -85,6 +91,7 @@ pub fn decode(snapshot: pb::Snapshot) -> Result<Snapshot, TooLarge> {
         pod: name(&claim.pod),
         container: name(&claim.container),
         doubtful: claim.doubtful,
+        slot: name(&claim.slot),
     };
     let user = |user: &pb::User| User {
         pod_uid: name(&user.pod_uid),
@@ -141,7 +148,13 @@ mod tests {
         }
         readings[GpuMetric::Decoder] = Ok(0);
         let mut device = Device::new("MIG-a".into(), true, readings);
-        device.claims.push(Claim { namespace: "ml".into(), pod: "p".into(), container: "c".into(), doubtful: true });
+        device.claims.push(Claim {
+            namespace: "ml".into(),
+            pod: "p".into(),
+            container: "c".into(),
+            doubtful: true,
+            slot: "s".into(),
+        });
         device.users.push(User { pod_uid: "u".into(), container_id: "i".into(), readings });
         for devices in [Ok(vec![device]), Err("hung".into())] {
             let snapshot = Snapshot { devices, pod: Some(PodState::Leaving) };

@@ -127,7 +127,7 @@ impl Cluster {
                 present.push(pod);
             }
         }
-        namespace.retain_pods(now, |uid| present.iter().any(|pod| pod == uid));
+        namespace.pod_uids().iter().filter(|uid| !present.contains(uid)).for_each(|uid| namespace.remove_pod(uid, now));
         devices.map(|devices| Snapshot { devices: Ok(devices), pod: None })
     }
 }
@@ -163,6 +163,7 @@ fn gpu(pod: &str, percent: f64) -> Device {
         pod: pod.into(),
         container: "main".into(),
         doubtful: false,
+        slot: String::new(),
     });
     device
 }

@@ -39,7 +39,13 @@ impl Holder<'_> {
 
     fn share(&self, device: &Device, node: &[Device], metric: GpuMetric) -> Result<Milli, Gap> {
         let card = device.read(metric)?;
-        let certain = || device.claims.iter().filter(|claim| !claim.doubtful);
+        // Before 1.34 the kubelet also lists finished pods, with the ids that they once had.
+        let superseded = |claim: &Claim| {
+            !self.is(claim)
+                && !claim.slot.is_empty()
+                && device.claims.iter().any(|own| self.is(own) && own.slot == claim.slot)
+        };
+        let certain = || device.claims.iter().filter(|claim| !claim.doubtful && !superseded(claim));
         let pods = || device.users.iter().filter(|user| !user.pod_uid.is_empty());
         if certain().next().is_some() && certain().all(|claim| self.holds(claim)) && pods().all(|user| self.runs(user))
         {

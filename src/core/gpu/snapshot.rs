@@ -39,6 +39,8 @@ pub struct Claim {
     pub container: String,
     /// The allocator may have put the container on another GPU than this one.
     pub doubtful: bool,
+    /// The device plugin's id, which only one live pod can hold. Empty under DRA, where pods can share a claim.
+    pub slot: String,
 }
 
 /// One container's processes on a device.

@@ -58,9 +58,8 @@ impl Namespace {
         }
     }
 
-    /// Marks as gone each pod whose UID `keep` rejects.
-    pub fn retain_pods(&mut self, now: Moment, keep: impl Fn(&str) -> bool) {
-        self.pods.iter_mut().filter(|(uid, _)| !keep(uid)).for_each(|(_, tracked)| tracked.leave(now));
+    pub fn pod_uids(&self) -> Vec<String> {
+        self.pods.keys().cloned().collect()
     }
 
     pub fn remove_pod(&mut self, uid: &str, now: Moment) {
@@ -81,6 +80,13 @@ impl Index {
 
     pub fn object(&self, name: &ObjectName) -> Option<&ScaledObject> {
         self.0.get(&name.namespace)?.objects.get(&name.name)
+    }
+
+    /// Each with its namespace and name.
+    pub fn objects(&self) -> impl Iterator<Item = (&str, &str, &ScaledObject)> {
+        self.0
+            .iter()
+            .flat_map(|(namespace, all)| all.objects.iter().map(|(name, object)| (&**namespace, &**name, object)))
     }
 
     pub fn expire(&mut self, now: Moment) {

@@ -30,8 +30,9 @@ fn gpu(percent: u32, claims: &[&str], users: Option<&[(&str, u32)]>) -> Device {
         |who: &str| who.split_once('/').map_or((who.into(), "main".into()), |(p, c)| (p.to_owned(), c.to_owned()));
     let claims = claims.iter().map(|who| split(who));
     let mut device = Device::new("GPU-a".into(), false, readings(percent));
-    device.claims =
-        claims.map(|(pod, container)| Claim { namespace: "ml".into(), pod, container, doubtful: false }).collect();
+    device.claims = claims
+        .map(|(pod, container)| Claim { namespace: "ml".into(), pod, container, doubtful: false, slot: String::new() })
+        .collect();
     device.users_known = users.is_some();
     for (who, percent) in users.unwrap_or_default() {
         let (pod, container) = split(who);

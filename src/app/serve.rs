@@ -1,0 +1,137 @@
+//! `serve`: the scaler that KEDA calls.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use tokio::net::TcpListener;
+use tracing::warn;
+
+use super::{
+    life::Life,
+    options::{Admission, Ports, bind, in_pod, name, namespaced_name},
+};
+use crate::{
+    cluster::{Cluster, api::Api, certificate, review::Reviewer},
+    core::object::ObjectName,
+    engine::{Engine, NoAnswer, SharedReports},
+    net::{listener::ServerTls, tls::Files},
+    server::{auth::Auth, grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// Use this cluster; without it, KUBECONFIG's or the pod's own
+    #[arg(long, env = "GPU_SCALER_KUBECONFIG", value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+    /// Watch and answer for these namespaces only
+    #[arg(long, env = "GPU_SCALER_NAMESPACE", value_name = "NAME", value_delimiter = ',', value_parser = name)]
+    namespace: Vec<String>,
+    #[command(flatten)]
+    ports: Ports,
+    #[command(flatten)]
+    keda_tls: KedaTls,
+    #[command(flatten)]
+    agents: Agents,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "TLS towards KEDA (the files may be replaced while running)")]
+struct KedaTls {
+    /// The certificate for --listen
+    #[arg(long, env = "GPU_SCALER_TLS_CERT_FILE", value_name = "PATH", requires = "tls_key_file")]
+    tls_cert_file: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "GPU_SCALER_TLS_KEY_FILE", value_name = "PATH", requires = "tls_cert_file")]
+    tls_key_file: Option<PathBuf>,
+    /// Require a client certificate from this authority
+    #[arg(long, env = "GPU_SCALER_TLS_CLIENT_CA_FILE", value_name = "PATH", requires = "tls_cert_file")]
+    tls_client_ca_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The agent port")]
+struct Agents {
+    /// Accept only this account's node-bound tokens, each for its own node
+    #[arg(long, env = "GPU_SCALER_AGENT_SERVICE_ACCOUNT", value_name = "NAMESPACE/NAME", value_parser = namespaced_name,
+          conflicts_with_all = ["token", "token_file", "allow_unauthenticated"])]
+    agent_service_account: Option<ObjectName>,
+    /// Read the certificate from this Secret, and make one if the Secret is empty
+    #[arg(long, env = "GPU_SCALER_AGENT_TLS_SECRET", value_name = "NAMESPACE/NAME", value_parser = namespaced_name,
+          conflicts_with = "agent_tls_cert_file")]
+    agent_tls_secret: Option<ObjectName>,
+    /// Copy that Secret's ca.crt to this ConfigMap beside it, for agents to mount
+    #[arg(long, env = "GPU_SCALER_AGENT_CA_CONFIGMAP", value_name = "NAME", value_parser = name, requires = "agent_tls_secret")]
+    agent_ca_configmap: Option<String>,
+    /// Read the certificate from this file instead
+    #[arg(long, env = "GPU_SCALER_AGENT_TLS_CERT_FILE", value_name = "PATH", requires = "agent_tls_key_file")]
+    agent_tls_cert_file: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "GPU_SCALER_AGENT_TLS_KEY_FILE", value_name = "PATH", requires = "agent_tls_cert_file")]
+    agent_tls_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    admission: Admission,
+}
+
+async fn from_files(
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+    client_ca: Option<PathBuf>,
+) -> anyhow::Result<Option<ServerTls>> {
+    let Some((cert, key)) = cert.zip(key) else { return Ok(None) };
+    Files { cert, key, client_ca }.follow().await.map(Some)
+}
+
+impl Agents {
+    async fn secure(self, listener: TcpListener, api: Option<&Api>) -> anyhow::Result<(Port, Auth)> {
+        let api = |flag: &str| api.cloned().with_context(|| format!("{flag} needs Kubernetes; give --kubeconfig"));
+        let tls = match &self.agent_tls_secret {
+            Some(secret) => {
+                Some(certificate::follow(api("--agent-tls-secret")?, secret, self.agent_ca_configmap.as_deref()))
+            }
+            None => from_files(self.agent_tls_cert_file, self.agent_tls_key_file, None).await?,
+        };
+        let Some(account) = &self.agent_service_account else {
+            let auth = self.admission.auth(&listener)?;
+            return Ok((Port { listener, tls }, auth));
+        };
+        ensure!(
+            tls.is_some() || listener.local_addr()?.ip().is_loopback(),
+            "agents' tokens would cross the network in the clear; give --agent-tls-secret or --agent-tls-cert-file"
+        );
+        let reviewer = Reviewer::new(api("--agent-service-account")?, account);
+        Ok((Port { listener, tls }, Auth::ServiceAccount(Box::new(reviewer))))
+    }
+}
+
+/// Nothing before `serve_keda` waits for the network, so the spec is answered whatever else is down.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let mut life = Life::new()?;
+    let listener = bind("--listen", &options.ports.listen).await?;
+    let KedaTls { tls_cert_file, tls_key_file, tls_client_ca_file } = options.keda_tls;
+    let tls = from_files(tls_cert_file, tls_key_file, tls_client_ca_file).await?;
+    let api = Api::configure(options.kubeconfig.as_deref(), in_pod()).await?;
+    let cluster = api.clone().map(|api| Cluster::start(api, options.namespace));
+    if cluster.is_none() {
+        warn!("{}", NoAnswer::NoCluster);
+    }
+    let reports = SharedReports::default();
+    let engine = Engine::new(cluster.clone(), reports.clone());
+    life.serve_keda(Port { listener, tls }, Scaler::new(engine, life.stop.clone()));
+
+    let listener = bind("--agent-listen", &options.ports.agent_listen).await?;
+    let (port, auth) = options.agents.secure(listener, api.as_ref()).await?;
+    life.serve_ingest(
+        port,
+        Ingest { reports, auth, id: String::new(), workload: String::new(), stop: life.stop.clone() },
+    );
+    life.serve_health(
+        bind("--http-listen", &options.ports.http.http_listen).await?,
+        Checks::default(),
+        Checks::default(),
+    );
+
+    life.run().await?;
+    life.shut_down(Duration::ZERO).await;
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! Lists and watches one resource into the index.
+//!
+//! kube's own watcher cannot tell a quiet connection from a dead one for minutes, nor say when it has caught up
+//! after an error. Replica counts must be known to be current, so each watch here lasts a few seconds, and each
+//! renewal is the proof.
+
+use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use kube::core::{
+    Request, WatchEvent,
+    params::{ListParams, WatchParams},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Cluster, Freshness,
+    api::{Failure, REQUEST_TIME},
+    kinds::Object,
+};
+use crate::{
+    core::{index::Namespace, time::Moment},
+    net::{clock, trouble::Trouble},
+};
+
+const WATCH_SECONDS: u32 = 5;
+const WATCH_TIME: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 2);
+/// For the events that were missed to arrive, before a watch counts as current.
+const CATCH_UP: Duration = Duration::from_millis(200);
+const PAGE_TIME: Duration = Duration::from_secs(20);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// A resource, and how its objects become records.
+pub trait Kind: 'static {
+    const API: &str;
+    const RESOURCE: &str;
+    const FIELD_SELECTOR: Option<&str> = None;
+    type Spec: DeserializeOwned + Default + Clone + Send;
+    type Status: DeserializeOwned + Default + Clone + Send;
+
+    fn key(object: &Item<Self>) -> &str {
+        &object.metadata.name
+    }
+    fn apply(namespace: &mut Namespace, object: Item<Self>, now: Moment);
+    fn remove(namespace: &mut Namespace, key: &str, now: Moment);
+    fn keys(namespace: &Namespace) -> Vec<String>;
+}
+
+pub type Item<K> = Object<<K as Kind>::Spec, <K as Kind>::Status>;
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
+    items: Option<Vec<T>>,
+}
+
+struct Feed {
+    cluster: Arc<Cluster>,
+    scope: String,
+    request: Request,
+    trouble: Trouble,
+}
+
+pub async fn follow<K: Kind>(cluster: Arc<Cluster>, scope: String) {
+    let within = if scope.is_empty() { String::new() } else { format!("/namespaces/{scope}") };
+    let request = Request::new(format!("{}{within}/{}", K::API, K::RESOURCE));
+    let trouble = Trouble::about(format!("watching {}", request.url_path));
+    let mut feed = Feed { cluster, scope, request, trouble };
+    let mut version = None;
+    loop {
+        let outcome = match &mut version {
+            None => feed.list::<K>().await.map(|listed| version = Some(listed)),
+            Some(version) => {
+                timeout(WATCH_TIME, feed.watch::<K>(version)).await.unwrap_or_else(|_| Err(Failure::late()))
+            }
+        };
+        let Err(failure) = outcome else { continue };
+        // An answer such as 410 Gone means that our place in the history is lost. No answer leaves it good.
+        version = version.filter(|_| failure.code.is_none());
+        let problem = match failure.code {
+            Some(404) => "the cluster has no such resource; is KEDA installed, with its CRDs?".into(),
+            _ => failure.to_string(),
+        };
+        feed.report::<K>(Err(problem));
+        sleep(if failure.code == Some(410) { RETRY / 10 } else { RETRY }).await;
+    }
+}
+
+impl Feed {
+    fn report<K: Kind>(&mut self, freshness: Freshness) {
+        self.trouble.note(freshness.as_ref().err().map(String::as_str));
+        self.cluster.state.write().feeds.insert((K::RESOURCE, self.scope.clone()), freshness);
+    }
+
+    fn apply<K: Kind>(&self, object: Item<K>) {
+        K::apply(self.cluster.state.write().index.namespace(&object.metadata.namespace.clone()), object, clock::now());
+    }
+
+    /// Page by page, so that only the small records are ever held in full.
+    async fn list<K: Kind>(&mut self) -> Result<String, Failure> {
+        let mut params =
+            ListParams { field_selector: K::FIELD_SELECTOR.map(Into::into), ..ListParams::default() }.limit(500);
+        let mut listed = HashSet::new();
+        loop {
+            let page: Page<Item<K>> = self.cluster.api.send(self.request.list(&params), PAGE_TIME).await?;
+            for object in page.items.into_iter().flatten() {
+                listed.insert((object.metadata.namespace.clone(), K::key(&object).to_owned()));
+                self.apply::<K>(object);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                self.remove_unlisted::<K>(&listed);
+                return page.metadata.resource_version.ok_or_else(|| Failure::other("the list has no resourceVersion"));
+            }
+        }
+    }
+
+    fn remove_unlisted<K: Kind>(&self, listed: &HashSet<(String, String)>) {
+        let mut state = self.cluster.state.write();
+        for (name, namespace) in
+            state.index.namespaces().filter(|(name, _)| self.scope.is_empty() || **name == self.scope)
+        {
+            for key in K::keys(namespace).into_iter().map(|key| (name.clone(), key)).filter(|key| !listed.contains(key))
+            {
+                K::remove(namespace, &key.1, clock::now());
+            }
+        }
+    }
+
+    async fn watch<K: Kind>(&mut self, version: &mut String) -> Result<(), Failure> {
+        let params = WatchParams { field_selector: K::FIELD_SELECTOR.map(Into::into), ..WatchParams::default() };
+        let request =
+            self.request.watch(&params.timeout(WATCH_SECONDS), version).map_err(|e| Failure::other(e.to_string()))?;
+        let client = self.cluster.api.0.clone();
+        let events =
+            timeout(REQUEST_TIME, client.request_events::<Item<K>>(request)).await.map_err(|_| Failure::late())??;
+        let (mut events, mut caught_up, mut confirmed) = (pin!(events), pin!(sleep(CATCH_UP)), false);
+        let opened = clock::now();
+        loop {
+            let event = tokio::select! {
+                biased;
+                event = events.next() => event.transpose()?,
+                () = &mut caught_up, if !confirmed => {
+                    confirmed = true;
+                    self.report::<K>(Ok(opened));
+                    continue;
+                }
+            };
+            match event {
+                Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                    version.clone_from(&object.metadata.resource_version);
+                    self.apply::<K>(object);
+                }
+                Some(WatchEvent::Deleted(object)) => {
+                    version.clone_from(&object.metadata.resource_version);
+                    K::remove(
+                        self.cluster.state.write().index.namespace(&object.metadata.namespace),
+                        K::key(&object),
+                        clock::now(),
+                    );
+                }
+                Some(WatchEvent::Bookmark(mark)) => *version = mark.metadata.resource_version,
+                Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status).into()),
+                None if confirmed => return Ok(()),
+                None => return Err(Failure::other("the API server ends each watch at once")),
+            }
+        }
+    }
+}

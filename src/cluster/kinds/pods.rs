@@ -1,0 +1,92 @@
+//! Pods.
+
+use std::time::{Duration, SystemTime};
+
+use serde::Deserialize;
+
+use crate::{
+    cluster::feed::{Item, Kind},
+    core::{
+        index::{Namespace, Pod},
+        time::Moment,
+    },
+};
+
+pub struct Pods;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    node_name: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    phase: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<Container>,
+    init_container_statuses: Vec<Container>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    last_transition_time: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    name: String,
+    #[serde(rename = "containerID")]
+    id: String,
+}
+
+impl Kind for Pods {
+    const API: &str = "/api/v1";
+    const RESOURCE: &str = "pods";
+    const FIELD_SELECTOR: Option<&str> = Some("status.phase!=Succeeded,status.phase!=Failed");
+    type Spec = Spec;
+    type Status = Status;
+
+    fn key(pod: &Item<Self>) -> &str {
+        // Static pods on different nodes have different hashes, so this is as unique as a UID.
+        let mirror = pod.metadata.annotations.mirror_of.as_deref();
+        mirror.filter(|hash| hash.len() == 32).unwrap_or(&pod.metadata.uid)
+    }
+
+    fn apply(namespace: &mut Namespace, pod: Item<Self>, now: Moment) {
+        let uid = Self::key(&pod).to_owned();
+        let Status { phase, conditions, container_statuses, init_container_statuses } = pod.status;
+        let condition = conditions.iter().find(|condition| condition.r#type == "Ready");
+        let containers = container_statuses.into_iter().chain(init_container_statuses);
+        let record = Pod {
+            name: pod.metadata.name,
+            uid,
+            node: pod.spec.node_name.into(),
+            labels: pod.metadata.labels,
+            ready: phase == "Running" && condition.is_some_and(|condition| condition.status == "True"),
+            ready_changed: condition.and_then(|condition| moment(condition.last_transition_time.as_deref()?, now)),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            containers: containers.filter_map(|c| Some((c.name, c.id.split_once("://")?.1.to_owned()))).collect(),
+        };
+        namespace.apply_pod(record, now);
+    }
+
+    fn remove(namespace: &mut Namespace, uid: &str, now: Moment) {
+        namespace.remove_pod(uid, now);
+    }
+
+    fn keys(namespace: &Namespace) -> Vec<String> {
+        namespace.pod_uids()
+    }
+}
+
+/// The API cuts times to the second. This takes the second's end, so that no start-up work counts as load.
+fn moment(timestamp: &str, now: Moment) -> Option<Moment> {
+    let end = humantime::parse_rfc3339(timestamp).ok()? + Duration::from_secs(1);
+    Some(now - SystemTime::now().duration_since(end).unwrap_or_default())
+}

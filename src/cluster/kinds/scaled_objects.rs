@@ -1,0 +1,97 @@
+//! KEDA's ScaledObjects.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    cluster::feed::{Item, Kind},
+    core::{
+        hpa::{MetricType, Tolerance},
+        index::Namespace,
+        object::{DeclaredTrigger, ScaledObject, Target},
+        time::Moment,
+        trigger::Metadata,
+        units::Milli,
+    },
+};
+
+pub struct ScaledObjects;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    scale_target_ref: TargetRef,
+    triggers: Vec<Trigger>,
+    advanced: Value,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TargetRef {
+    api_version: String,
+    kind: String,
+    name: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Trigger {
+    r#type: String,
+    metric_type: String,
+    metadata: Metadata,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {}
+
+impl Kind for ScaledObjects {
+    const API: &str = "/apis/keda.sh/v1alpha1";
+    const RESOURCE: &str = "scaledobjects";
+    type Spec = Spec;
+    type Status = Status;
+
+    fn apply(namespace: &mut Namespace, object: Item<Self>, _now: Moment) {
+        let Spec { scale_target_ref: TargetRef { api_version, kind, name }, triggers, advanced } = object.spec;
+        let or = |given: String, usual: &str| if given.is_empty() { usual.into() } else { given };
+        let behavior = &advanced["horizontalPodAutoscalerConfig"]["behavior"];
+        // Where the feature is off, the HPA silently keeps its usual tolerance. Reckoning with too much is safe.
+        let tolerance = |way: &str, usual: Milli| quantity(&behavior[way]["tolerance"]).unwrap_or(usual).max(usual);
+        let usual = Tolerance::default();
+        let record = ScaledObject {
+            target: Target { api_version: or(api_version, "apps/v1"), kind: or(kind, "Deployment"), name },
+            triggers: triggers.into_iter().map(declared).collect(),
+            scaling_modifiers: advanced["scalingModifiers"]["formula"]
+                .as_str()
+                .is_some_and(|formula| !formula.is_empty()),
+            tolerance: Tolerance { down: tolerance("scaleDown", usual.down), up: tolerance("scaleUp", usual.up) },
+        };
+        namespace.objects.insert(object.metadata.name, record);
+    }
+
+    fn remove(namespace: &mut Namespace, name: &str, _now: Moment) {
+        namespace.objects.remove(name);
+    }
+
+    fn keys(namespace: &Namespace) -> Vec<String> {
+        namespace.objects.keys().cloned().collect()
+    }
+}
+
+fn declared(trigger: Trigger) -> DeclaredTrigger {
+    let metric_type = if trigger.metric_type == "Value" { MetricType::Value } else { MetricType::AverageValue };
+    let mut declared = DeclaredTrigger { kind: trigger.r#type, metric_type, metadata: trigger.metadata };
+    if !declared.is_external() {
+        declared.metadata.clear();
+    }
+    declared
+}
+
+/// `0.2`, `"0.2"` or `"200m"`.
+fn quantity(value: &Value) -> Option<Milli> {
+    let number = value.as_f64().or_else(|| {
+        let text = value.as_str()?;
+        text.strip_suffix('m').map_or(text.parse().ok(), |digits| Some(digits.parse::<f64>().ok()? / 1000.0))
+    });
+    Milli::from_f64(number?)
+}

@@ -1,0 +1,113 @@
+//! The Kubernetes API. Answers to KEDA come from the memory that this keeps up to date.
+
+pub mod api;
+pub mod certificate;
+mod feed;
+mod kinds;
+pub mod review;
+mod scales;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+
+use self::{
+    api::Api,
+    feed::Kind,
+    kinds::{Deployments, Pods, ScaledObjects, StatefulSets},
+};
+use crate::{
+    core::{
+        index::Index,
+        object::{ObjectName, Target},
+        time::Moment,
+    },
+    net::clock,
+};
+
+/// What was last confirmed longer ago than this is not acted on.
+const TRUST: Duration = Duration::from_secs(10);
+
+pub struct Cluster {
+    pub state: RwLock<State>,
+    api: Api,
+    /// Empty for all of them.
+    namespaces: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub index: Index,
+    /// By resource and scope, which is a namespace or empty.
+    feeds: BTreeMap<(&'static str, String), Freshness>,
+    /// The targets whose `/scale` is polled, by namespace.
+    polled: BTreeMap<(String, Target), Freshness>,
+}
+
+/// When something was last known to be current, or why it is not.
+type Freshness = Result<Moment, String>;
+
+fn check(what: impl std::fmt::Display, freshness: Option<&Freshness>, now: Moment) -> Result<(), String> {
+    match freshness {
+        Some(Ok(at)) if now.since(*at) <= TRUST => Ok(()),
+        Some(Ok(_)) => Err(format!("the API server has said nothing of {what} for {TRUST:?}")),
+        Some(Err(problem)) => Err(format!("cannot read {what}: {problem}")),
+        None => Err(format!("still waiting for the API server's first word on {what}")),
+    }
+}
+
+impl Cluster {
+    pub fn start(api: Api, namespaces: Vec<String>) -> Arc<Self> {
+        let cluster = Arc::new(Self { state: RwLock::default(), api, namespaces });
+        cluster.follow::<ScaledObjects>();
+        cluster.follow::<Pods>();
+        cluster.follow::<Deployments>();
+        cluster.follow::<StatefulSets>();
+        tokio::spawn(scales::poll_all(cluster.clone()));
+        let expiring = cluster.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(TRUST).await;
+                expiring.state.write().index.expire(clock::now());
+            }
+        });
+        cluster
+    }
+
+    fn follow<K: Kind>(self: &Arc<Self>) {
+        for scope in self.scopes() {
+            tokio::spawn(feed::follow::<K>(self.clone(), scope.into()));
+        }
+    }
+
+    fn scopes(&self) -> impl Iterator<Item = &str> {
+        self.namespaces.iter().map(String::as_str).chain(self.namespaces.is_empty().then_some(""))
+    }
+
+    /// `None` for a namespace that is not watched.
+    pub fn scope_of(&self, namespace: &str) -> Option<&str> {
+        self.scopes().find(|scope| scope.is_empty() || *scope == namespace)
+    }
+}
+
+impl State {
+    /// Whether all that an answer for this object rests on is current.
+    pub fn check_object(&self, scope: &str, name: &ObjectName, now: Moment) -> Result<(), String> {
+        self.check_feed::<ScaledObjects>(scope, now)?;
+        self.check_feed::<Pods>(scope, now)?;
+        let Some(target) = self.index.object(name).map(|object| &object.target) else { return Ok(()) };
+        match target.apps_kind() {
+            Some(Deployments::KIND) => self.check_feed::<Deployments>(scope, now),
+            Some(StatefulSets::KIND) => self.check_feed::<StatefulSets>(scope, now),
+            _ => check(
+                format_args!("the /scale of {target}"),
+                self.polled.get(&(name.namespace.clone(), target.clone())),
+                now,
+            ),
+        }
+    }
+
+    fn check_feed<K: Kind>(&self, scope: &str, now: Moment) -> Result<(), String> {
+        check(K::RESOURCE, self.feeds.get(&(K::RESOURCE, scope.into())), now)
+    }
+}

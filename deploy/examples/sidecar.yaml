@@ -134,5 +134,5 @@ spec:
   triggers:
     - type: external-push
       metadata:
-        scalerAddress: chat-gpu-scaler.ml:6000
+        scalerAddress: chat-gpu-scaler.ml.svc.cluster.local:6000
         targetValue: "70"

@@ -1,0 +1,74 @@
+{{- define "gpu-scaler.name" -}}
+{{- $own := ternary .Release.Name (printf "%s-gpu-scaler" .Release.Name) (contains "gpu-scaler" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $own | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* Objects outside the release's namespace carry it in their name, so that releases cannot collide. */}}
+{{- define "gpu-scaler.globalName" -}}
+{{ include "gpu-scaler.name" . }}:{{ .Release.Namespace }}
+{{- end -}}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "gpu-scaler.selector" -}}
+app.kubernetes.io/name: gpu-scaler
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{/* Takes (list $ COMPONENT SUFFIX). */}}
+{{- define "gpu-scaler.metadata" -}}
+{{- $ := first . -}}
+metadata:
+  name: {{ include "gpu-scaler.name" $ }}{{ last . }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "gpu-scaler.selector" (initial .) | nindent 4 }}
+{{- end -}}
+
+{{/* The top of a pod template, the same for both components. Takes (list $ COMPONENT). */}}
+{{- define "gpu-scaler.pod" -}}
+{{- $ := first . -}}
+{{- $own := get $.Values (last .) -}}
+metadata:
+  labels:
+    {{- include "gpu-scaler.selector" . | nindent 4 }}
+    {{- with $own.podLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- with $own.podAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  enableServiceLinks: false
+  {{- with $.Values.image.pullSecrets }}
+  imagePullSecrets: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with $own.priorityClassName }}
+  priorityClassName: {{ . | quote }}
+  {{- end }}
+  {{- with $own.tolerations }}
+  tolerations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end -}}
+
+{{- define "gpu-scaler.image" -}}
+image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end -}}
+
+{{- define "gpu-scaler.probes" -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 2
+  timeoutSeconds: 2
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 10
+  timeoutSeconds: 5
+{{- end -}}
+
+{{- define "gpu-scaler.agentTlsSecret" -}}
+{{- if eq .Values.agent.tls.source "secret" -}}
+{{ required "agent.tls.source is secret, so set agent.tls.secretName" .Values.agent.tls.secretName }}
+{{- else -}}
+{{ include "gpu-scaler.name" . }}-agent-tls
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,102 @@
+{{- $name := include "gpu-scaler.name" . }}
+{{- $self := list . "agent" }}
+{{- $agent := .Values.agent }}
+{{- $preset := get (.Files.Get "presets.yaml" | fromYaml) .Values.preset }}
+{{- $privileged := or $agent.privileged $preset.privileged -}}
+# It has no permissions. Its token only proves to the scaler which node is speaking.
+apiVersion: v1
+kind: ServiceAccount
+{{ include "gpu-scaler.metadata" (append $self "-agent") }}
+automountServiceAccountToken: false
+---
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "gpu-scaler.metadata" (append $self "-agent") }}
+spec:
+  # The old agent reports until the new one has been heard for a while, so a roll-out leaves no gap.
+  minReadySeconds: 5
+  updateStrategy:
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "gpu-scaler.selector" $self | nindent 6 }}
+  template:
+    {{- include "gpu-scaler.pod" $self | nindent 4 }}
+      serviceAccountName: {{ $name }}-agent
+      terminationGracePeriodSeconds: 5
+      # NVML names processes by the host's PIDs, and their cgroups say whose they are.
+      hostPID: true
+      {{- with ternary $agent.runtimeClassName $preset.runtimeClassName (kindIs "string" $agent.runtimeClassName) }}
+      runtimeClassName: {{ . | quote }}
+      {{- end }}
+      {{- $nodes := ternary $agent $preset (not (and (empty $agent.nodeSelector) (empty $agent.affinity))) }}
+      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") ($nodes.nodeSelector | default dict) | toYaml | nindent 8 }}
+      {{- with $nodes.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $nodes.nodes }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms: {{- toYaml . | nindent 14 }}
+      {{- end }}
+      containers:
+        - name: agent
+          {{- include "gpu-scaler.image" . | nindent 10 }}
+          args:
+            - agent
+            - --log-level={{ .Values.logLevel }}
+            - --http-listen=:6002
+            - --scalers={{ $name }}-replicas:6001
+            - --server-name={{ ternary "gpu-scaler" $agent.tls.serverName (eq $agent.tls.source "generated") }}
+            - --ca-file=/etc/gpu-scaler/ca.crt
+            - --token-file=/etc/gpu-scaler/token
+            {{- if $preset.driverPath }}
+            - --nvml-library=/usr/local/nvidia/lib64/libnvidia-ml.so.1
+            {{- end }}
+            {{- with $agent.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          env:
+            - name: GPU_SCALER_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # It sees every GPU without taking one, and gets NVML but not CUDA.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- if $privileged }}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 6002}
+          {{- include "gpu-scaler.probes" . | nindent 10 }}
+          resources: {{- toYaml $agent.resources | nindent 12 }}
+          securityContext:
+            # The kubelet's socket belongs to root.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            {{- if $privileged }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            {{- end }}
+          volumeMounts:
+            - {name: credentials, mountPath: /etc/gpu-scaler, readOnly: true}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- if $preset.driverPath }}
+            - {name: driver, mountPath: /usr/local/nvidia, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: credentials
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: gpu-scaler, expirationSeconds: 3600}
+              # Naming the key makes the kubelet wait until the scaler has written it.
+              - configMap:
+                  name: {{ $name }}-agent-ca
+                  items: [{key: ca.crt, path: ca.crt}]
+        # The folder, since the kubelet makes a new socket when it restarts.
+        - name: pod-resources
+          hostPath: {path: {{ printf "%s/pod-resources" (trimSuffix "/" $agent.kubeletRoot) | quote }}, type: Directory}
+        {{- with $preset.driverPath }}
+        - name: driver
+          hostPath: {path: {{ . }}}
+        {{- end }}

@@ -1,0 +1,55 @@
+{{- $name := include "gpu-scaler.name" . }}
+{{- $global := include "gpu-scaler.globalName" . }}
+{{- $self := list . "scaler" }}
+
+{{- define "gpu-scaler.workloadRules" }}
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
+  # The replica counts of any other kind, and nothing else of it.
+  - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+{{- end }}
+
+{{- /* Takes (list $ KIND NAME NAMESPACE), and ends where the role's rules begin. */}}
+{{- define "gpu-scaler.role" }}
+{{- $ := first . }}
+{{- $kind := index . 1 }}
+{{- $metadata := dict "name" (index . 2) "labels" (include "gpu-scaler.selector" (list $ "scaler") | fromYaml) }}
+{{- with last . }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ index . 2 | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "gpu-scaler.name" $ }}, namespace: {{ $.Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules:
+{{- end -}}
+
+apiVersion: v1
+kind: ServiceAccount
+{{ include "gpu-scaler.metadata" (append $self "") }}
+
+{{- include "gpu-scaler.role" (list . "ClusterRole" $global "") }}
+  # To check agents' tokens.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- if not .Values.namespaces }}{{ include "gpu-scaler.workloadRules" . }}{{ end }}
+
+{{- range .Values.namespaces }}
+{{- include "gpu-scaler.role" (list $ "Role" $global .) }}
+{{- include "gpu-scaler.workloadRules" $ }}
+{{- end }}
+
+{{- include "gpu-scaler.role" (list . "Role" (printf "%s-certificate" $name) .Release.Namespace) }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "gpu-scaler.agentTlsSecret" . | quote }}]
+    verbs: [get{{ if eq .Values.agent.tls.source "generated" }}, patch{{ end }}]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $name }}-agent-ca]
+    verbs: [get, patch]

@@ -1,0 +1,106 @@
+{{- $name := include "gpu-scaler.name" . }}
+{{- $self := list . "scaler" }}
+{{- $tls := .Values.scaler.tls }}
+{{- if and $tls.mutual (not $tls.secretName) }}{{ fail "scaler.tls.mutual needs scaler.tls.secretName" }}{{ end -}}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "gpu-scaler.metadata" (append $self "") }}
+spec:
+  replicas: {{ .Values.scaler.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "gpu-scaler.selector" $self | nindent 6 }}
+  template:
+    {{- include "gpu-scaler.pod" $self | nindent 4 }}
+      serviceAccountName: {{ $name }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.scaler.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.scaler.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "gpu-scaler.selector" $self | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: scaler
+          {{- include "gpu-scaler.image" . | nindent 10 }}
+          args:
+            - serve
+            - --log-level={{ .Values.logLevel }}
+            - --listen=:6000
+            - --agent-listen=:6001
+            - --http-listen=:6002
+            - --agent-service-account={{ .Release.Namespace }}/{{ $name }}-agent
+            - --agent-tls-secret={{ .Release.Namespace }}/{{ include "gpu-scaler.agentTlsSecret" . }}
+            - --agent-ca-configmap={{ $name }}-agent-ca
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- end }}
+            {{- if $tls.secretName }}
+            - --tls-cert-file=/etc/gpu-scaler/tls.crt
+            - --tls-key-file=/etc/gpu-scaler/tls.key
+            {{- end }}
+            {{- if $tls.mutual }}
+            - --tls-client-ca-file=/etc/gpu-scaler/ca.crt
+            {{- end }}
+            {{- with .Values.scaler.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          ports:
+            - {name: grpc, containerPort: 6000}
+            - {name: agents, containerPort: 6001}
+            - {name: http, containerPort: 6002}
+          {{- include "gpu-scaler.probes" . | nindent 10 }}
+          resources: {{- toYaml .Values.scaler.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      {{- with $tls.secretName }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/gpu-scaler, readOnly: true}
+      volumes:
+        - name: tls
+          secret: {secretName: {{ . | quote }}}
+      {{- end }}
+---
+# KEDA's address.
+apiVersion: v1
+kind: Service
+{{ include "gpu-scaler.metadata" (append $self "") }}
+spec:
+  selector: {{- include "gpu-scaler.selector" $self | nindent 4 }}
+  ports:
+    - {name: grpc, port: 6000, targetPort: grpc}
+---
+# Agents find every replica here, and warm a new one before it is ready.
+apiVersion: v1
+kind: Service
+{{ include "gpu-scaler.metadata" (append $self "-replicas") }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "gpu-scaler.selector" $self | nindent 4 }}
+  ports:
+    - {name: tls-agents, port: 6001, targetPort: agents}
+    - {name: http, port: 6002, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "gpu-scaler.metadata" (append $self "") }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "gpu-scaler.selector" $self | nindent 6 }}

@@ -135,6 +135,8 @@ rules:
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   # The replica counts of any other kind, and nothing else of it.
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -405,6 +407,9 @@ spec:
             - --listen=:6000
             - --agent-listen=:6001
             - --http-listen=:6002
+            - --peers=gpu-scaler-replicas:6002
+            - --shutdown-delay=5s
+            - --heal-hpa=true
             - --agent-service-account=keda/gpu-scaler-agent
             - --agent-tls-secret=keda/gpu-scaler-agent-tls
             - --agent-ca-configmap=gpu-scaler-agent-ca

@@ -54,7 +54,13 @@ impl Life {
     }
 
     pub fn serve_health(&self, listener: TcpListener, live: Checks, ready: Checks) {
-        tokio::spawn(health::serve(listener, vec![("/healthz", live), ("/readyz", self.until_draining(ready))]));
+        self.serve_pages(listener, live, vec![("/readyz", ready)]);
+    }
+
+    /// Each page of `readiness` fails from the start of the shutdown.
+    pub fn serve_pages(&self, listener: TcpListener, live: Checks, readiness: Vec<(&'static str, Checks)>) {
+        let readiness = readiness.into_iter().map(|(path, checks)| (path, self.until_draining(checks)));
+        tokio::spawn(health::serve(listener, readiness.chain([("/healthz", live)]).collect()));
     }
 
     fn until_draining(&self, checks: Checks) -> Checks {

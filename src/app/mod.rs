@@ -4,5 +4,6 @@ pub mod agent;
 pub mod demo;
 mod life;
 pub mod options;
+mod readiness;
 pub mod serve;
 pub mod sidecar;

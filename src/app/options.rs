@@ -3,11 +3,12 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
-use clap::Args;
+use clap::{ArgAction, Args, builder::BoolishValueParser};
 use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::{
+    cluster::api::Api,
     core::object::ObjectName,
     gpu,
     net::{address::Address, token::Token},
@@ -29,7 +30,7 @@ pub struct Ports {
 
 #[derive(Args)]
 pub struct HttpPort {
-    /// /healthz and /readyz
+    /// /healthz, /readyz and /metrics
     #[arg(long, env = "GPU_SCALER_HTTP_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:6002")]
     pub http_listen: Address,
 }
@@ -108,6 +109,24 @@ impl Admission {
                  --allow-unauthenticated"
             ),
         }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct Kubernetes {
+    /// Use this cluster; without it, KUBECONFIG's or the pod's own
+    #[arg(long, env = "GPU_SCALER_KUBECONFIG", value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+    /// Make KEDA rebuild an HPA that has lost this scaler's metric
+    #[arg(long, env = "GPU_SCALER_HEAL_HPA", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
+          default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub heal_hpa: bool,
+}
+
+impl Kubernetes {
+    pub async fn api(&self) -> anyhow::Result<Option<Api>> {
+        Api::configure(self.kubeconfig.as_deref(), in_pod()).await
     }
 }
 

@@ -9,24 +9,33 @@ use tracing::warn;
 
 use super::{
     life::Life,
-    options::{Admission, Ports, bind, in_pod, name, namespaced_name},
+    options::{Admission, Kubernetes, Ports, bind, duration, name, namespaced_name},
+    readiness::{Readiness, WARM_PATH},
 };
 use crate::{
-    cluster::{Cluster, api::Api, certificate, review::Reviewer},
+    cluster::{Cluster, api::Api, certificate, healer::Healer, review::Reviewer},
     core::object::ObjectName,
     engine::{Engine, NoAnswer, SharedReports},
-    net::{listener::ServerTls, tls::Files},
+    net::{address::Address, clock, listener::ServerTls, tls::Files},
     server::{auth::Auth, grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
 };
 
 #[derive(Args)]
 pub struct Options {
-    /// Use this cluster; without it, KUBECONFIG's or the pod's own
-    #[arg(long, env = "GPU_SCALER_KUBECONFIG", value_name = "PATH")]
-    kubeconfig: Option<PathBuf>,
     /// Watch and answer for these namespaces only
     #[arg(long, env = "GPU_SCALER_NAMESPACE", value_name = "NAME", value_delimiter = ',', value_parser = name)]
     namespace: Vec<String>,
+    /// The other replicas' --http-listen; while one of them is warm, a cold replica is unready
+    #[arg(long, env = "GPU_SCALER_PEERS", value_name = "HOST:PORT", value_delimiter = ',')]
+    peers: Vec<Address>,
+    /// Count as warm after this long, whatever is still missing
+    #[arg(long, env = "GPU_SCALER_WARM_UP_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = duration)]
+    warm_up_timeout: Duration,
+    /// After SIGTERM, go on answering for this long, until Services have stopped sending new connections
+    #[arg(long, env = "GPU_SCALER_SHUTDOWN_DELAY", value_name = "TIME", default_value = "0s", value_parser = duration)]
+    shutdown_delay: Duration,
+    #[command(flatten)]
+    kubernetes: Kubernetes,
     #[command(flatten)]
     ports: Ports,
     #[command(flatten)]
@@ -110,14 +119,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let listener = bind("--listen", &options.ports.listen).await?;
     let KedaTls { tls_cert_file, tls_key_file, tls_client_ca_file } = options.keda_tls;
     let tls = from_files(tls_cert_file, tls_key_file, tls_client_ca_file).await?;
-    let api = Api::configure(options.kubeconfig.as_deref(), in_pod()).await?;
-    let cluster = api.clone().map(|api| Cluster::start(api, options.namespace));
+    let api = options.kubernetes.api().await?;
+    let cluster = api.clone().map(|api| Cluster::of_workloads(api, options.namespace));
     if cluster.is_none() {
         warn!("{}", NoAnswer::NoCluster);
     }
     let reports = SharedReports::default();
     let engine = Engine::new(cluster.clone(), reports.clone());
-    life.serve_keda(Port { listener, tls }, Scaler::new(engine, life.stop.clone()));
+    let healer = cluster.clone().filter(|_| options.kubernetes.heal_hpa).map(Healer::start);
+    life.serve_keda(Port { listener, tls }, Scaler::new(engine.clone(), healer, life.stop.clone()));
 
     let listener = bind("--agent-listen", &options.ports.agent_listen).await?;
     let (port, auth) = options.agents.secure(listener, api.as_ref()).await?;
@@ -125,13 +135,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         port,
         Ingest { reports, auth, id: String::new(), workload: String::new(), stop: life.stop.clone() },
     );
-    life.serve_health(
-        bind("--http-listen", &options.ports.http.http_listen).await?,
-        Checks::default(),
-        Checks::default(),
-    );
+    let Readiness { warm, ready } = Readiness::start(engine, cluster.clone(), options.peers, options.warm_up_timeout)?;
+    let warm = move || warm.borrow().clone();
+    let kubernetes = move || cluster.as_ref().ok_or("none is configured")?.check_feeds(clock::now());
+    let ready = Checks::default().with("roll-out", move || ready.borrow().clone());
+    let pages = vec![
+        ("/readyz", ready.noting("warm", warm.clone()).noting("kubernetes", kubernetes)),
+        (WARM_PATH, Checks::default().with("warm", warm)),
+    ];
+    life.serve_pages(bind("--http-listen", &options.ports.http.http_listen).await?, Checks::default(), pages);
 
     life.run().await?;
-    life.shut_down(Duration::ZERO).await;
+    life.shut_down(options.shutdown_delay).await;
     Ok(())
 }

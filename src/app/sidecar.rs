@@ -1,14 +1,15 @@
 //! `sidecar`: agent and scaler in one process.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
+use anyhow::Context;
 use clap::Args;
 use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
 use super::{
     life::Life,
-    options::{Admission, Nvml, Ports, bind, in_pod, name},
+    options::{Admission, Kubernetes, Nvml, Ports, bind, in_pod, name},
 };
 use crate::{
     agent::{
@@ -17,6 +18,7 @@ use crate::{
         own_pod::{OwnPod, Which, follow_readiness},
         uplink::Uplink,
     },
+    cluster::{Cluster, healer::Healer},
     core::gpu::{
         ownership::Owned,
         snapshot::{PodState, Snapshot},
@@ -50,6 +52,8 @@ pub struct Options {
     admission: Admission,
     #[command(flatten)]
     nvml: Nvml,
+    #[command(flatten)]
+    kubernetes: Kubernetes,
 }
 
 fn http_url(text: &str) -> Result<String, &'static str> {
@@ -62,6 +66,18 @@ fn object_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl Options {
+    /// Missing credentials cost the healing, and not the pod.
+    async fn healer(&self) -> Option<Arc<Healer>> {
+        if !self.kubernetes.heal_hpa {
+            return None;
+        }
+        let api = self.kubernetes.api().await.and_then(|api| api.context("no Kubernetes is configured"));
+        let api = api.inspect_err(|error| warn!("--heal-hpa has no effect: {error:#}")).ok()?;
+        let named = self.scaled_object.as_ref().and_then(|name| name.split_once('/'));
+        let namespace = named.map_or(api.namespace(), |(namespace, _)| namespace).into();
+        Some(Healer::start(Cluster::of_objects(api, vec![namespace])))
+    }
+
     fn which_gpus(&self) -> Which {
         let alone = self.peers.is_empty();
         let sees_whole_node = in_pod() && env::var("NVIDIA_VISIBLE_DEVICES").is_ok_and(|devices| devices == "all");
@@ -99,7 +115,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         peers = Some(discovery::start(options.peers.clone(), uplink));
     }
     let view = SidecarView { id: id.clone(), scaled_object: options.scaled_object.clone(), peers };
-    let scaler = Scaler::new(Engine::new(view, reports.clone()), life.stop.clone());
+    let scaler = Scaler::new(Engine::new(view, reports.clone()), options.healer().await, life.stop.clone());
     life.serve_keda(Port { listener: keda, tls: None }, scaler);
 
     let which = options.which_gpus();
@@ -131,14 +147,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(url) => prober.passes(url).await.is_ok_and(|ready| !ready),
         None => in_pod(),
     };
-    let mut delay = Duration::ZERO;
     if pod_is_ending && !options.peers.is_empty() {
         sampling.abort();
         let _ = sampling.await;
         journal.publish(&Snapshot { devices: Err("its pod has ended".into()), pod: Some(PodState::Leaving) });
-        delay = Duration::from_millis(300);
+        sleep(Duration::from_millis(300)).await;
     }
-    sleep(delay).await;
     life.shut_down(Duration::ZERO).await;
     Ok(())
 }

@@ -64,6 +64,11 @@ impl Api {
         Ok(Some(Self(Client::try_from(config)?)))
     }
 
+    /// The pod's own, or that of the kubeconfig's context.
+    pub fn namespace(&self) -> &str {
+        self.0.default_namespace()
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
         self.send(Request::get(path).body(Vec::new()), REQUEST_TIME).await
     }

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod certificate;
 mod feed;
+pub mod healer;
 mod kinds;
 pub mod review;
 mod scales;
@@ -57,9 +58,17 @@ fn check(what: impl std::fmt::Display, freshness: Option<&Freshness>, now: Momen
 }
 
 impl Cluster {
-    pub fn start(api: Api, namespaces: Vec<String>) -> Arc<Self> {
+    /// Follows ScaledObjects alone, which is all that healing needs.
+    pub fn of_objects(api: Api, mut namespaces: Vec<String>) -> Arc<Self> {
+        namespaces.sort();
+        namespaces.dedup();
         let cluster = Arc::new(Self { state: RwLock::default(), api, namespaces });
         cluster.follow::<ScaledObjects>();
+        cluster
+    }
+
+    pub fn of_workloads(api: Api, namespaces: Vec<String>) -> Arc<Self> {
+        let cluster = Self::of_objects(api, namespaces);
         cluster.follow::<Pods>();
         cluster.follow::<Deployments>();
         cluster.follow::<StatefulSets>();
@@ -72,6 +81,17 @@ impl Cluster {
             }
         });
         cluster
+    }
+
+    /// Whether everything that is watched is current.
+    pub fn check_feeds(&self, now: Moment) -> Result<(), String> {
+        let state = self.state.read();
+        self.scopes().try_for_each(|scope| {
+            state.check_feed::<ScaledObjects>(scope, now)?;
+            state.check_feed::<Pods>(scope, now)?;
+            state.check_feed::<Deployments>(scope, now)?;
+            state.check_feed::<StatefulSets>(scope, now)
+        })
     }
 
     fn follow<K: Kind>(self: &Arc<Self>) {

@@ -1,6 +1,7 @@
 //! Plain data and pure functions. Nothing here does I/O, takes a lock or reads a clock.
 
 pub mod gpu;
+pub mod healing;
 pub mod hpa;
 pub mod index;
 pub mod metric;

@@ -1,6 +1,9 @@
 //! The few facts about a ScaledObject that a decision needs.
 
-use std::fmt;
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use super::{
     hpa::{MetricType, Tolerance},
@@ -28,7 +31,7 @@ impl fmt::Display for ObjectName {
 }
 
 /// What a ScaledObject scales, within its own namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {
     pub api_version: String,
     pub kind: String,
@@ -51,12 +54,30 @@ impl fmt::Display for Target {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct ScaledObject {
     pub target: Target,
     pub triggers: Vec<DeclaredTrigger>,
     pub scaling_modifiers: bool,
     pub tolerance: Tolerance,
+    pub uid: String,
+    pub paused: bool,
+    /// From its status: the HPA's name, and the metrics that KEDA knows its triggers to have.
+    pub hpa: String,
+    pub metric_names: Vec<String>,
+}
+
+/// Identifies a trigger by its metadata, without holding any secret. KEDA replaces the value of a `…FromEnv`
+/// key, or drops the key, so those are left out.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    pub fn of(metadata: &Metadata) -> Self {
+        let mut hasher = DefaultHasher::new();
+        metadata.iter().filter(|(key, _)| !key.ends_with("FromEnv")).for_each(|entry| entry.hash(&mut hasher));
+        Self(hasher.finish())
+    }
 }
 
 /// A trigger as the ScaledObject has it, of any type.
@@ -70,17 +91,18 @@ pub struct DeclaredTrigger {
 
 impl ScaledObject {
     pub fn new(target: Target) -> Self {
-        Self { target, triggers: Vec::new(), scaling_modifiers: false, tolerance: Tolerance::default() }
+        Self { target, ..Self::default() }
     }
 
-    /// The positions of the triggers for which KEDA would send this metadata.
-    pub fn positions(&self, sent: &Metadata) -> impl Iterator<Item = usize> {
-        self.triggers.iter().enumerate().filter(|(_, trigger)| trigger.is_sent_as(sent)).map(|(position, _)| position)
+    pub fn positions_of(&self, sent: Fingerprint) -> impl Iterator<Item = usize> {
+        let same = move |trigger: &DeclaredTrigger| trigger.is_external() && Fingerprint::of(&trigger.metadata) == sent;
+        self.triggers.iter().enumerate().filter(move |(_, trigger)| same(trigger)).map(|(position, _)| position)
     }
 
     /// Metadata that the object does not have, as from grpcurl, is taken for a plain trigger of ours on it.
     pub fn setting(&self, sent: &Metadata) -> Setting {
-        let own = self.positions(sent).next().map(|position| &self.triggers[position]);
+        let mut same = self.positions_of(Fingerprint::of(sent)).map(|position| &self.triggers[position]);
+        let own = same.find(|trigger| sent.keys().all(|key| trigger.metadata.contains_key(key)));
         Setting {
             metric_type: own.map(|trigger| trigger.metric_type).unwrap_or_default(),
             tolerance: self.tolerance,
@@ -94,14 +116,6 @@ impl ScaledObject {
 impl DeclaredTrigger {
     pub fn is_external(&self) -> bool {
         matches!(self.kind.as_str(), "external" | "external-push")
-    }
-
-    /// KEDA replaces the value of a `…FromEnv` key, or drops the key.
-    fn is_sent_as(&self, sent: &Metadata) -> bool {
-        let literal = |(key, _): &(&String, &String)| !key.ends_with("FromEnv");
-        self.is_external()
-            && self.metadata.iter().filter(literal).eq(sent.iter().filter(literal))
-            && sent.keys().all(|key| self.metadata.contains_key(key))
     }
 
     /// In doubt it says no: a workload kept at one replica costs money, but one that never wakes is an outage.

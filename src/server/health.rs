@@ -9,22 +9,36 @@ use tokio::net::TcpListener;
 type Check = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub struct Checks(Vec<(&'static str, Check)>);
+pub struct Checks {
+    required: Vec<(&'static str, Check)>,
+    /// Shown, but never the cause of a failure.
+    noted: Vec<(&'static str, Check)>,
+}
 
 impl Checks {
     pub fn with(mut self, name: &'static str, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) -> Self {
-        self.0.push((name, Arc::new(check)));
+        self.required.push((name, Arc::new(check)));
+        self
+    }
+
+    pub fn noting(
+        mut self,
+        name: &'static str,
+        check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.noted.push((name, Arc::new(check)));
         self
     }
 
     fn report(&self) -> (StatusCode, String) {
         let (mut passed, mut page) = (true, String::new());
-        for (name, check) in &self.0 {
+        let marked = self.required.iter().map(|check| (check, '-')).chain(self.noted.iter().map(|check| (check, '!')));
+        for ((name, check), mark) in marked {
             let outcome = check();
-            passed &= outcome.is_ok();
+            passed &= outcome.is_ok() || mark == '!';
             let _ = match outcome {
                 Ok(()) => writeln!(page, "[+] {name}"),
-                Err(problem) => writeln!(page, "[-] {name}: {problem}"),
+                Err(problem) => writeln!(page, "[{mark}] {name}: {problem}"),
             };
         }
         if passed { (StatusCode::OK, page + "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, page + "failed\n") }
@@ -34,5 +48,6 @@ impl Checks {
 /// Serves until the process ends, so that probes are answered while it drains.
 pub async fn serve(listener: TcpListener, pages: Vec<(&'static str, Checks)>) -> std::io::Result<()> {
     let route = |router: Router, (path, checks): (&str, Checks)| router.route(path, get(async move || checks.report()));
-    axum::serve(listener, pages.into_iter().fold(Router::new(), route)).await
+    axum::serve(listener, pages.into_iter().fold(Router::new().route("/metrics", get(super::metrics::page)), route))
+        .await
 }

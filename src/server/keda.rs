@@ -1,11 +1,14 @@
 //! KEDA's external scaler service.
 
+use std::sync::Arc;
+
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status};
 use tracing::debug;
 
 use super::streams::Streams;
 use crate::{
+    cluster::healer::Healer,
     core::{
         object::ObjectName,
         policy::Decision,
@@ -18,12 +21,22 @@ use crate::{
 pub struct Scaler {
     engine: Engine,
     streams: Streams,
+    healer: Option<Arc<Healer>>,
 }
 
 impl Scaler {
     /// Streams end with OK when `stop` is cancelled.
-    pub fn new(engine: Engine, stop: tokio_util::sync::CancellationToken) -> Self {
-        Self { engine, streams: Streams::new(stop) }
+    pub fn new(engine: Engine, healer: Option<Arc<Healer>>, stop: tokio_util::sync::CancellationToken) -> Self {
+        Self { engine, streams: Streams::new(stop), healer }
+    }
+
+    /// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
+    fn note_caller<T>(&self, request: &Request<T>, object: &ScaledObjectRef) {
+        let from_keda =
+            || request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"));
+        if let Some(healer) = self.healer.as_ref().filter(|_| from_keda()) {
+            healer.keda_called(ObjectName::new(&object.namespace, &object.name), &object.scaler_metadata);
+        }
     }
 
     async fn decide(&self, question: &Question) -> Result<Decision, NoAnswer> {
@@ -65,14 +78,17 @@ impl ExternalScaler for Scaler {
     type StreamMetricSpecStream = BoxStream<'static, Result<GetMetricSpecResponse, Status>>;
 
     async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
+        self.note_caller(&request, request.get_ref());
         Ok(Response::new(spec(&request.get_ref().scaler_metadata)))
     }
 
     async fn stream_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamMetricSpecStream> {
+        self.note_caller(&request, request.get_ref());
         Ok(Response::new(self.streams.spec(spec(&request.get_ref().scaler_metadata))))
     }
 
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
+        request.get_ref().scaled_object_ref.iter().for_each(|object| self.note_caller(&request, object));
         let question = question(request.into_inner().scaled_object_ref.ok_or(NoAnswer::NoObject)?)?;
         let value = self.decide(&question).await?.value.map(|value| MetricValue {
             metric_name: question.trigger.name,
@@ -83,11 +99,13 @@ impl ExternalScaler for Scaler {
     }
 
     async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
+        self.note_caller(&request, request.get_ref());
         let decision = self.decide(&question(request.into_inner())?).await?;
         Ok(Response::new(IsActiveResponse { result: decision.activity.is_active() }))
     }
 
     async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamIsActiveStream> {
+        self.note_caller(&request, request.get_ref());
         Ok(Response::new(self.streams.activity(self.engine.clone(), question(request.into_inner())?)?))
     }
 }

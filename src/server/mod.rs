@@ -6,5 +6,6 @@ pub mod health;
 pub mod ingest;
 pub mod keda;
 mod layers;
+mod metrics;
 mod status;
 mod streams;

@@ -21,6 +21,8 @@ logLevel: info
 
 scaler:
   replicas: 2
+  # Make KEDA rebuild an HPA that has lost the metric. It takes the right to patch HPAs.
+  healHpa: true
   resources:
     requests: {cpu: 100m, memory: 256Mi}
   nodeSelector: {}

@@ -50,7 +50,7 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     let engine = Engine::new(index.clone(), reports.clone());
     let mut cluster = Cluster::new(index, engine.clone())?;
     show(Event::Listening(reachable(keda.local_addr()?)))?;
-    life.serve_keda(Port { listener: keda, tls: None }, Scaler::new(engine, life.stop.clone()));
+    life.serve_keda(Port { listener: keda, tls: None }, Scaler::new(engine, None, life.stop.clone()));
     let ingest = Ingest {
         reports,
         auth: Auth::Shared(token),

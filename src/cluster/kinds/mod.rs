@@ -1,6 +1,7 @@
 //! The resources that are watched. Each type has only the fields that are needed, so the rest is never kept.
 
 mod apps;
+mod hpas;
 mod pods;
 mod scaled_objects;
 
@@ -8,6 +9,7 @@ use serde::Deserialize;
 
 pub use self::{
     apps::{Deployments, StatefulSets},
+    hpas::Hpas,
     pods::Pods,
     scaled_objects::ScaledObjects,
 };
@@ -39,4 +41,10 @@ pub struct Annotations {
     /// A static pod's cgroup has this UID, and not that of its mirror in the API.
     #[serde(rename = "kubernetes.io/config.mirror")]
     pub mirror_of: Option<String>,
+    #[serde(rename = "autoscaling.keda.sh/paused")]
+    pub paused: Option<String>,
+    #[serde(rename = "autoscaling.keda.sh/paused-replicas")]
+    pub paused_replicas: Option<String>,
+    #[serde(rename = "gpu-scaler/healed-at")]
+    pub heal_mark: Option<String>,
 }

@@ -43,7 +43,10 @@ struct Trigger {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {}
+pub struct Status {
+    hpa_name: String,
+    external_metric_names: Vec<String>,
+}
 
 impl Kind for ScaledObjects {
     const API: &str = "/apis/keda.sh/v1alpha1";
@@ -58,7 +61,17 @@ impl Kind for ScaledObjects {
         // Where the feature is off, the HPA silently keeps its usual tolerance. Reckoning with too much is safe.
         let tolerance = |way: &str, usual: Milli| quantity(&behavior[way]["tolerance"]).unwrap_or(usual).max(usual);
         let usual = Tolerance::default();
+        let annotations = &object.metadata.annotations;
+        // KEDA reads the flag as Go does, and takes what it cannot read for a yes.
+        let paused = annotations
+            .paused
+            .as_deref()
+            .is_some_and(|flag| !["false", "False", "FALSE", "f", "F", "0"].contains(&flag));
         let record = ScaledObject {
+            uid: object.metadata.uid,
+            paused: paused || annotations.paused_replicas.is_some(),
+            hpa: object.status.hpa_name,
+            metric_names: object.status.external_metric_names,
             target: Target { api_version: or(api_version, "apps/v1"), kind: or(kind, "Deployment"), name },
             triggers: triggers.into_iter().map(declared).collect(),
             scaling_modifiers: advanced["scalingModifiers"]["formula"]

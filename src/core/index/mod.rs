@@ -10,6 +10,7 @@ pub use self::pod::Pod;
 use self::pod::Tracked;
 use super::{
     gpu::history::Reports,
+    healing::Hpa,
     metric::GpuMetric,
     object::{ObjectName, ScaledObject, Target},
     observation::{Observation, Replicas},
@@ -46,6 +47,7 @@ pub struct Index(HashMap<String, Namespace>);
 pub struct Namespace {
     pub objects: HashMap<String, ScaledObject>,
     pub scales: HashMap<Target, Scale>,
+    pub hpas: HashMap<String, Hpa>,
     /// By UID. A pod stays for as long as a window can reach back to it.
     pods: BTreeMap<String, Tracked>,
 }
@@ -89,10 +91,25 @@ impl Index {
             .flat_map(|(namespace, all)| all.objects.iter().map(|(name, object)| (&**namespace, &**name, object)))
     }
 
+    pub fn external_triggers(&self) -> Vec<(ObjectName, Metadata)> {
+        let triggers = self.objects().flat_map(|(namespace, name, object)| {
+            let external = object.triggers.iter().filter(|trigger| trigger.is_external());
+            external.map(move |trigger| (ObjectName::new(namespace, name), trigger.metadata.clone()))
+        });
+        triggers.collect()
+    }
+
+    pub fn hpa_of(&self, name: &ObjectName) -> Option<&Hpa> {
+        self.0.get(&name.namespace)?.hpas.get(&self.object(name)?.hpa)
+    }
+
     pub fn expire(&mut self, now: Moment) {
         self.0.retain(|_, namespace| {
             namespace.pods.retain(|_, tracked| tracked.matters_after(now - HISTORY));
-            !(namespace.pods.is_empty() && namespace.objects.is_empty() && namespace.scales.is_empty())
+            !(namespace.pods.is_empty()
+                && namespace.objects.is_empty()
+                && namespace.scales.is_empty()
+                && namespace.hpas.is_empty())
         });
     }
 

@@ -8,6 +8,10 @@
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   # The replica counts of any other kind, and nothing else of it.
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+  {{- if .Values.scaler.healHpa }}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- end }}
 {{- end }}
 
 {{- /* Takes (list $ KIND NAME NAMESPACE), and ends where the role's rules begin. */}}

@@ -43,6 +43,9 @@ spec:
             - --listen=:6000
             - --agent-listen=:6001
             - --http-listen=:6002
+            - --peers={{ $name }}-replicas:6002
+            - --shutdown-delay=5s
+            - --heal-hpa={{ .Values.scaler.healHpa }}
             - --agent-service-account={{ .Release.Namespace }}/{{ $name }}-agent
             - --agent-tls-secret={{ .Release.Namespace }}/{{ include "gpu-scaler.agentTlsSecret" . }}
             - --agent-ca-configmap={{ $name }}-agent-ca

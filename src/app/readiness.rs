@@ -1,0 +1,97 @@
+//! Readiness that serves roll-outs.
+//!
+//! A cold replica that is hidden while no other can answer makes KEDA lose the metric. So a replica is unready
+//! only while it is cold and a warm one is there, and once ready it stays ready until it shuts down.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+use tracing::{info, warn};
+
+use crate::{
+    cluster::Cluster,
+    core::trigger::Trigger,
+    engine::{Engine, NoAnswer, Question},
+    net::{address::Address, clock, http::Prober},
+};
+
+pub const WARM_PATH: &str = "/readyz/warm";
+const LOOK: Duration = Duration::from_millis(250);
+/// Slow DNS must not hide the only replica.
+const LOOKUP_TIME: Duration = Duration::from_secs(1);
+
+type Check = watch::Receiver<Result<(), String>>;
+
+pub struct Readiness {
+    /// It has had all the data that it needs, or has given up waiting.
+    pub warm: Check,
+    pub ready: Check,
+}
+
+impl Readiness {
+    pub fn start(
+        engine: Engine,
+        cluster: Option<Arc<Cluster>>,
+        peers: Vec<Address>,
+        patience: Duration,
+    ) -> anyhow::Result<Self> {
+        let (set_warm, warm) = watch::channel(Err("starting".into()));
+        tokio::spawn(async move {
+            let began = Instant::now();
+            while let Some(missing) = cluster.as_deref().and_then(|cluster| what_is_missing(&engine, cluster)) {
+                if began.elapsed() >= patience {
+                    warn!("no longer waiting to be warm: {missing}");
+                    break;
+                }
+                set_warm.send_modify(|state| *state = Err(missing));
+                sleep(LOOK).await;
+            }
+            info!("warm");
+            set_warm.send_modify(|state| *state = Ok(()));
+        });
+
+        let (set_ready, ready) =
+            watch::channel(if peers.is_empty() { Ok(()) } else { Err("looking for a warm replica".into()) });
+        let (prober, own) = (Prober::new()?, warm.clone());
+        tokio::spawn(async move {
+            let coldness = move || own.borrow().clone();
+            while let Err(missing) = coldness()
+                && any_is_warm(&prober, &peers).await
+            {
+                set_ready.send_modify(|state| *state = Err(format!("a warm replica serves meanwhile; {missing}")));
+                sleep(LOOK).await;
+            }
+            set_ready.send_modify(|state| *state = Ok(()));
+        });
+        Ok(Self { warm, ready })
+    }
+}
+
+/// The first thing that keeps this replica from giving a full answer for some trigger that looks like ours.
+fn what_is_missing(engine: &Engine, cluster: &Cluster) -> Option<String> {
+    if let Err(problem) = cluster.check_feeds(clock::now()) {
+        return Some(problem);
+    }
+    let triggers = cluster.state.read().index.external_triggers();
+    triggers.into_iter().find_map(|(object, metadata)| {
+        let question = Question { trigger: Trigger::parse(&metadata).ok()?, object, metadata };
+        match engine.answer_now(&question) {
+            // The page is not for tenants' names.
+            Ok(answer) if answer.decision.silent == 0 => None,
+            Err(reason) if !reason.may_pass() || matches!(reason, NoAnswer::NotFound(_)) => None,
+            _ => Some("some workloads' readings have not arrived".into()),
+        }
+    })
+}
+
+/// This replica is among the addresses, and being cold says no like any other.
+async fn any_is_warm(prober: &Prober, peers: &[Address]) -> bool {
+    let found = join_all(peers.iter().map(|name| timeout(LOOKUP_TIME, name.resolve()))).await;
+    let urls: Vec<_> =
+        found.into_iter().flatten().flatten().flatten().map(|at| format!("http://{at}{WARM_PATH}")).collect();
+    join_all(urls.iter().map(|url| prober.passes(url))).await.into_iter().any(|answer| answer.unwrap_or(false))
+}

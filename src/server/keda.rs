@@ -33,9 +33,13 @@ impl Scaler {
     /// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
     fn note_caller<T>(&self, request: &Request<T>, object: &ScaledObjectRef) {
         let from_keda =
-            || request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"));
-        if let Some(healer) = self.healer.as_ref().filter(|_| from_keda()) {
-            healer.keda_called(ObjectName::new(&object.namespace, &object.name), &object.scaler_metadata);
+            request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"));
+        if from_keda {
+            let name = ObjectName::new(&object.namespace, &object.name);
+            debug!(object = %name, "KEDA called");
+            if let Some(healer) = &self.healer {
+                healer.keda_called(name, &object.scaler_metadata);
+            }
         }
     }
 

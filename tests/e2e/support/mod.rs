@@ -1,6 +1,11 @@
+pub mod api_server;
 pub mod gpus;
 pub mod keda;
+pub mod node;
+pub mod objects;
+pub mod pki;
 pub mod process;
+pub mod proxy;
 
 use std::{fmt::Debug, time::Duration};
 
@@ -8,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 pub mod wire {
     tonic::include_proto!("externalscaler");
-    tonic::include_proto!("gpuscaler.agent.v1");
+    tonic::include_proto!("v1");
 }
 
 /// Generous, because it only bounds a failure.

@@ -8,6 +8,9 @@ mod cli;
 mod cluster;
 mod core;
 mod engine;
+#[cfg(test)]
+#[path = "../tests/fuzz/mod.rs"]
+mod fuzz;
 mod gpu;
 mod net;
 mod server;

@@ -130,9 +130,8 @@ impl Kubernetes {
     }
 }
 
-/// A plain number is seconds.
-pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    crate::core::time::parse(text).ok_or("write a time such as 30s or 2m")
 }
 
 /// It may go into a path of the Kubernetes API.

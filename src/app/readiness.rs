@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use crate::{
     cluster::Cluster,
-    core::trigger::Trigger,
+    core::{observation::PodSeries, trigger::Trigger},
     engine::{Engine, NoAnswer, Question},
     net::{address::Address, clock, http::Prober},
 };
@@ -79,12 +79,14 @@ fn what_is_missing(engine: &Engine, cluster: &Cluster) -> Option<String> {
     let triggers = cluster.state.read().index.external_triggers();
     triggers.into_iter().find_map(|(object, metadata)| {
         let question = Question { trigger: Trigger::parse(&metadata).ok()?, object, metadata };
-        match engine.answer_now(&question) {
-            // The page is not for tenants' names.
-            Ok(answer) if answer.decision.silent == 0 => None,
-            Err(reason) if !reason.may_pass() || matches!(reason, NoAnswer::NotFound(_)) => None,
-            _ => Some("some workloads' readings have not arrived".into()),
-        }
+        // A pod whose node reports a fault is as silent for the other replicas, so it is not waited for.
+        let unheard = |pod: &PodSeries| pod.ready.holds() && pod.samples.is_empty();
+        let cold = match engine.observe(&question) {
+            Ok(seen) => seen.pods.iter().any(unheard),
+            Err(reason) => matches!(reason, NoAnswer::Blind(_)),
+        };
+        // The page is no place for tenants' names.
+        cold.then(|| "some workloads' readings have not arrived".into())
     })
 }
 

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::core::text::{printable, with_causes};
 
-pub const REQUEST_TIME: Duration = Duration::from_secs(4);
+const REQUEST_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct Api(pub(super) Client);

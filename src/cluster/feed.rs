@@ -12,13 +12,9 @@ use kube::core::{
     params::{ListParams, WatchParams},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{
-    Cluster, Freshness,
-    api::{Failure, REQUEST_TIME},
-    kinds::Object,
-};
+use super::{Cluster, Freshness, api::Failure, kinds::Object};
 use crate::{
     core::{index::Namespace, time::Moment},
     net::{clock, trouble::Trouble},
@@ -26,6 +22,7 @@ use crate::{
 
 const WATCH_SECONDS: u32 = 5;
 const WATCH_TIME: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 2);
+const OPENING_TIME: Duration = Duration::from_secs(2);
 /// For the events that were missed to arrive, before a watch counts as current.
 const CATCH_UP: Duration = Duration::from_millis(200);
 const PAGE_TIME: Duration = Duration::from_secs(20);
@@ -69,6 +66,7 @@ pub async fn follow<K: Kind>(cluster: Arc<Cluster>, scope: String) {
     let mut feed = Feed { cluster, scope, request, trouble };
     let mut version = None;
     loop {
+        let began = Instant::now();
         let outcome = match &mut version {
             None => feed.list::<K>().await.map(|listed| version = Some(listed)),
             Some(version) => {
@@ -83,7 +81,9 @@ pub async fn follow<K: Kind>(cluster: Arc<Cluster>, scope: String) {
             _ => failure.to_string(),
         };
         feed.report::<K>(Err(problem));
-        sleep(if failure.code == Some(410) { RETRY / 10 } else { RETRY }).await;
+        // An attempt that timed out has waited long enough.
+        let pause = if failure.code == Some(410) { Duration::ZERO } else { RETRY.saturating_sub(began.elapsed()) };
+        sleep(pause.max(RETRY / 10)).await;
     }
 }
 
@@ -134,7 +134,7 @@ impl Feed {
             self.request.watch(&params.timeout(WATCH_SECONDS), version).map_err(|e| Failure::other(e.to_string()))?;
         let client = self.cluster.api.0.clone();
         let events =
-            timeout(REQUEST_TIME, client.request_events::<Item<K>>(request)).await.map_err(|_| Failure::late())??;
+            timeout(OPENING_TIME, client.request_events::<Item<K>>(request)).await.map_err(|_| Failure::late())??;
         let (mut events, mut caught_up, mut confirmed) = (pin!(events), pin!(sleep(CATCH_UP)), false);
         let opened = clock::now();
         loop {

@@ -75,7 +75,7 @@ mod tests {
     /// The seconds at which replicas nudge an HPA that never mends.
     fn nudges(replicas: usize) -> Vec<i64> {
         let mut losses: Vec<_> = (0..replicas).map(|_| Loss::new(Moment(0))).collect();
-        let mut seconds = Vec::new();
+        let mut seconds: Vec<i64> = Vec::new();
         for second in 0..1000 {
             let first = second as usize % replicas;
             for replica in (first..replicas).chain(0..first) {

@@ -10,6 +10,16 @@ pub const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 /// How far back any trigger can look.
 pub const HISTORY: Duration = LONGEST_WINDOW.saturating_add(FRESH);
 
+/// `30`, `30s` or `1m 30s`.
+pub fn parse(text: &str) -> Option<Duration> {
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // humantime panics on some sums near 2⁶⁴ seconds, which take more text than any real time does.
+        Err(_) if text.len() <= 20 => humantime::parse_duration(&text.to_ascii_lowercase()).ok(),
+        Err(_) => None,
+    }
+}
+
 /// Milliseconds on this process's monotonic clock. History from before its start is negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(pub i64);

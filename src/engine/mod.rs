@@ -66,13 +66,17 @@ impl Engine {
         Self { view: Arc::new(view), reports }
     }
 
-    pub fn answer_now(&self, question: &Question) -> Result<Answer, NoAnswer> {
+    pub fn observe(&self, question: &Question) -> Result<Observation, NoAnswer> {
         let Question { object, metadata, trigger } = question;
         let (Source::Nvml, Metric::Gpu(metric), false) = (trigger.source, trigger.metric, trigger.can_wake()) else {
             return Err(NoAnswer::NoSuchSource);
         };
-        let seen = self.view.observe(&Ask { object, metadata, trigger, metric }, &self.reports.read(), clock::now())?;
-        Ok(Answer { decision: decide(trigger, &seen)?, may_push_inactive: !seen.setting.other_triggers })
+        self.view.observe(&Ask { object, metadata, trigger, metric }, &self.reports.read(), clock::now())
+    }
+
+    pub fn answer_now(&self, question: &Question) -> Result<Answer, NoAnswer> {
+        let seen = self.observe(question)?;
+        Ok(Answer { decision: decide(&question.trigger, &seen)?, may_push_inactive: !seen.setting.other_triggers })
     }
 
     /// The gate: answers as soon as the data is there, or fails with the reason why it is not.

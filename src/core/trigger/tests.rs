@@ -44,6 +44,7 @@ fn a_refusal_names_the_key_the_value_and_the_fix() {
         ("targetValue", "", "give it a value"),
         ("window", "0", "from 1s to 5m"),
         ("window", "6m", "from 1s to 5m"),
+        ("window", "18446744073709551615s 999999999ns 1ns", "from 1s to 5m"),
         ("window", "-1", "from 1s to 5m"),
         ("metric", "gpu_utilisation", "did you mean gpu_utilization?"),
         ("metricType", "Value", "move it up one level"),

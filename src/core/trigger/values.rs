@@ -6,7 +6,7 @@ use super::{Aggregation, ScaleToZero, Source};
 use crate::core::{
     metric::Metric,
     selector::{BadSelector, Selector},
-    time::{LONGEST_WINDOW, STEP},
+    time::{self, LONGEST_WINDOW, STEP},
     units::Milli,
 };
 
@@ -38,11 +38,8 @@ pub fn target(text: &str, percent: bool) -> Result<Milli, String> {
 }
 
 pub fn window(text: &str) -> Result<Duration, String> {
-    let time = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&text.to_ascii_lowercase()).ok(),
-    };
-    time.filter(|time| (STEP..=LONGEST_WINDOW).contains(time))
+    time::parse(text)
+        .filter(|time| (STEP..=LONGEST_WINDOW).contains(time))
         .ok_or_else(|| "write a time from 1s to 5m, such as 30s".into())
 }
 

@@ -1,0 +1,131 @@
+//! What must hold for any input at all.
+
+use prost::Message;
+
+use super::fuzz;
+use crate::{
+    core::{
+        gpu::{
+            cgroup,
+            device_id::DeviceId,
+            inventory::Gpu,
+            ownership::Owned,
+            share::Holder,
+            snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
+        },
+        metric::{GpuMetric, Metric},
+        time::{LONGEST_WINDOW, Moment, STEP},
+        trigger::{Aggregation, Metadata, Trigger},
+        units::Milli,
+    },
+    wire::{agent as pb, snapshot, stopwatch::Stopwatch},
+};
+
+fn assert_printable(text: &str) {
+    assert!(text.len() < 6000 && !text.contains(char::is_control), "{text:?}");
+}
+
+#[test]
+fn triggers() {
+    let seeds = [
+        "targetValue:70.5%\nwindow:1m 30s\nactivationThreshold:5\nscaleToZero:always",
+        "metricFromEnv:GPU-power-watts\nthreshold:3e2\naggregation:max\ncontainer:main\nmetricName:a.b",
+        "podSelector:app in (a, b),!c,d!=e\nwindow:30\nscalerAddress:a:1",
+        "query:sum(up)\nthreshold:1\nsource:prometheus",
+        "window:18446744073709551615s 999999999ns 1ns",
+    ];
+    fuzz(&seeds, |input| {
+        let text = String::from_utf8_lossy(input);
+        let metadata: Metadata =
+            text.lines().filter_map(|line| line.split_once(':')).map(|(k, v)| (k.into(), v.into())).collect();
+        let Ok(trigger) = Trigger::parse(&metadata).inspect_err(|error| assert_printable(&error.to_string())) else {
+            return false;
+        };
+        assert!(
+            trigger.target > Milli::ZERO
+                && trigger.whole_target() > 0
+                && (STEP..=LONGEST_WINDOW).contains(&trigger.window)
+        );
+        assert!(
+            !trigger.name.is_empty()
+                && trigger.name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_' | '.'))
+        );
+        true
+    });
+}
+
+#[test]
+fn device_ids() {
+    let seeds = [
+        "GPU-a::0",
+        "GPU-a-3",
+        "MIG-GPU-a/1/0",
+        "nvidia0/gi1/vgpu2",
+        "gpu-0-mig-1g5gb-19-0",
+        "k8s.gpu.nvidia.com/claim=u-gpu-0",
+    ];
+    let gpus = [Gpu { minor: Some(0), ..Gpu::new("GPU-a".into(), 0, Readings::all(Missing::Pending)) }];
+    fuzz(&seeds, |input| {
+        let text = String::from_utf8_lossy(input);
+        if let Err(problem) = text.parse::<Owned>().and_then(|owned| owned.pick(&gpus)) {
+            assert_printable(&problem);
+        }
+        let ids: Vec<_> = [DeviceId::from_plugin, DeviceId::from_dra, DeviceId::from_cdi]
+            .iter()
+            .filter_map(|parse| parse(&text))
+            .collect();
+        assert!(ids.len() <= 1 && ids.iter().flat_map(|id| id.find(&gpus)).all(|found| found.gpus == [0]));
+        !ids.is_empty()
+    });
+}
+
+#[test]
+fn cgroup_lines() {
+    let seed =
+        format!("1:cpu:/\n0::/kubepods-pod0a1b2c3d_1111_4222_8333_444455556666.slice/crio-{}.scope", "ab".repeat(32));
+    fuzz(&[seed], |input| {
+        let text = String::from_utf8_lossy(input);
+        let owner = cgroup::owner(&text);
+        assert!([0, 32, 36].contains(&owner.pod_uid.len()) && [0, 64].contains(&owner.container_id.len()));
+        assert!(text.replace('_', "-").contains(&owner.pod_uid) && text.contains(&owner.container_id));
+        !owner.pod_uid.is_empty()
+    });
+}
+
+#[test]
+fn agent_messages() {
+    let mut readings = Readings::all(Missing::Unsupported);
+    (readings[GpuMetric::Utilization], readings[GpuMetric::MemoryUsedMib]) = (Ok(90_000), Ok(u32::MAX));
+    let mut device = Device::new("GPU-a".into(), false, readings);
+    for pod in ["p", "q"] {
+        device.claims.push(Claim {
+            namespace: "n".into(),
+            pod: pod.into(),
+            container: "c".into(),
+            doubtful: false,
+            slot: pod.into(),
+        });
+        device.users.push(User { pod_uid: pod.into(), container_id: "i".into(), readings });
+    }
+    device.users_known = true;
+    let seeds = [Ok(vec![device]), Err("the driver is hung".into())].map(|devices| {
+        let body = pb::report::Body::Snapshot(snapshot::encode(&Snapshot { devices, pod: None }));
+        pb::Report { stopwatch_ms: u64::MAX - 1, body: Some(body) }.encode_to_vec()
+    });
+    fuzz(&seeds, |input| {
+        let Ok(pb::Report { stopwatch_ms, body: Some(pb::report::Body::Snapshot(sent)) }) = pb::Report::decode(input)
+        else {
+            return false;
+        };
+        assert!(Stopwatch::new(1 << 62, Moment(0)).sent_at(stopwatch_ms, Moment(5)) <= Moment(5));
+        let Ok(snapshot) = snapshot::decode(sent) else { return false };
+        let holder = Holder { namespace: "n", name: "p", uid: "p", container: None };
+        for metric in GpuMetric::ALL {
+            match holder.value(&snapshot, metric, Aggregation::Avg) {
+                Ok(value) => assert!(value <= Milli::whole(100) || !Metric::Gpu(metric).is_percent()),
+                Err(gap) => assert_printable(&gap.to_string()),
+            }
+        }
+        true
+    });
+}

@@ -1,5 +1,6 @@
 # A GPU workload that scales itself, with no DaemonSet and no Kubernetes permissions.
 # It passes Pod Security "restricted". docs/sidecar.md explains each part.
+# The pods need whole GPUs or MIG slices: on a time-sliced GPU a sidecar would count its neighbours' load too.
 #
 # Set the two images, then:
 #   kubectl apply -f sidecar.yaml
@@ -132,6 +133,7 @@ spec:
   minReplicaCount: 1
   maxReplicaCount: 8
   triggers:
+    # Keep the default metricType: a sidecar always sends the total.
     - type: external-push
       metadata:
         scalerAddress: chat-gpu-scaler.ml.svc.cluster.local:6000

@@ -1,6 +1,10 @@
 //! `agent`: reads a node's GPUs, and streams them to every scaler replica.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use anyhow::Context;
 use clap::Args;
@@ -83,7 +87,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Err(trouble.unwrap_or_else(|| "connecting".into()))
     };
     let live = Checks::default().with("nvml", move || monitor.liveness.borrow().clone());
-    life.serve_health(http, live, Checks::default().with("scaler", heard));
+    let (sweeps, has_read) = (monitor.sweeps.clone(), AtomicBool::new(false));
+    // An agent that has never seen a GPU must not replace one that does.
+    let reading = move || match &*sweeps.borrow() {
+        Err(fault) if !has_read.load(Ordering::Relaxed) => Err(fault.to_string()),
+        _ => {
+            has_read.store(true, Ordering::Relaxed);
+            Ok(())
+        }
+    };
+    life.serve_health(http, live, Checks::default().with("scaler", heard).with("gpus", reading));
 
     tokio::spawn(async move {
         let allocations = kubelet::follow(options.kubelet_socket).await;

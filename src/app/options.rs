@@ -67,7 +67,9 @@ pub struct Nvml {
 
 impl Nvml {
     pub fn start(self, processes: bool) -> anyhow::Result<gpu::Monitor> {
-        let options = gpu::Options { libraries: self.library.nvml_library, processes, patience: self.nvml_timeout };
+        let libraries = self.library.nvml_library;
+        let injected = in_pod() && libraries.iter().all(|path| path.is_relative());
+        let options = gpu::Options { libraries, injected, processes, patience: self.nvml_timeout };
         gpu::Monitor::start(options).context("cannot start the NVML thread")
     }
 }

@@ -21,7 +21,8 @@ use crate::{
 
 pub const WARM_PATH: &str = "/readyz/warm";
 const LOOK: Duration = Duration::from_millis(250);
-/// Slow DNS must not hide the only replica.
+/// A network policy often lets a new pod through a moment late. Waiting longer could hide the only replica.
+const DOUBT: Duration = Duration::from_secs(4);
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
 
 type Check = watch::Receiver<Result<(), String>>;
@@ -59,9 +60,13 @@ impl Readiness {
         let (prober, own) = (Prober::new()?, warm.clone());
         tokio::spawn(async move {
             let coldness = move || own.borrow().clone();
-            while let Err(missing) = coldness()
-                && any_is_warm(&prober, &peers).await
-            {
+            let mut last_sure = Instant::now();
+            while let Err(missing) = coldness() {
+                match any_is_warm(&prober, &peers).await {
+                    Some(true) => last_sure = Instant::now(),
+                    None if last_sure.elapsed() < DOUBT => {}
+                    _ => break,
+                }
                 set_ready.send_modify(|state| *state = Err(format!("a warm replica serves meanwhile; {missing}")));
                 sleep(LOOK).await;
             }
@@ -78,7 +83,7 @@ fn what_is_missing(engine: &Engine, cluster: &Cluster) -> Option<String> {
     }
     let triggers = cluster.state.read().index.external_triggers();
     triggers.into_iter().find_map(|(object, metadata)| {
-        let question = Question { trigger: Trigger::parse(&metadata).ok()?, object, metadata };
+        let question = Question { trigger: Trigger::declared(&metadata)?, object, metadata };
         // A pod whose node reports a fault is as silent for the other replicas, so it is not waited for.
         let unheard = |pod: &PodSeries| pod.ready.holds() && pod.samples.is_empty();
         let cold = match engine.observe(&question) {
@@ -90,10 +95,12 @@ fn what_is_missing(engine: &Engine, cluster: &Cluster) -> Option<String> {
     })
 }
 
-/// This replica is among the addresses, and being cold says no like any other.
-async fn any_is_warm(prober: &Prober, peers: &[Address]) -> bool {
-    let found = join_all(peers.iter().map(|name| timeout(LOOKUP_TIME, name.resolve()))).await;
+/// `None` when none says so, but some did not answer in time. This replica is among them, and says no.
+async fn any_is_warm(prober: &Prober, peers: &[Address]) -> Option<bool> {
+    let lookups = join_all(peers.iter().map(|name| timeout(LOOKUP_TIME, name.resolve()))).await;
     let urls: Vec<_> =
-        found.into_iter().flatten().flatten().flatten().map(|at| format!("http://{at}{WARM_PATH}")).collect();
-    join_all(urls.iter().map(|url| prober.passes(url))).await.into_iter().any(|answer| answer.unwrap_or(false))
+        lookups.iter().flatten().flatten().flatten().map(|at| format!("http://{at}{WARM_PATH}")).collect();
+    let answers = join_all(urls.iter().map(|url| prober.passes(url))).await;
+    let warm = answers.iter().any(|answer| matches!(answer, Ok(true)));
+    (warm || lookups.iter().all(Result::is_ok) && answers.iter().all(Result::is_ok)).then_some(warm)
 }

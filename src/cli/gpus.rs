@@ -25,8 +25,12 @@ use crate::{
 const NVIDIA_SMI: &str = "nvidia-smi --format=csv --query-gpu=uuid,utilization.gpu,utilization.memory,memory.used,power.draw,temperature.gpu";
 
 pub async fn run(library: NvmlLibrary) -> anyhow::Result<()> {
-    let mut monitor =
-        Monitor::start(Options { libraries: library.nvml_library, processes: true, patience: Duration::MAX })?;
+    let mut monitor = Monitor::start(Options {
+        libraries: library.nvml_library,
+        injected: false,
+        processes: true,
+        patience: Duration::MAX,
+    })?;
     let mut gpus = Vec::new();
     // Rates need two sweeps.
     for _ in 0..2 {

@@ -74,8 +74,10 @@ pub async fn follow<K: Kind>(cluster: Arc<Cluster>, scope: String) {
             }
         };
         let Err(failure) = outcome else { continue };
-        // An answer such as 410 Gone means that our place in the history is lost. No answer leaves it good.
-        version = version.filter(|_| failure.code.is_none());
+        // Listing again is costly for both sides, so it is done only when our place in the history is lost.
+        let lost =
+            matches!(failure.code, Some(404 | 410)) || failure.to_string().contains("Too large resource version");
+        version = version.filter(|_| !lost);
         let problem = match failure.code {
             Some(404) => "the cluster has no such resource; is KEDA installed, with its CRDs?".into(),
             _ => failure.to_string(),

@@ -64,6 +64,7 @@ async fn poll(cluster: Arc<Cluster>, key: Key, slots: Arc<Semaphore>) {
         let asked = clock::now();
         let outcome = read(&cluster.api, &key, &mut path).await;
         drop(slot);
+        let failed = outcome.is_err();
         let polled = {
             let mut state = cluster.state.write();
             let scales = &mut state.index.namespace(namespace).scales;
@@ -77,12 +78,13 @@ async fn poll(cluster: Arc<Cluster>, key: Key, slots: Arc<Semaphore>) {
             state.polled.insert(key.clone(), freshness);
             state.polled.len()
         };
-        sleep(Duration::from_secs_f64((polled as f64 / REQUESTS).clamp(1.0, 5.0) * (0.9 + fastrand::f64() / 5.0)))
-            .await;
+        // Values fail until the next good read, so one is tried soon.
+        let period = if failed && path.is_some() { 1.0 } else { (polled as f64 / REQUESTS).clamp(1.0, 5.0) };
+        sleep(Duration::from_secs_f64(period * (0.9 + fastrand::f64() / 5.0))).await;
     }
 }
 
-/// `None` when there is no such object. `known_path` is kept only while it works.
+/// `None` when there is no such object. `known_path` is forgotten then, as the kind itself may be gone.
 async fn read(api: &Api, key: &Key, known_path: &mut Option<String>) -> Result<Option<Scale>, Failure> {
     let path = match known_path.take() {
         Some(path) => path,
@@ -90,9 +92,11 @@ async fn read(api: &Api, key: &Key, known_path: &mut Option<String>) -> Result<O
     };
     let scale: v1::Scale = match api.get(&path).await {
         Err(Failure { code: Some(404), .. }) => return Ok(None),
-        other => other?,
+        other => {
+            *known_path = Some(path);
+            other?
+        }
     };
-    *known_path = Some(path);
     let (spec, status) = (scale.spec.unwrap_or_default(), scale.status.unwrap_or_default());
     Ok(Some(Scale {
         spec: spec.replicas.unwrap_or(0).try_into().unwrap_or(0),

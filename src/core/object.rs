@@ -99,17 +99,30 @@ impl ScaledObject {
         self.triggers.iter().enumerate().filter(move |(_, trigger)| same(trigger)).map(|(position, _)| position)
     }
 
-    /// Metadata that the object does not have, as from grpcurl, is taken for a plain trigger of ours on it.
-    pub fn setting(&self, sent: &Metadata) -> Setting {
-        let mut same = self.positions_of(Fingerprint::of(sent)).map(|position| &self.triggers[position]);
-        let own = same.find(|trigger| sent.keys().all(|key| trigger.metadata.contains_key(key)));
-        Setting {
-            metric_type: own.map(|trigger| trigger.metric_type).unwrap_or_default(),
+    /// `None` when it cannot be told which `metricType` is meant.
+    ///
+    /// The metadata may be none of the object's: from grpcurl, or just after an edit that only one of KEDA and we
+    /// have seen. The triggers that it most likely stands for then give the type.
+    pub fn setting(&self, sent: &Metadata) -> Option<Setting> {
+        let external = || self.triggers.iter().filter(|trigger| trigger.is_external());
+        let same = |trigger: &DeclaredTrigger| {
+            Fingerprint::of(&trigger.metadata) == Fingerprint::of(sent)
+                && sent.keys().all(|key| trigger.metadata.contains_key(key))
+        };
+        let same_scaler =
+            |trigger: &DeclaredTrigger| trigger.metadata.get("scalerAddress") == sent.get("scalerAddress");
+        let likeness = |trigger| u8::from(same(trigger)) + u8::from(same_scaler(trigger));
+        let best = external().map(likeness).max();
+        let mut types = external().filter(|trigger| Some(likeness(trigger)) == best).map(|trigger| trigger.metric_type);
+        let metric_type = types.next().unwrap_or_default();
+        types.all(|other| other == metric_type).then(|| Setting {
+            metric_type,
             tolerance: self.tolerance,
             scaling_modifiers: self.scaling_modifiers,
             other_triggers: self.triggers.len() > 1,
             wakeable: self.triggers.iter().any(|trigger| trigger.works_without_pods(sent)),
-        }
+            hpa_ready_pods: None,
+        })
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Setting {
     pub other_triggers: bool,
     /// Another trigger works without pods.
     pub wakeable: bool,
+    /// The Ready pods by the target's own selector, where `podSelector` picks others. The HPA counts these.
+    pub hpa_ready_pods: Option<u32>,
 }
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ pub mod sidecar;
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 pub use self::error::NoAnswer;
 use crate::{
@@ -83,8 +83,11 @@ impl Engine {
     pub async fn answer(&self, question: &Question) -> Result<Answer, NoAnswer> {
         let deadline = Instant::now() + GATE;
         loop {
+            let began = Instant::now();
             match self.answer_now(question) {
-                Err(reason) if reason.may_pass() && Instant::now() < deadline => sleep(LOOK_AGAIN).await,
+                Err(reason) if reason.may_pass() && Instant::now() < deadline => {
+                    sleep_until(deadline.min(Instant::now() + LOOK_AGAIN.max(began.elapsed() * 10))).await
+                }
                 outcome => return outcome,
             }
         }

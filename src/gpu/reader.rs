@@ -42,7 +42,7 @@ pub fn run(options: &Options, outcomes: &mpsc::Sender<Outcome>) {
                 ControlFlow::Continue(fault) => fault,
                 ControlFlow::Break(()) => return,
             },
-            Err(error) => opening_fault(&error, has_worked),
+            Err(error) => opening_fault(&error, has_worked || options.injected),
         };
         has_worked |= !known.is_empty();
         if outcomes.blocking_send(Err(fault)).is_err() {
@@ -64,7 +64,7 @@ fn open(libraries: &[impl AsRef<Path>]) -> Result<Nvml, NvmlError> {
     outcome
 }
 
-fn opening_fault(error: &NvmlError, has_worked: bool) -> Fault {
+fn opening_fault(error: &NvmlError, library_is_overdue: bool) -> Fault {
     let cause = with_causes(error);
     match error {
         NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => Fault {
@@ -72,7 +72,7 @@ fn opening_fault(error: &NvmlError, has_worked: bool) -> Fault {
                 "NVML cannot be loaded ({cause}); it needs the NVIDIA driver, and in a container the NVIDIA runtime or \
                  --nvml-library"
             ),
-            restart_helps: has_worked,
+            restart_helps: library_is_overdue,
         },
         NvmlError::DriverNotLoaded => {
             Fault { text: "waiting for the NVIDIA driver to load".into(), restart_helps: false }

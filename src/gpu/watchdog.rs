@@ -16,6 +16,8 @@ const STALL: Duration = Duration::from_secs(3);
 pub struct Options {
     /// Tried in order. A bare name goes through the system's library search.
     pub libraries: Vec<PathBuf>,
+    /// A container runtime supplies the library, which it does only when it creates the container.
+    pub injected: bool,
     pub processes: bool,
     /// How long a fault that only a restart can mend may last before liveness fails.
     pub patience: Duration,

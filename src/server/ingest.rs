@@ -54,7 +54,7 @@ impl ingest_server::Ingest for Ingest {
         let Some(Report { stopwatch_ms, body: Some(Body::Hello(hello)) }) = messages.message().await? else {
             return Err(Status::invalid_argument("a stream must open with a Hello"));
         };
-        if hello.workload != self.workload {
+        if !same_workload(&hello.workload, &self.workload) {
             // Only two names that differ prove another workload. The flag may just be new in a roll-out.
             let proven = !hello.workload.is_empty() && !self.workload.is_empty();
             let text =
@@ -100,4 +100,10 @@ async fn receive(
         }
     }
     Ok(())
+}
+
+/// `chat` and `ml/chat` are the same.
+fn same_workload(one: &str, other: &str) -> bool {
+    let within = |long: &str, short: &str| long.split_once('/').is_some_and(|(_, name)| name == short);
+    one == other || within(one, other) || within(other, one)
 }

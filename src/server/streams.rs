@@ -76,6 +76,7 @@ struct Watcher {
 impl Watcher {
     async fn next(&mut self) -> bool {
         loop {
+            let began = Instant::now();
             if let Ok(answer) = self.engine.answer_now(&self.question) {
                 let active = answer.decision.activity.is_active();
                 if self.last.is_none_or(|(was, since)| was != active || active && since.elapsed() >= REPEAT) {
@@ -85,7 +86,8 @@ impl Watcher {
                     }
                 }
             }
-            sleep(LOOK).await;
+            // A large workload with a long window is looked at less often, so that it cannot hog a thread.
+            sleep((began.elapsed() * 20).clamp(LOOK, REPEAT / 5)).await;
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     support::{
         ensure, eventually,
         gpus::{Gpus, LIBRARY},
-        process::{Process, refusal},
+        process::{Process, gpu_scaler, refusal},
     },
 };
 
@@ -150,4 +150,21 @@ fn the_hardware_check_prints_readings_and_what_is_unsupported() {
     }
     gpus.play("driver - init=!9");
     assert!(refusal(&mut gpus.command(&["gpus"])).contains("NVIDIA driver"));
+}
+
+#[tokio::test]
+async fn an_agent_in_a_pod_without_the_library_is_unready_and_asks_for_a_restart() {
+    let scaler = Process::start(&mut gpu_scaler(&["serve"]));
+    let mut command =
+        gpu_scaler(&["agent", "--nvml-timeout=0", "--nvml-library=libabsent.so.1", "--kubelet-socket=absent"]);
+    let agent = Process::start(
+        command
+            .args(["--scalers", &scaler.address("--agent-listen").await])
+            .env("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+    );
+    agent.page_becomes("/healthz", 503).await;
+    eventually(async || {
+        ensure(agent.page("/readyz").await, |page| page.1.contains("[+] scaler\n[-] gpus: NVML cannot"))
+    })
+    .await;
 }

@@ -204,7 +204,7 @@ async fn a_wrong_token_is_refused_and_a_new_one_needs_no_restart() {
 #[tokio::test]
 async fn scaled_object_keeps_out_other_names_and_other_workloads() {
     let workload = Workload::new(&[20, 30, 100]);
-    let sidecars = [(0, "ml/chat"), (1, "ml/chat"), (2, "ml/render")]
+    let sidecars = [(0, "ml/chat"), (1, "chat"), (2, "ml/render")]
         .map(|(pod, name)| workload.start(pod, &["--scaled-object", name]));
     let keda = sidecars[0].keda().await;
     keda.becomes(50.0).await;

@@ -91,8 +91,8 @@ impl Holder<'_> {
             own += if self.runs(user) { value } else { 0 };
         }
         // A busy card on which nobody is seen working means that the view of processes is broken.
-        let unexplained = all == 0 && device.readings[metric].is_ok_and(|card| card > UNEXPLAINED);
-        let unexplained = unexplained && !matches!(metric, MemoryUsed | MemoryUsedMib);
+        let in_percent = if metric == MemoryUsedMib { MemoryUsed } else { metric };
+        let unexplained = all == 0 && device.readings[in_percent].is_ok_and(|card| card > UNEXPLAINED);
         // Processes are sampled apart, and their figures can add up to more than one card.
         (device.users_known && !unexplained).then(|| Milli::new(if all > full { own * full / all } else { own }))
     }

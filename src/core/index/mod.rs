@@ -38,6 +38,8 @@ pub enum NotFound {
     Selector(Target),
     #[error("podSelector matches none of the pods in the namespace, though {0} has some")]
     Pods(Target),
+    #[error("the metadata is that of none of the ScaledObject's triggers, and these differ in metricType")]
+    Trigger,
 }
 
 #[derive(Default)]
@@ -133,7 +135,12 @@ impl Index {
             return Err(NotFound::Pods(object.target.clone()));
         }
         let replicas = Replicas::Scale { spec: scale.spec, status: scale.status };
-        Ok(Observation { now, replicas, setting: object.setting(ask.metadata), pods })
+        let mut setting = object.setting(ask.metadata).ok_or(NotFound::Trigger)?;
+        setting.hpa_ready_pods = scale.selector.as_ref().filter(|_| ask.trigger.pod_selector.is_some()).map(|own| {
+            namespace.pods.values().filter(|tracked| tracked.is_ready() && own.matches(&tracked.pod.labels)).count()
+                as u32
+        });
+        Ok(Observation { now, replicas, setting, pods })
     }
 }
 

@@ -54,6 +54,10 @@ impl Tracked {
         self.gone = true;
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.ready.holds()
+    }
+
     pub fn matters_after(&self, from: Moment) -> bool {
         !self.gone || self.ready.held_after(from)
     }

@@ -201,3 +201,47 @@ fn departed_pods_are_forgotten_once_no_window_reaches_them() {
     index.expire(NOW + HISTORY);
     assert!(index.namespace("ml").pods.is_empty());
 }
+
+fn declare(cluster: &mut Cluster, triggers: &[(MetricType, &[(&str, &str)])]) {
+    let declared = triggers.iter().map(|(metric_type, entries)| DeclaredTrigger {
+        kind: "external".into(),
+        metric_type: *metric_type,
+        metadata: metadata(entries),
+    });
+    cluster.index.namespace("ml").objects.get_mut("chat").unwrap().triggers = declared.collect();
+}
+
+#[test]
+fn an_edit_that_only_keda_has_seen_keeps_the_metric_type() {
+    let mut cluster = chat(&["a", "a"]).node("a", vec![gpu(66, &["chat-0"], None), gpu(66, &["chat-1"], None)]);
+    let value = |cluster: &Cluster, target| {
+        Ok::<_, String>(cluster.decide("chat", &[("targetValue", target)])?.value.unwrap().exact)
+    };
+    declare(&mut cluster, &[(MetricType::Value, &[("targetValue", "70")])]);
+    assert_eq!(value(&cluster, "71"), Ok(Milli::whole(66)));
+    declare(
+        &mut cluster,
+        &[(MetricType::Value, &[("targetValue", "70")]), (MetricType::AverageValue, &[("targetValue", "80")])],
+    );
+    assert_eq!(value(&cluster, "80"), Ok(Milli::whole(132)));
+    assert!(value(&cluster, "71").unwrap_err().contains("differ in metricType"));
+}
+
+#[test]
+fn metric_type_value_divides_by_the_pods_that_the_hpa_counts() {
+    let devices = ["chat-0", "worker-0", "worker-1"].map(|pod| gpu(100, &[pod], None));
+    let mut cluster = chat(&["a"]).workload("worker", &["a", "a"]).node("a", devices.into());
+    let entries = [("podSelector", "app in (chat,worker)"), ("targetValue", "210")];
+    declare(&mut cluster, &[(MetricType::Value, &entries)]);
+    assert_eq!(cluster.decide("chat", &entries).unwrap().value.unwrap().exact, Milli::whole(300));
+}
+
+#[test]
+fn memory_that_no_process_accounts_for_is_not_zero() {
+    let mut device = gpu(0, &["chat-0", "other"], Some(&[]));
+    device.readings[GpuMetric::MemoryUsed] = Ok(90_000);
+    assert_eq!(
+        chat(&["a"]).node("a", vec![device]).load("chat", &[("metric", "gpu_memory_used"), ("targetValue", "50")]),
+        45.0
+    );
+}

@@ -34,7 +34,7 @@ pub fn decide(trigger: &Trigger, seen: &Observation) -> Result<Decision, Undecid
         tolerance: seen.setting.tolerance,
         spec_replicas: spec,
         status_replicas: status,
-        ready_pods: census.ready,
+        ready_pods: seen.setting.hpa_ready_pods.unwrap_or(census.ready),
     };
 
     let (rule, total) = apply_table(trigger.target, seen, &census, summary.load, &formula)?;

@@ -117,6 +117,15 @@ impl Trigger {
         })
     }
 
+    /// As near as the ScaledObject alone tells: there, a `…FromEnv` key has the variable's name for a value.
+    pub fn declared(metadata: &Metadata) -> Option<Self> {
+        let mut known: Metadata = metadata.clone().into_iter().filter(|(key, _)| !key.ends_with("FromEnv")).collect();
+        if known.len() < metadata.len() && matches!(Self::parse(&known), Err(InvalidTrigger::NoTarget(_))) {
+            known.insert("targetValue".into(), "1".into());
+        }
+        Self::parse(&known).ok()
+    }
+
     /// The target for KEDA before 2.17, which reads whole numbers only.
     pub fn whole_target(&self) -> u64 {
         ((self.target.thousandths() + 500) / 1000).max(1)

@@ -405,11 +405,11 @@ spec:
             - serve
             - --log-level=info
             - --listen=:6000
-            - --agent-listen=:6001
             - --http-listen=:6002
             - --peers=gpu-scaler-replicas:6002
             - --shutdown-delay=5s
             - --heal-hpa=true
+            - --agent-listen=:6001
             - --agent-service-account=keda/gpu-scaler-agent
             - --agent-tls-secret=keda/gpu-scaler-agent-tls
             - --agent-ca-configmap=gpu-scaler-agent-ca

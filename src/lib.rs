@@ -13,6 +13,8 @@ mod engine;
 mod fuzz;
 mod gpu;
 mod net;
+mod prometheus;
+mod scrape;
 mod server;
 mod wire;
 

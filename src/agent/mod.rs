@@ -4,5 +4,6 @@ pub mod discovery;
 pub mod journal;
 pub mod kubelet;
 pub mod node;
+pub mod own_page;
 pub mod own_pod;
 pub mod uplink;

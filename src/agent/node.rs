@@ -33,7 +33,7 @@ impl Node {
             self.devices.clone_from(&devices);
             devices
         });
-        Snapshot { devices, pod: None }
+        Snapshot { devices, pod: None, page: None }
     }
 
     /// A pod that is known only by its processes must fall silent with its GPU, like one that has a claim.

@@ -4,6 +4,7 @@ use std::{io::Read, path::PathBuf};
 
 use tokio::{sync::watch, time::sleep};
 
+use super::own_page::Latest;
 use crate::{
     core::{
         gpu::{
@@ -13,7 +14,7 @@ use crate::{
         },
         time::STEP,
     },
-    net::{http::Prober, trouble::Trouble},
+    net::{clock, http::Prober, trouble::Trouble},
 };
 
 const LARGEST_GPUS_FILE: u64 = 64 * 1024;
@@ -30,12 +31,13 @@ pub enum Which {
 pub struct OwnPod {
     which: Which,
     ready: watch::Receiver<bool>,
+    page: Option<Latest>,
     trouble: Trouble,
 }
 
 impl OwnPod {
-    pub fn new(which: Which, ready: watch::Receiver<bool>) -> Self {
-        Self { which, ready, trouble: Trouble::about("identifying the pod's GPUs") }
+    pub fn new(which: Which, ready: watch::Receiver<bool>, page: Option<Latest>) -> Self {
+        Self { which, ready, page, trouble: Trouble::about("identifying the pod's GPUs") }
     }
 
     pub fn snapshot(&mut self, sweep: &Sweep) -> Snapshot {
@@ -45,7 +47,12 @@ impl OwnPod {
             self.trouble.note(devices.as_ref().err().map(String::as_str));
             devices.map_err(Into::into)
         });
-        Snapshot { devices, pod: Some(if ready { PodState::Ready } else { PodState::NotReady }) }
+        let page = self
+            .page
+            .as_ref()
+            .and_then(|page| page.borrow().clone())
+            .map(|(at, page)| (clock::now().since(at), page).into());
+        Snapshot { devices, page, pod: Some(if ready { PodState::Ready } else { PodState::NotReady }) }
     }
 
     fn owned(&self) -> Result<Owned, String> {

@@ -14,8 +14,8 @@ use tracing::{info, warn};
 
 use crate::{
     cluster::Cluster,
-    core::{observation::PodSeries, trigger::Trigger},
-    engine::{Engine, NoAnswer, Question},
+    core::observation::PodSeries,
+    engine::{Engine, NoAnswer},
     net::{address::Address, clock, http::Prober},
 };
 
@@ -81,11 +81,10 @@ fn what_is_missing(engine: &Engine, cluster: &Cluster) -> Option<String> {
     if let Err(problem) = cluster.check_feeds(clock::now()) {
         return Some(problem);
     }
-    let triggers = cluster.state.read().index.external_triggers();
-    triggers.into_iter().find_map(|(object, metadata)| {
-        let question = Question { trigger: Trigger::declared(&metadata)?, object, metadata };
+    let questions = cluster.state.read().index.questions(engine.default_source);
+    questions.into_iter().find_map(|question| {
         // A pod whose node reports a fault is as silent for the other replicas, so it is not waited for.
-        let unheard = |pod: &PodSeries| pod.ready.holds() && pod.samples.is_empty();
+        let unheard = |pod: &PodSeries| pod.ready.holds() && pod.track.samples.is_empty();
         let cold = match engine.observe(&question) {
             Ok(seen) => seen.pods.iter().any(unheard),
             Err(reason) => matches!(reason, NoAnswer::Blind(_)),

@@ -1,6 +1,6 @@
 //! `serve`: the scaler that KEDA calls.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::Args;
@@ -9,14 +9,16 @@ use tracing::warn;
 
 use super::{
     life::Life,
-    options::{Admission, Kubernetes, Ports, bind, duration, name, namespaced_name},
+    options::{Admission, Kubernetes, Ports, bind, duration, in_pod, name, namespaced_name},
     readiness::{Readiness, WARM_PATH},
 };
 use crate::{
     cluster::{Cluster, api::Api, certificate, healer::Healer, review::Reviewer},
-    core::object::ObjectName,
-    engine::{Engine, NoAnswer, SharedReports},
+    core::{object::ObjectName, trigger::Source},
+    engine::{Engine, NoAnswer, SharedReports, serve::ServeView},
     net::{address::Address, clock, listener::ServerTls, tls::Files},
+    prometheus::{Prometheus, config::Config},
+    scrape::Scraper,
     server::{auth::Auth, grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
 };
 
@@ -37,11 +39,52 @@ pub struct Options {
     #[command(flatten)]
     kubernetes: Kubernetes,
     #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
     ports: Ports,
     #[command(flatten)]
     keda_tls: KedaTls,
     #[command(flatten)]
     agents: Agents,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Prometheus")]
+struct Sources {
+    /// Add Prometheus as a source
+    #[arg(long, env = "GPU_SCALER_PROMETHEUS_URL", value_name = "URL", hide_env_values = true)]
+    prometheus_url: Option<String>,
+    /// A YAML file with more servers, their credentials, and named activation queries
+    #[arg(long, env = "GPU_SCALER_PROMETHEUS_CONFIG", value_name = "PATH")]
+    prometheus_config: Option<PathBuf>,
+    /// For triggers that name no source [default: nvml, with pods for engine metrics; prometheus without Kubernetes]
+    #[arg(long, env = "GPU_SCALER_DEFAULT_SOURCE", value_name = "SOURCE", ignore_case = true, value_parser = ["nvml", "pods", "prometheus"])]
+    default_source: Option<String>,
+    /// Let triggers run their own PromQL, which can read any namespace's series
+    #[arg(long, env = "GPU_SCALER_ALLOW_RAW_QUERIES")]
+    allow_raw_queries: bool,
+}
+
+impl Sources {
+    fn view(self, cluster: Option<Arc<Cluster>>, reports: SharedReports) -> anyhow::Result<ServeView> {
+        let prometheus =
+            Prometheus::new(Config::load(self.prometheus_url.as_deref(), self.prometheus_config.as_deref())?);
+        let chosen = self.default_source.map(|source| source.eq_ignore_ascii_case("prometheus"));
+        ensure!(prometheus.is_some() || chosen != Some(true), "--default-source prometheus needs --prometheus-url");
+        if cluster.is_none() && prometheus.is_none() {
+            warn!("{}", NoAnswer::NoCluster);
+        }
+        let by_default = chosen.unwrap_or(cluster.is_none() && prometheus.is_some());
+        Ok(ServeView {
+            default_source: if by_default { Source::Prometheus } else { Source::Nvml },
+            allow_raw_queries: self.allow_raw_queries,
+            scraper: Scraper::start(!in_pod())?,
+            asked: Default::default(),
+            cluster,
+            reports,
+            prometheus,
+        })
+    }
 }
 
 #[derive(Args)]
@@ -121,20 +164,22 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let tls = from_files(tls_cert_file, tls_key_file, tls_client_ca_file).await?;
     let api = options.kubernetes.api().await?;
     let cluster = api.clone().map(|api| Cluster::of_workloads(api, options.namespace));
-    if cluster.is_none() {
-        warn!("{}", NoAnswer::NoCluster);
-    }
     let reports = SharedReports::default();
-    let engine = Engine::new(cluster.clone(), reports.clone());
+    let view = Arc::new(options.sources.view(cluster.clone(), reports.clone())?);
+    let engine = Engine::new(view.clone(), view.default_source);
+    tokio::spawn(view.clone().keep_warm());
     let healer = cluster.clone().filter(|_| options.kubernetes.heal_hpa).map(Healer::start);
     life.serve_keda(Port { listener, tls }, Scaler::new(engine.clone(), healer, life.stop.clone()));
 
-    let listener = bind("--agent-listen", &options.ports.agent_listen).await?;
-    let (port, auth) = options.agents.secure(listener, api.as_ref()).await?;
-    life.serve_ingest(
-        port,
-        Ingest { reports, auth, id: String::new(), workload: String::new(), stop: life.stop.clone() },
-    );
+    // Readings are of no use without the pods that Kubernetes knows, and the image would open this port to all.
+    if cluster.is_some() || view.prometheus.is_none() {
+        let listener = bind("--agent-listen", &options.ports.agent_listen).await?;
+        let (port, auth) = options.agents.secure(listener, api.as_ref()).await?;
+        life.serve_ingest(
+            port,
+            Ingest { reports, auth, id: String::new(), workload: String::new(), stop: life.stop.clone() },
+        );
+    }
     let Readiness { warm, ready } = Readiness::start(engine, cluster.clone(), options.peers, options.warm_up_timeout)?;
     let warm = move || warm.borrow().clone();
     let kubernetes = move || cluster.as_ref().ok_or("none is configured")?.check_feeds(clock::now());

@@ -15,6 +15,7 @@ use crate::{
     agent::{
         discovery,
         journal::Journal,
+        own_page,
         own_pod::{OwnPod, Which, follow_readiness},
         uplink::Uplink,
     },
@@ -23,6 +24,7 @@ use crate::{
         ownership::Owned,
         snapshot::{PodState, Snapshot},
     },
+    core::trigger::Source,
     engine::{Engine, SharedReports, sidecar::SidecarView},
     net::{address::Address, clock, http::Prober},
     server::{grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
@@ -43,6 +45,9 @@ pub struct Options {
     /// The workload's readiness check; until it passes, the pod's GPU use is not load
     #[arg(long, env = "GPU_SCALER_READY_URL", value_name = "URL", value_parser = http_url)]
     ready_url: Option<String>,
+    /// The inference server's metrics page, for engine metrics such as requests
+    #[arg(long, env = "GPU_SCALER_METRICS_URL", value_name = "URL", value_parser = http_url)]
+    metrics_url: Option<String>,
     /// Refuse calls for other objects, and other workloads' siblings
     #[arg(long, env = "GPU_SCALER_SCALED_OBJECT", value_name = "[NAMESPACE/]NAME", value_parser = object_name)]
     scaled_object: Option<String>,
@@ -114,8 +119,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Uplink { journal: journal.clone(), hello, token: options.admission.credentials.token(), tls: None };
         peers = Some(discovery::start(options.peers.clone(), uplink));
     }
-    let view = SidecarView { id: id.clone(), scaled_object: options.scaled_object.clone(), peers };
-    let scaler = Scaler::new(Engine::new(view, reports.clone()), options.healer().await, life.stop.clone());
+    let view = SidecarView {
+        id: id.clone(),
+        reports: reports.clone(),
+        scrapes: options.metrics_url.is_some(),
+        scaled_object: options.scaled_object.clone(),
+        peers,
+    };
+    let scaler = Scaler::new(Engine::new(Arc::new(view), Source::Nvml), options.healer().await, life.stop.clone());
     life.serve_keda(Port { listener: keda, tls: None }, scaler);
 
     let which = options.which_gpus();
@@ -128,7 +139,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(url) => follow_readiness(prober.clone(), url.clone()).await,
         None => watch::channel(true).1,
     };
-    let (mut own_pod, to_siblings) = (OwnPod::new(which, ready), journal.clone());
+    let page = options.metrics_url.clone().map(own_page::follow).transpose()?;
+    let (mut own_pod, to_siblings) = (OwnPod::new(which, ready, page), journal.clone());
     let sampling = tokio::spawn(async move {
         while monitor.sweeps.changed().await.is_ok() {
             let sweep = monitor.sweeps.borrow_and_update().clone();
@@ -150,7 +162,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if pod_is_ending && !options.peers.is_empty() {
         sampling.abort();
         let _ = sampling.await;
-        journal.publish(&Snapshot { devices: Err("its pod has ended".into()), pod: Some(PodState::Leaving) });
+        journal.publish(&Snapshot {
+            devices: Err("its pod has ended".into()),
+            pod: Some(PodState::Leaving),
+            page: None,
+        });
         sleep(Duration::from_millis(300)).await;
     }
     life.shut_down(Duration::ZERO).await;

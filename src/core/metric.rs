@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use super::gpu::snapshot::{Missing, Reading};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GpuMetric {
     Utilization,
     SmActivity,
@@ -34,6 +36,22 @@ impl GpuMetric {
         Self::PcieMibps,
         Self::NvlinkMibps,
     ];
+
+    /// No GPU reads more than this.
+    pub fn most(self) -> f64 {
+        match self {
+            Self::PowerWatts => 10_000.0,
+            Self::TemperatureCelsius => 200.0,
+            _ if Metric::Gpu(self).is_percent() => 100.0,
+            _ => f64::from(u32::MAX / 1000),
+        }
+    }
+
+    /// Drivers and exporters do give impossible figures. They are dropped, since clamping would make them look real.
+    pub fn reading(self, value: impl Into<f64>) -> Reading {
+        let value = value.into();
+        if (0.0..=self.most()).contains(&value) { Ok((value * 1000.0).round() as u32) } else { Err(Missing::Failed) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +63,11 @@ pub enum EngineMetric {
     KvCacheUsed,
 }
 
+impl EngineMetric {
+    pub const ALL: [Self; 5] =
+        [Self::Requests, Self::RequestsWaiting, Self::RequestRate, Self::QueueWaitMs, Self::KvCacheUsed];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
     Gpu(GpuMetric),
@@ -53,9 +76,7 @@ pub enum Metric {
 
 impl Metric {
     pub fn all() -> impl Iterator<Item = Self> {
-        use EngineMetric::*;
-        let engine = [Requests, RequestsWaiting, RequestRate, QueueWaitMs, KvCacheUsed];
-        GpuMetric::ALL.into_iter().map(Self::Gpu).chain(engine.map(Self::Engine))
+        GpuMetric::ALL.into_iter().map(Self::Gpu).chain(EngineMetric::ALL.map(Self::Engine))
     }
 
     pub fn name(self) -> &'static str {

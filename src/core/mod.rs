@@ -1,5 +1,6 @@
 //! Plain data and pure functions. Nothing here does I/O, takes a lock or reads a clock.
 
+pub mod engines;
 pub mod gpu;
 pub mod healing;
 pub mod hpa;
@@ -8,6 +9,7 @@ pub mod metric;
 pub mod object;
 pub mod observation;
 pub mod policy;
+pub mod prometheus;
 pub mod selector;
 pub mod siblings;
 pub mod text;

@@ -9,7 +9,7 @@ use super::{
     hpa::{MetricType, Tolerance},
     observation::Setting,
     text::printable,
-    trigger::{Metadata, Trigger},
+    trigger::{Metadata, Source, Trigger},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -94,6 +94,11 @@ impl ScaledObject {
         Self { target, ..Self::default() }
     }
 
+    /// To the letter, so with no `…FromEnv` key.
+    pub fn declares(&self, sent: &Metadata) -> bool {
+        self.triggers.iter().any(|trigger| trigger.metadata == *sent)
+    }
+
     pub fn positions_of(&self, sent: Fingerprint) -> impl Iterator<Item = usize> {
         let same = move |trigger: &DeclaredTrigger| trigger.is_external() && Fingerprint::of(&trigger.metadata) == sent;
         self.triggers.iter().enumerate().filter(move |(_, trigger)| same(trigger)).map(|(position, _)| position)
@@ -142,9 +147,9 @@ impl DeclaredTrigger {
             let numeric = address.starts_with(|first: char| first.is_ascii_digit() || first == '[');
             Some(if numeric { address } else { address.split(['.', ':']).next()? }.to_owned())
         };
-        match Trigger::parse(&self.metadata) {
-            Ok(trigger) => trigger.can_wake(),
-            Err(_) => service(sent).is_some_and(|ours| service(&self.metadata) != Some(ours)),
+        match Trigger::declared(&self.metadata, Source::Prometheus) {
+            Some(trigger) => trigger.can_wake(),
+            None => service(sent).is_some_and(|ours| service(&self.metadata) != Some(ours)),
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Everything that a decision rests on, whatever its source.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     hpa::{MetricType, Tolerance},
     metric::GpuMetric,
-    time::{Moment, Spans},
+    time::{FRESH, Moment, Spans},
     units::Milli,
 };
 
@@ -16,7 +16,13 @@ pub struct Observation {
     pub setting: Setting,
     /// The workload's pods, and those that left it within the window.
     pub pods: Vec<PodSeries>,
+    /// The result of the trigger's query or activation query, if it has one.
+    pub demand: Option<Demand>,
 }
+
+pub type Demand = Result<Milli, Arc<str>>;
+/// Oldest first.
+pub type Samples = Vec<(Moment, Result<Milli, Gap>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replicas {
@@ -44,12 +50,34 @@ pub struct Setting {
 #[derive(Clone, Debug)]
 pub struct PodSeries {
     pub name: String,
+    /// Empty where it is not known.
+    pub node: Arc<str>,
     pub phase: Phase,
     pub ready: Spans,
-    /// Oldest first.
-    pub samples: Vec<(Moment, Result<Milli, Gap>)>,
+    pub track: Track,
+}
+
+/// What a source has on one pod.
+#[derive(Clone, Debug)]
+pub struct Track {
+    /// Empty only while the source has not been heard from.
+    pub samples: Samples,
+    /// How long a sample stands for the present.
+    pub fresh: Duration,
     /// The reason to give when no sample is fresh.
     pub unheard: Gap,
+}
+
+impl Default for Track {
+    fn default() -> Self {
+        Self { samples: Vec::new(), fresh: FRESH, unheard: Gap::Pending }
+    }
+}
+
+impl Track {
+    pub fn failing(gap: Gap, now: Moment) -> Self {
+        Self { samples: vec![(now, Err(gap))], ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +108,16 @@ pub enum Gap {
     NoPermission(Arc<str>),
     #[error("{device} does not offer {metric}; {}", way_out(*metric, *mig))]
     Unsupported { device: Arc<str>, metric: GpuMetric, mig: bool },
+    /// The pod's engine does not have the metric.
+    #[error("{0}")]
+    NotOffered(Arc<str>),
+}
+
+impl Gap {
+    /// Waiting will not mend it, so it is an error and not silence.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::Unsupported { .. } | Self::NotOffered(_))
+    }
 }
 
 fn way_out(metric: GpuMetric, mig: bool) -> &'static str {

@@ -6,15 +6,17 @@ use std::{
 };
 
 use super::{
+    engines::{figures::Page, timeline},
     gpu::{
         history::{History, Reports},
         share::combine,
-        snapshot::PodState,
+        snapshot::{PodState, Snapshot},
     },
     metric::GpuMetric,
-    observation::{Gap, Phase, PodSeries},
-    time::{FRESH, Moment, Spans},
-    trigger::Trigger,
+    observation::{Gap, Phase, PodSeries, Track},
+    time::{FRESH, Moment, STEP, Spans},
+    trigger::{Signal, Trigger},
+    units::Milli,
     window,
 };
 
@@ -51,7 +53,7 @@ pub struct Family<'a> {
 }
 
 impl Family<'_> {
-    pub fn series(&self, trigger: &Trigger, metric: GpuMetric, now: Moment) -> Vec<PodSeries> {
+    pub fn series(&self, trigger: &Trigger, now: Moment) -> Vec<PodSeries> {
         let mut listed: BTreeMap<&str, (String, Option<&Link>)> = BTreeMap::new();
         let mut pods = Vec::new();
         for (address, link) in self.links.iter().filter(|(_, link)| !link.foreign) {
@@ -73,21 +75,23 @@ impl Family<'_> {
             let present = !history.has_left() && (entry.is_some() || history.fresh(now).is_some());
             let (name, link) = entry.unwrap_or_else(|| ("a sibling that --peers does not list".into(), None));
 
-            let (mut ready, mut samples) = (Spans::default(), Vec::new());
-            for (at, snapshot) in history.since(window::horizon(now, trigger.window)) {
-                ready.set(snapshot.pod == Some(PodState::Ready), *at);
-                let value = snapshot.devices().and_then(|devices| {
-                    let parts = devices.iter().map(|gpu| gpu.read_part(metric, *sharers.get(&*gpu.id).unwrap_or(&1)));
-                    combine(parts, trigger.aggregation)?.ok_or(Gap::NoGpu)
-                });
-                samples.push((*at, value));
-            }
+            let recent: Vec<_> = history.since(window::horizon(now, trigger.window)).collect();
+            let mut ready = Spans::default();
+            recent.iter().for_each(|(at, snapshot)| ready.set(snapshot.pod == Some(PodState::Ready), *at));
             if history.fresh(now).is_none() {
                 // One that is listed but quiet may be serving. One that is neither has gone.
-                ready.set(present, samples.last().map_or(now, |(at, _)| *at + FRESH).min(now));
+                ready.set(present, recent.last().map_or(now, |(at, _)| *at + FRESH).min(now));
             }
             let phase = if present { Phase::Live } else { Phase::Gone };
-            pods.push(PodSeries { name, phase, ready, samples, unheard: link.map_or(Gap::Pending, silence) });
+            let samples = match trigger.signal {
+                Signal::Gpu(metric) => {
+                    recent.iter().map(|(at, seen)| (*at, own_gpus(seen, metric, trigger, &sharers))).collect()
+                }
+                Signal::Engine(metric) => timeline::samples(&pages(&recent), metric, now - trigger.window),
+                _ => Vec::new(),
+            };
+            let track = Track { samples, unheard: link.map_or(Gap::Pending, silence), ..Track::default() };
+            pods.push(PodSeries { name, node: "".into(), phase, ready, track });
         }
         pods
     }
@@ -104,10 +108,35 @@ impl Family<'_> {
     }
 }
 
+fn own_gpus(
+    snapshot: &Snapshot,
+    metric: GpuMetric,
+    trigger: &Trigger,
+    sharers: &HashMap<&str, usize>,
+) -> Result<Milli, Gap> {
+    let parts = snapshot.devices()?.iter().map(|gpu| gpu.read_part(metric, *sharers.get(&*gpu.id).unwrap_or(&1)));
+    combine(parts, trigger.aggregation)?.ok_or(Gap::NoGpu)
+}
+
+/// Snapshots and scrapes keep different time, so one page can come twice.
+fn pages<'a>(snapshots: &[&'a (Moment, Snapshot)]) -> Vec<(Moment, &'a Page)> {
+    let dated =
+        snapshots.iter().filter_map(|(at, snapshot)| snapshot.page.as_deref().map(|(age, page)| (*at - *age, page)));
+    let mut pages: Vec<_> = dated.collect();
+    pages.dedup_by(|later, earlier| later.0.since(earlier.0) < STEP / 4);
+    pages
+}
+
 fn unreached(name: String, link: &Link, now: Moment) -> PodSeries {
     let mut ready = Spans::default();
     ready.set(true, now);
-    PodSeries { name, phase: Phase::Live, ready, samples: Vec::new(), unheard: silence(link) }
+    PodSeries {
+        name,
+        node: "".into(),
+        phase: Phase::Live,
+        ready,
+        track: Track { unheard: silence(link), ..Track::default() },
+    }
 }
 
 fn silence(link: &Link) -> Gap {

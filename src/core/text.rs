@@ -20,6 +20,25 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(text, 80))
 }
 
+/// A text file as editors and shells save it: UTF-8, or UTF-16 with a byte order mark.
+pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {
+        (pairs, []) => char::decode_utf16(pairs.iter().map(|pair| unit(*pair))).collect::<Result<String, _>>().ok(),
+        _ => None,
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        // A Windows code page differs from UTF-8 only outside ASCII, which is to say in comments.
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => Some(String::from_utf8_lossy(rest).into()),
+    };
+    text.filter(|text| !text.contains('\0')).ok_or(NotText)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is not text; save it as UTF-8")]
+pub struct NotText;
+
 /// An error with its causes, which is where transport errors keep the useful part.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();

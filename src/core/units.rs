@@ -8,6 +8,8 @@ pub struct Milli(u64);
 
 impl Milli {
     pub const ZERO: Self = Self(0);
+    /// For one replica. It keeps target × replicas far inside the HPA's 64-bit thousandths.
+    pub const LARGEST: Self = Self::whole(1_000_000_000);
 
     pub const fn new(thousandths: u64) -> Self {
         Self(thousandths)

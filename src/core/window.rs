@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    observation::{Gap, PodSeries},
+    observation::{Gap, PodSeries, Track},
     time::{FRESH, Moment, STEP},
     units::Milli,
 };
@@ -36,7 +36,8 @@ pub fn summarize(pods: &[PodSeries], now: Moment, window: Duration, cap: Option<
         let mean = Milli::mean(values.iter().flatten().copied());
         for ((total, seen), (value, at)) in totals.iter_mut().zip(values.iter().zip(&moments)) {
             // A pod's own mean stands in for its gaps, which comes to the same as skipping them.
-            let stand_in = mean.filter(|_| pod.ready.contains(*at));
+            // Not for one that has only just joined, whose share is still in the others' last samples.
+            let stand_in = mean.filter(|_| pod.ready.contains(*at) && pod.ready.contains(*at - pod.track.fresh));
             *total = *total + value.or(stand_in).unwrap_or_default();
             *seen |= value.is_some();
         }
@@ -48,8 +49,9 @@ pub fn summarize(pods: &[PodSeries], now: Moment, window: Duration, cap: Option<
 
 /// The latest sample, if it is fresh and was taken while the pod was Ready: loading a model is not load.
 fn value_at(pod: &PodSeries, at: Moment) -> Result<Milli, &Gap> {
-    let known = &pod.samples[..pod.samples.partition_point(|(taken, _)| *taken <= at)];
-    let (taken, value) = known.last().filter(|(taken, _)| at.since(*taken) <= FRESH).ok_or(&pod.unheard)?;
+    let Track { samples, fresh, unheard } = &pod.track;
+    let known = &samples[..samples.partition_point(|(taken, _)| *taken <= at)];
+    let (taken, value) = known.last().filter(|(taken, _)| at.since(*taken) <= *fresh).ok_or(unheard)?;
     let value = *value.as_ref()?;
     if pod.ready.contains(at) && pod.ready.contains(*taken) { Ok(value) } else { Err(&Gap::Pending) }
 }

@@ -8,13 +8,19 @@ pub enum NoAnswer {
     Invalid(#[from] InvalidTrigger),
     #[error("the request has no scaledObjectRef; send one with name, namespace and scalerMetadata")]
     NoObject,
-    #[error("this version reads only GPU metrics from source: nvml, and has no queries or engine metrics")]
-    NoSuchSource,
-    #[error("a sidecar counts its own pod's GPUs, so it cannot follow {0}; remove the key")]
+    /// The operator has not set up what the trigger needs.
+    #[error("{0}")]
+    NotSetUp(String),
+    /// The trigger chooses something that is not among the operator's.
+    #[error("{0}")]
+    NotOffered(String),
+    #[error("a sidecar reads only its own pod, so it cannot follow {0}; change the trigger, or use the chart")]
     NotForSidecar(&'static str),
     #[error("this sidecar answers only for the ScaledObject {0}; check scalerAddress and --scaled-object")]
     OtherWorkload(String),
-    #[error("no Kubernetes is configured, so no workload's pods are known; give --kubeconfig, or run in a pod")]
+    #[error(
+        "no Kubernetes is configured, so no workload's pods are known; give --kubeconfig, run in a pod, or use Prometheus"
+    )]
     NoCluster,
     #[error("{0} is outside the namespaces that this scaler watches; see its --namespace")]
     OtherNamespace(ObjectName),

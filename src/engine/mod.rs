@@ -1,7 +1,9 @@
 //! From a trigger to a decision: finds the workload's pods and readings, and waits briefly when they are not there.
 
-pub mod cluster;
+pub mod demo;
 mod error;
+mod queries;
+pub mod serve;
 pub mod sidecar;
 
 use std::{sync::Arc, time::Duration};
@@ -13,13 +15,12 @@ pub use self::error::NoAnswer;
 use crate::{
     core::{
         gpu::history::Reports,
-        index::Ask,
-        metric::Metric,
+        index::Question,
         object::ObjectName,
         observation::Observation,
         policy::{Decision, decide},
         time::Moment,
-        trigger::{Metadata, Source, Trigger},
+        trigger::{InvalidTrigger, Metadata, Source, Trigger},
     },
     net::clock,
 };
@@ -31,22 +32,12 @@ const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
 pub type SharedReports = Arc<RwLock<Reports>>;
 
-/// A way of knowing which pods a workload has.
+/// A way of knowing which pods a workload has, and what they read.
 pub trait View: Send + Sync + 'static {
-    fn observe(&self, ask: &Ask<'_>, reports: &Reports, now: Moment) -> Result<Observation, NoAnswer>;
-}
+    fn observe(&self, question: &Question, now: Moment) -> Result<Observation, NoAnswer>;
 
-/// What KEDA asks about: one trigger of one object.
-pub struct Question {
-    pub object: ObjectName,
-    pub metadata: Metadata,
-    pub trigger: Trigger,
-}
-
-impl Question {
-    pub fn new(object: ObjectName, metadata: Metadata) -> Result<Self, NoAnswer> {
-        Ok(Self { trigger: Trigger::parse(&metadata)?, object, metadata })
-    }
+    /// Someone has asked this, and will again.
+    fn expect_again(&self, _question: &Question) {}
 }
 
 pub struct Answer {
@@ -58,20 +49,26 @@ pub struct Answer {
 #[derive(Clone)]
 pub struct Engine {
     view: Arc<dyn View>,
-    reports: SharedReports,
+    pub default_source: Source,
 }
 
 impl Engine {
-    pub fn new(view: impl View, reports: SharedReports) -> Self {
-        Self { view: Arc::new(view), reports }
+    pub fn new(view: Arc<dyn View>, default_source: Source) -> Self {
+        Self { view, default_source }
+    }
+
+    pub fn parse(&self, metadata: &Metadata) -> Result<Trigger, InvalidTrigger> {
+        Trigger::parse_for(metadata, self.default_source)
+    }
+
+    pub fn question(&self, object: ObjectName, metadata: Metadata) -> Result<Question, NoAnswer> {
+        let question = Question { trigger: self.parse(&metadata)?, object, metadata };
+        self.view.expect_again(&question);
+        Ok(question)
     }
 
     pub fn observe(&self, question: &Question) -> Result<Observation, NoAnswer> {
-        let Question { object, metadata, trigger } = question;
-        let (Source::Nvml, Metric::Gpu(metric), false) = (trigger.source, trigger.metric, trigger.can_wake()) else {
-            return Err(NoAnswer::NoSuchSource);
-        };
-        self.view.observe(&Ask { object, metadata, trigger, metric }, &self.reports.read(), clock::now())
+        self.view.observe(question, clock::now())
     }
 
     pub fn answer_now(&self, question: &Question) -> Result<Answer, NoAnswer> {

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{NoAnswer, View};
+use super::{NoAnswer, SharedReports, View};
 use crate::core::{
-    gpu::history::Reports,
-    index::Ask,
+    index::Question,
     object::ObjectName,
     observation::{Observation, Replicas, Setting},
     siblings::{Family, Listing},
     time::Moment,
+    trigger::{Signal, Source},
 };
 
 /// An older list of siblings may miss pods that now carry a share of the load.
@@ -19,6 +19,9 @@ const LISTING_LIFE: Duration = Duration::from_secs(30);
 
 pub struct SidecarView {
     pub id: String,
+    pub reports: SharedReports,
+    /// It has a `--metrics-url`.
+    pub scrapes: bool,
     /// `NAME` or `NAMESPACE/NAME`.
     pub scaled_object: Option<String>,
     /// `None` for a sidecar that is alone.
@@ -26,15 +29,25 @@ pub struct SidecarView {
 }
 
 impl View for SidecarView {
-    fn observe(&self, ask: &Ask<'_>, reports: &Reports, now: Moment) -> Result<Observation, NoAnswer> {
-        if let Some(own) = self.scaled_object.as_ref().filter(|own| !names(own, ask.object)) {
+    fn observe(&self, ask: &Question, now: Moment) -> Result<Observation, NoAnswer> {
+        if let Some(own) = self.scaled_object.as_ref().filter(|own| !names(own, &ask.object)) {
             return Err(NoAnswer::OtherWorkload(own.clone()));
         }
-        if ask.trigger.container.is_some() {
-            return Err(NoAnswer::NotForSidecar("container"));
+        let trigger = &ask.trigger;
+        let beyond = [
+            (trigger.container.is_some(), "container"),
+            (trigger.pod_selector.is_some(), "podSelector"),
+            (trigger.hint != Default::default(), "port or path"),
+            (matches!(trigger.signal, Signal::Series(_)), "series"),
+            (trigger.source == Source::Prometheus || trigger.can_wake(), "anything from Prometheus"),
+        ];
+        if let Some((_, what)) = beyond.into_iter().find(|(asked, _)| *asked) {
+            return Err(NoAnswer::NotForSidecar(what));
         }
-        if ask.trigger.pod_selector.is_some() {
-            return Err(NoAnswer::NotForSidecar("podSelector"));
+        if trigger.source == Source::Pods && !self.scrapes {
+            return Err(NoAnswer::NotSetUp(
+                "for engine metrics, give the sidecar its server's page with --metrics-url".into(),
+            ));
         }
 
         let nobody = Listing::default();
@@ -46,13 +59,15 @@ impl View for SidecarView {
         let listing = listing.as_deref().unwrap_or(&nobody);
         // Under --scaled-object only true siblings get in, so one counts even before DNS lists it.
         let vouched = |id: &str| self.scaled_object.is_some() || listing.met.contains_key(id);
-        let family = Family { own_id: &self.id, links: &listing.links, vouched: &vouched, reports };
+        let family =
+            Family { own_id: &self.id, links: &listing.links, vouched: &vouched, reports: &self.reports.read() };
         Ok(Observation {
             now,
             replicas: if self.peers.is_some() { Replicas::Siblings } else { Replicas::Alone },
             // It cannot read the ScaledObject, so it has to reckon with other triggers there.
             setting: Setting { other_triggers: self.peers.is_some(), ..Setting::default() },
-            pods: family.series(ask.trigger, ask.metric, now),
+            pods: family.series(trigger, now),
+            demand: None,
         })
     }
 }

@@ -8,7 +8,7 @@ use nvml_wrapper::{
     error::NvmlError,
 };
 
-use super::{MIB, amount, gpm, missing, percent, processes, raw, within};
+use super::{MIB, amount, gpm, missing, percent, processes, raw};
 use crate::core::{
     gpu::{
         inventory::{Gpu, Slice},
@@ -41,9 +41,12 @@ impl<'nvml> CardReader<'nvml> {
         gpu.model = card.name().unwrap_or_default();
         gpu.minor = card.minor_number().ok();
         let readings = &mut gpu.readings;
-        readings[PowerWatts] = card.power_usage().map_err(missing).and_then(|mw| within(1e4, f64::from(mw) / 1000.0));
-        readings[TemperatureCelsius] =
-            card.temperature(TemperatureSensor::Gpu).map_err(missing).and_then(|degrees| within(200.0, degrees));
+        readings[PowerWatts] =
+            card.power_usage().map_err(missing).and_then(|mw| PowerWatts.reading(f64::from(mw) / 1000.0));
+        readings[TemperatureCelsius] = card
+            .temperature(TemperatureSensor::Gpu)
+            .map_err(missing)
+            .and_then(|degrees| TemperatureCelsius.reading(degrees));
 
         let has_gpm = card.gpm_support().unwrap_or(false);
         if card.mig_mode().is_ok_and(|mode| mode.current == 1) {

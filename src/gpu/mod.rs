@@ -10,7 +10,10 @@ mod watchdog;
 use nvml_wrapper::error::NvmlError;
 
 pub use self::watchdog::{Monitor, Options};
-use crate::core::gpu::snapshot::{Missing, Reading};
+use crate::core::{
+    gpu::snapshot::{Missing, Reading},
+    metric::GpuMetric,
+};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -28,16 +31,10 @@ fn missing(error: NvmlError) -> Missing {
     }
 }
 
-/// Drivers do return impossible figures. They are dropped, since clamping would make them look real.
-fn within(most: f64, value: impl Into<f64>) -> Reading {
-    let value = value.into();
-    if (0.0..=most).contains(&value) { Ok((value * 1000.0).round() as u32) } else { Err(Missing::Failed) }
-}
-
 fn percent(value: impl Into<f64>) -> Reading {
-    within(100.0, value)
+    GpuMetric::Utilization.reading(value)
 }
 
 fn amount(value: impl Into<f64>) -> Reading {
-    within(f64::from(u32::MAX / 1000), value)
+    GpuMetric::MemoryUsedMib.reading(value)
 }

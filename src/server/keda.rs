@@ -10,11 +10,12 @@ use super::streams::Streams;
 use crate::{
     cluster::healer::Healer,
     core::{
+        index::Question,
         object::ObjectName,
         policy::Decision,
-        trigger::{Metadata, Trigger},
+        trigger::{InvalidTrigger, Trigger},
     },
-    engine::{Engine, NoAnswer, Question},
+    engine::{Engine, NoAnswer},
     wire::keda::{external_scaler_server::ExternalScaler, *},
 };
 
@@ -43,6 +44,10 @@ impl Scaler {
         }
     }
 
+    fn question(&self, object: ScaledObjectRef) -> Result<Question, NoAnswer> {
+        self.engine.question(ObjectName::new(object.namespace, object.name), object.scaler_metadata)
+    }
+
     async fn decide(&self, question: &Question) -> Result<Decision, NoAnswer> {
         let outcome = self.engine.answer(question).await.map(|answer| answer.decision);
         match &outcome {
@@ -53,13 +58,9 @@ impl Scaler {
     }
 }
 
-fn question(object: ScaledObjectRef) -> Result<Question, NoAnswer> {
-    Question::new(ObjectName::new(object.namespace, object.name), object.scaler_metadata)
-}
-
 /// It cannot fail. After a failure KEDA builds the HPA without the metric, and Kubernetes puts CPU in its place.
-fn spec(metadata: &Metadata) -> GetMetricSpecResponse {
-    let spec = match Trigger::parse(metadata) {
+fn spec(trigger: Result<Trigger, InvalidTrigger>) -> GetMetricSpecResponse {
+    let spec = match trigger {
         Ok(trigger) => MetricSpec {
             target_size: whole(trigger.whole_target()),
             target_size_float: trigger.target.to_f64(),
@@ -83,17 +84,17 @@ impl ExternalScaler for Scaler {
 
     async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
         self.note_caller(&request, request.get_ref());
-        Ok(Response::new(spec(&request.get_ref().scaler_metadata)))
+        Ok(Response::new(spec(self.engine.parse(&request.get_ref().scaler_metadata))))
     }
 
     async fn stream_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamMetricSpecStream> {
         self.note_caller(&request, request.get_ref());
-        Ok(Response::new(self.streams.spec(spec(&request.get_ref().scaler_metadata))))
+        Ok(Response::new(self.streams.spec(spec(self.engine.parse(&request.get_ref().scaler_metadata)))))
     }
 
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
         request.get_ref().scaled_object_ref.iter().for_each(|object| self.note_caller(&request, object));
-        let question = question(request.into_inner().scaled_object_ref.ok_or(NoAnswer::NoObject)?)?;
+        let question = self.question(request.into_inner().scaled_object_ref.ok_or(NoAnswer::NoObject)?)?;
         let value = self.decide(&question).await?.value.map(|value| MetricValue {
             metric_name: question.trigger.name,
             metric_value: whole(value.whole),
@@ -104,12 +105,12 @@ impl ExternalScaler for Scaler {
 
     async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
         self.note_caller(&request, request.get_ref());
-        let decision = self.decide(&question(request.into_inner())?).await?;
+        let decision = self.decide(&self.question(request.into_inner())?).await?;
         Ok(Response::new(IsActiveResponse { result: decision.activity.is_active() }))
     }
 
     async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamIsActiveStream> {
         self.note_caller(&request, request.get_ref());
-        Ok(Response::new(self.streams.activity(self.engine.clone(), question(request.into_inner())?)?))
+        Ok(Response::new(self.streams.activity(self.engine.clone(), self.question(request.into_inner())?)?))
     }
 }

@@ -10,11 +10,13 @@ use crate::{
 impl From<NoAnswer> for Status {
     fn from(reason: NoAnswer) -> Self {
         let code = match &reason {
-            NoAnswer::Invalid(_) | NoAnswer::NoObject | NoAnswer::NotForSidecar(_) => Code::InvalidArgument,
+            NoAnswer::Invalid(_) | NoAnswer::NoObject | NoAnswer::NotOffered(_) | NoAnswer::NotForSidecar(_) => {
+                Code::InvalidArgument
+            }
             NoAnswer::OtherWorkload(_)
             | NoAnswer::OtherNamespace(_)
             | NoAnswer::NotFound(NotFound::Object(_) | NotFound::Target(_)) => Code::NotFound,
-            NoAnswer::NoSuchSource | NoAnswer::NotFound(_) | NoAnswer::Undecided(Undecided::Unsupported(_)) => {
+            NoAnswer::NotSetUp(_) | NoAnswer::NotFound(_) | NoAnswer::Undecided(Undecided::Unsupported(_)) => {
                 Code::FailedPrecondition
             }
             NoAnswer::Blind(_) | NoAnswer::NoCluster | NoAnswer::Undecided(_) => Code::Unavailable,

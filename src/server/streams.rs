@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::{
-    core::policy::Undecided,
-    engine::{Engine, NoAnswer, Question},
+    core::{index::Question, policy::Undecided},
+    engine::{Engine, NoAnswer},
     wire::keda::{GetMetricSpecResponse, IsActiveResponse},
 };
 

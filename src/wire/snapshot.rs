@@ -1,9 +1,13 @@
 //! Snapshots on the wire. Whatever comes in is checked against the limits, and its text is made printable.
 
+use std::time::Duration;
+
 use super::agent::{self as pb, reading};
 use crate::core::{
+    engines::figures::{Figures, Page, plausible},
     gpu::snapshot::{Claim, Device, Missing, PodState, Readings, Snapshot, User},
     metric::{GpuMetric, Metric},
+    observation::Gap,
     text::printable,
 };
 
@@ -65,7 +69,43 @@ pub fn encode(snapshot: &Snapshot) -> pb::Snapshot {
         fault: snapshot.devices.as_ref().err().map(ToString::to_string).unwrap_or_default(),
         devices: snapshot.devices.iter().flatten().map(device).collect(),
         pod: number(&POD_STATES, snapshot.pod),
+        page: snapshot.page.as_deref().map(encode_page),
     }
+}
+
+fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
+    let Figures { engine, running, waiting, kv_cache, requests, wait_ms, waited } = page.clone().unwrap_or_default();
+    let fault = page.as_ref().err().map(ToString::to_string).unwrap_or_default();
+    let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
+    pb::Page {
+        age_ms,
+        fault,
+        engine: engine.to_string(),
+        running,
+        waiting,
+        kv_cache_percent: kv_cache,
+        requests,
+        wait_ms,
+        waited,
+    }
+}
+
+fn decode_page(page: pb::Page) -> (Duration, Page) {
+    let numbers = [page.running, page.waiting, page.kv_cache_percent, page.requests, page.wait_ms, page.waited];
+    let [running, waiting, kv_cache, requests, wait_ms, waited] = numbers.map(|number| number.map(plausible));
+    let figures = match page.fault.as_str() {
+        "" => Ok(Figures {
+            engine: printable(&page.engine, 40).into(),
+            running,
+            waiting,
+            kv_cache,
+            requests,
+            wait_ms,
+            waited,
+        }),
+        fault => Err(Gap::Fault(printable(fault, 500).into())),
+    };
+    (Duration::from_millis(page.age_ms.into()), figures)
 }
 
 fn encode_readings(readings: &Readings) -> Vec<pb::Reading> {
@@ -110,7 +150,11 @@ pub fn decode(snapshot: pb::Snapshot) -> Result<Snapshot, TooLarge> {
         "" => Ok(snapshot.devices.iter().map(device).collect()),
         fault => Err(printable(fault, 500).into()),
     };
-    Ok(Snapshot { devices, pod: variant(&POD_STATES, snapshot.pod) })
+    Ok(Snapshot {
+        devices,
+        pod: variant(&POD_STATES, snapshot.pod),
+        page: snapshot.page.map(|page| decode_page(page).into()),
+    })
 }
 
 fn decode_readings(listed: &[pb::Reading]) -> Readings {
@@ -157,7 +201,7 @@ mod tests {
         });
         device.users.push(User { pod_uid: "u".into(), container_id: "i".into(), readings });
         for devices in [Ok(vec![device]), Err("hung".into())] {
-            let snapshot = Snapshot { devices, pod: Some(PodState::Leaving) };
+            let snapshot = Snapshot { devices, pod: Some(PodState::Leaving), page: None };
             assert_eq!(decode(encode(&snapshot)), Ok(snapshot));
         }
     }

@@ -15,7 +15,7 @@ use crate::{
 
 const PRESETS: [&str; 6] = ["gpu-operator", "gpu-operator-client", "gke", "eks", "aks", "none"];
 
-fn pod_spec<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+pub fn pod_spec<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
     &objects.iter().find(|object| object["kind"] == kind).unwrap()["spec"]["template"]["spec"]
 }
 
@@ -112,4 +112,20 @@ fn values_override_presets_and_mistakes_are_named() {
     ] {
         assert!(helm("template", &["--set", mistake]).unwrap_err().contains(named), "{mistake}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn the_prometheus_values_give_settings_that_the_scaler_accepts() {
+    let values = in_project("deploy/examples/prometheus-values.yaml");
+    let more =
+        "--set=prometheus.secretName=s,prometheus.servers[0].name=b,prometheus.servers[0].url=http://127.0.0.1:1";
+    let objects = documents(&helm("template", &["-f", values.to_str().unwrap(), more]).unwrap());
+    assert_flags_exist(&pod_spec(&objects, "Deployment")["containers"][0]);
+    let map = objects.iter().find(|object| object["kind"] == "ConfigMap").unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, map["data"]["config.yaml"].as_str().unwrap()).unwrap();
+    let scaler =
+        crate::support::process::Process::start(gpu_scaler(&["serve", "--prometheus-config"]).arg(file.path()));
+    scaler.keda().await.with(&[("prometheus", "a")]).fails(tonic::Code::InvalidArgument, "one of: b").await;
 }

@@ -4,10 +4,12 @@
 mod chart;
 mod cluster;
 mod demo;
+mod engines;
 mod faults;
 mod manifests;
 mod nvml;
 mod peers;
+mod prometheus;
 mod security;
 mod service;
 mod start_up;

@@ -40,9 +40,7 @@ async fn every_gpu_metric_is_read_in_its_unit() {
 async fn without_gpm_the_rates_come_from_counters_and_the_rest_names_the_way_out() {
     let (_gpus, _process, keda) = sidecar("gpu GPU-a pcie=100 nvlink=500").await;
     keda.metric("gpu_pcie_mibps").becomes(200.0).await;
-    let nvlink = keda.metric("gpu_nvlink_mibps");
-    eventually(async || ensure(nvlink.value().await.ok().flatten(), |v| v.is_some_and(|v| (v - 1000.0).abs() < 50.0)))
-        .await;
+    keda.metric("gpu_nvlink_mibps").becomes_about(1000.0).await;
     keda.metric("gpu_sm_activity").fails(Code::FailedPrecondition, "needs GPM").await;
 }
 

@@ -23,11 +23,7 @@ use crate::{
 
 /// With the chart's flags for the agent port.
 fn secured(space: &Space) -> Process {
-    let deployment = space.chart.iter().find(|object| object["kind"] == "Deployment").unwrap();
-    let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
-    let flags =
-        args.iter().filter_map(|arg| arg.as_str()).filter(|arg| arg.starts_with("--agent-") && !arg.contains("listen"));
-    Process::start(space.serve(&[]).args(flags))
+    Process::start(&mut space.serve(&space.scaler_flags(&["--agent-service", "--agent-tls", "--agent-ca"])))
 }
 
 async fn published_ca(space: &Space, other_than: &str) -> String {
@@ -155,7 +151,7 @@ async fn a_trigger_cannot_read_another_namespace() {
     theirs.keda(&everywhere, "chat").await.becomes(90.0).await;
     let spy = ours.keda(&everywhere, "spy").await;
     spy.with(&[("podSelector", "app=chat")]).fails(Code::FailedPrecondition, "matches none").await;
-    spy.with(&[("namespace", &theirs.name)]).fails(Code::InvalidArgument, "unknown key").await;
+    spy.with(&[("namespace", &theirs.name)]).fails(Code::InvalidArgument, "namespace").await;
     // A pod of the same name on the same node does not get the other's GPU.
     ours.deploy("chat", &["a"]).await;
     ours.keda(&everywhere, "chat").await.fails(Code::Unavailable, "it has no GPU").await;

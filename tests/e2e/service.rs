@@ -80,7 +80,7 @@ async fn s6_bad_requests_are_refused_and_the_process_lives() {
     }
     keda.with(&[("windowFromEnv", "hunter2")]).fails(Code::InvalidArgument, "windowFromEnv").await;
     keda.with(&[("container", "main")]).fails(Code::InvalidArgument, "a sidecar").await;
-    keda.with(&[("query", "up"), ("threshold", "1")]).fails(Code::FailedPrecondition, "only GPU metrics").await;
+    keda.only(&[("query", "up"), ("threshold", "1")]).fails(Code::InvalidArgument, "Prometheus").await;
     keda.becomes(50.0).await;
     assert!(!process.log().contains("hunter2"));
 }

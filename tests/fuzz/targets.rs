@@ -5,6 +5,10 @@ use prost::Message;
 use super::fuzz;
 use crate::{
     core::{
+        engines::{
+            exposition::{Names, Parser},
+            figures, table, timeline,
+        },
         gpu::{
             cgroup,
             device_id::DeviceId,
@@ -13,7 +17,7 @@ use crate::{
             share::Holder,
             snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
         },
-        metric::{GpuMetric, Metric},
+        metric::{EngineMetric, GpuMetric, Metric},
         time::{LONGEST_WINDOW, Moment, STEP},
         trigger::{Aggregation, Metadata, Trigger},
         units::Milli,
@@ -31,6 +35,7 @@ fn triggers() {
         "targetValue:70.5%\nwindow:1m 30s\nactivationThreshold:5\nscaleToZero:always",
         "metricFromEnv:GPU-power-watts\nthreshold:3e2\naggregation:max\ncontainer:main\nmetricName:a.b",
         "podSelector:app in (a, b),!c,d!=e\nwindow:30\nscalerAddress:a:1",
+        "series:rate(a_b{c=~\"d|e\",f!=\"\"})\nthreshold:2\nport:http\npath:/a?b=c",
         "query:sum(up)\nthreshold:1\nsource:prometheus",
         "window:18446744073709551615s 999999999ns 1ns",
     ];
@@ -109,7 +114,7 @@ fn agent_messages() {
     }
     device.users_known = true;
     let seeds = [Ok(vec![device]), Err("the driver is hung".into())].map(|devices| {
-        let body = pb::report::Body::Snapshot(snapshot::encode(&Snapshot { devices, pod: None }));
+        let body = pb::report::Body::Snapshot(snapshot::encode(&Snapshot { devices, pod: None, page: None }));
         pb::Report { stopwatch_ms: u64::MAX - 1, body: Some(body) }.encode_to_vec()
     });
     fuzz(&seeds, |input| {
@@ -125,6 +130,32 @@ fn agent_messages() {
                 Ok(value) => assert!(value <= Milli::whole(100) || !Metric::Gpu(metric).is_percent()),
                 Err(gap) => assert_printable(&gap.to_string()),
             }
+        }
+        true
+    });
+}
+
+#[test]
+fn metrics_pages() {
+    let seeds = [
+        "# TYPE x\nvllm:num_requests_running{a=\"b\\\"\",c=\"\"} 1 17 # {t=\"x\"} 2\r\nvllm:num_requests_waiting 2\n",
+        "{\"sglang:num_queue_reqs\",\"é\"=\"1\",priority=\"\"} 1e3\nsglang:token_usage{tp_rank=\"0\"} 0.5\n# EOF",
+    ];
+    let names = Names::new(table::all_names());
+    fuzz(&seeds, |input| {
+        let parse = |size: usize| {
+            let mut parser = Parser::new(&names);
+            input.chunks(size).try_for_each(|chunk| parser.feed(chunk)).and_then(|()| parser.finish())
+        };
+        // As text, since NaN does not equal itself.
+        assert_eq!(format!("{:?}", parse(3)), format!("{:?}", parse(usize::MAX)));
+        let Some(page) = parse(3).ok().and_then(|samples| figures::read(&samples)).map(Ok) else { return false };
+        for metric in EngineMetric::ALL {
+            let samples = timeline::samples(&[(Moment(0), &page), (Moment(1000), &page)], metric, Moment(0));
+            assert!(
+                !samples.is_empty()
+                    && samples.iter().flat_map(|(_, value)| value).all(|value| *value <= Milli::LARGEST)
+            );
         }
         true
     });

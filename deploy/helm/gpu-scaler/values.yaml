@@ -39,7 +39,24 @@ scaler:
     # Require a client certificate from the authority in that Secret's ca.crt.
     mutual: false
 
+prometheus:
+  # Adds Prometheus as a source. Without agents it is the default one.
+  url: ""
+  # More servers, or one that needs credentials, as docs/prometheus.md describes them.
+  servers: []
+  # A Secret whose keys those servers can name, as /etc/gpu-scaler-prometheus/KEY.
+  secretName: ""
+  # Queries that triggers may wake on, by name.
+  activationQueries: {}
+  # Let triggers run their own PromQL, which can read any namespace's series.
+  allowRawQueries: false
+
+# For triggers that name no source: nvml or prometheus. Empty for nvml if there are agents.
+defaultSource: ""
+
 agent:
+  # Without agents there is no DaemonSet, and with `namespaces` nothing outside them.
+  enabled: true
   resources:
     requests: {cpu: 10m, memory: 64Mi}
   # Needed for MIG slices, and on Bottlerocket. The gke preset turns it on by itself.

@@ -8,14 +8,14 @@ use crate::{
     core::{
         gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot},
         hpa::{Controller, Formula},
-        index::{Index, Pod, Scale},
+        index::{Index, Pod, Question, Scale},
         metric::GpuMetric::*,
         object::{ObjectName, ScaledObject, Target},
         policy::Decision,
         time::Moment,
         trigger::Metadata,
     },
-    engine::{Engine, NoAnswer, Question},
+    engine::{Engine, NoAnswer},
     net::clock,
 };
 
@@ -64,10 +64,11 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(index: Arc<RwLock<Index>>, engine: Engine) -> Result<Self, NoAnswer> {
         let workload = |demand: Demand| {
-            let question = Question::new(ObjectName::new(NAMESPACE, demand.0), metadata())?;
+            let question = engine.question(ObjectName::new(NAMESPACE, demand.0), metadata())?;
             Ok(Workload { demand, question, hpa: Controller::new(1..=10, STABILIZATION), pods: vec![Moment(0); 2] })
         };
-        Ok(Self { index, engine, workloads: WORKLOADS.into_iter().map(workload).collect::<Result<_, NoAnswer>>()? })
+        let workloads = WORKLOADS.into_iter().map(workload).collect::<Result<_, NoAnswer>>()?;
+        Ok(Self { index, engine, workloads })
     }
 
     /// One round of the HPA.
@@ -128,7 +129,7 @@ impl Cluster {
             }
         }
         namespace.pod_uids().iter().filter(|uid| !present.contains(uid)).for_each(|uid| namespace.remove_pod(uid, now));
-        devices.map(|devices| Snapshot { devices: Ok(devices), pod: None })
+        devices.map(|devices| Snapshot { devices: Ok(devices), pod: None, page: None })
     }
 }
 

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     agent::{discovery, journal::Journal, uplink::Uplink},
-    core::{index::Index, time::STEP},
-    engine::{Engine, SharedReports},
+    core::{index::Index, time::STEP, trigger::Source},
+    engine::{Engine, SharedReports, demo::DemoView},
     net::{address::Address, token::Token},
     server::{auth::Auth, grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
     wire::{VERSION, agent::Hello},
@@ -47,7 +47,7 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     });
 
     let (index, reports) = (Arc::new(RwLock::new(Index::default())), SharedReports::default());
-    let engine = Engine::new(index.clone(), reports.clone());
+    let engine = Engine::new(Arc::new(DemoView { index: index.clone(), reports: reports.clone() }), Source::Nvml);
     let mut cluster = Cluster::new(index, engine.clone())?;
     show(Event::Listening(reachable(keda.local_addr()?)))?;
     life.serve_keda(Port { listener: keda, tls: None }, Scaler::new(engine, None, life.stop.clone()));

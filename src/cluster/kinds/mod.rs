@@ -47,4 +47,8 @@ pub struct Annotations {
     pub paused_replicas: Option<String>,
     #[serde(rename = "gpu-scaler/healed-at")]
     pub heal_mark: Option<String>,
+    #[serde(rename = "prometheus.io/port")]
+    pub scrape_port: Option<String>,
+    #[serde(rename = "prometheus.io/path")]
+    pub scrape_path: Option<String>,
 }

@@ -2,11 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use k8s_openapi::api::core::v1::ContainerPort;
 use serde::Deserialize;
 
 use crate::{
     cluster::feed::{Item, Kind},
     core::{
+        engines::endpoints::Reach,
         index::{Namespace, Pod},
         time::Moment,
     },
@@ -18,12 +20,25 @@ pub struct Pods;
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     node_name: String,
+    host_network: bool,
+    containers: Vec<Ports>,
+    init_containers: Vec<Ports>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Ports {
+    ports: Vec<ContainerPort>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    #[serde(rename = "hostIP")]
+    host_ip: String,
     conditions: Vec<Condition>,
     container_statuses: Vec<Container>,
     init_container_statuses: Vec<Container>,
@@ -60,12 +75,14 @@ impl Kind for Pods {
 
     fn apply(namespace: &mut Namespace, pod: Item<Self>, now: Moment) {
         let uid = Self::key(&pod).to_owned();
-        let Status { phase, conditions, container_statuses, init_container_statuses } = pod.status;
+        let reach = reach(&pod);
+        let Status { phase, conditions, container_statuses, init_container_statuses, .. } = pod.status;
         let condition = conditions.iter().find(|condition| condition.r#type == "Ready");
         let containers = container_statuses.into_iter().chain(init_container_statuses);
         let record = Pod {
             name: pod.metadata.name,
             uid,
+            reach,
             node: pod.spec.node_name.into(),
             labels: pod.metadata.labels,
             ready: phase == "Running" && condition.is_some_and(|condition| condition.status == "True"),
@@ -82,6 +99,21 @@ impl Kind for Pods {
 
     fn keys(namespace: &Namespace) -> Vec<String> {
         namespace.pod_uids()
+    }
+}
+
+fn reach(pod: &Item<Pods>) -> Reach {
+    let ports = pod.spec.containers.iter().chain(&pod.spec.init_containers).flat_map(|container| &container.ports);
+    let tcp = ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
+    let annotations = &pod.metadata.annotations;
+    Reach {
+        ip: pod.status.pod_ip.parse().ok(),
+        on_host: pod.spec.host_network || !pod.status.pod_ip.is_empty() && pod.status.pod_ip == pod.status.host_ip,
+        ports: tcp
+            .filter_map(|port| Some((port.name.clone().unwrap_or_default(), port.container_port.try_into().ok()?)))
+            .collect(),
+        annotated_port: annotations.scrape_port.as_ref().and_then(|port| port.trim().parse().ok()),
+        annotated_path: annotations.scrape_path.clone(),
     }
 }
 

@@ -102,7 +102,7 @@ mod tests {
     use super::*;
 
     fn good() -> Snapshot {
-        Snapshot { devices: Ok(vec![]), pod: None }
+        Snapshot { devices: Ok(vec![]), pod: None, page: None }
     }
 
     fn times(history: &History) -> Vec<i64> {
@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn a_starting_agent_does_not_talk_over_its_predecessor() {
         let mut history = History::default();
-        let starting = Snapshot { devices: Err("starting".into()), pod: None };
+        let starting = Snapshot { devices: Err("starting".into()), pod: None, page: None };
         history.record(1, Moment(0), good());
         history.record(2, Moment(600), starting.clone());
         assert_eq!(history.fresh(Moment(700)), Some(&good()));

@@ -1,15 +1,17 @@
 //! What one agent or sidecar knew at one moment.
 
-use std::{ops, sync::Arc};
+use std::{ops, sync::Arc, time::Duration};
 
-use crate::core::{metric::GpuMetric, observation::Gap, units::Milli};
+use crate::core::{engines::figures::Page, metric::GpuMetric, observation::Gap, units::Milli};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
     /// The error says why there are no readings at all.
     pub devices: Result<Vec<Device>, Arc<str>>,
     /// Only a sidecar speaks for a pod.
     pub pod: Option<PodState>,
+    /// The latest page of the server beside a sidecar, with its age at the time of the snapshot.
+    pub page: Option<Box<(Duration, Page)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,17 +6,14 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use self::pod::Pod;
-use self::pod::Tracked;
+pub use self::pod::{Pod, Tracked};
 use super::{
-    gpu::history::Reports,
     healing::Hpa,
-    metric::GpuMetric,
     object::{ObjectName, ScaledObject, Target},
-    observation::{Observation, Replicas},
+    observation::{Observation, Replicas, Track},
     selector::Selector,
     time::{HISTORY, Moment},
-    trigger::{Metadata, Trigger},
+    trigger::{Metadata, Source, Trigger},
     window,
 };
 
@@ -30,7 +27,7 @@ pub struct Scale {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotFound {
-    #[error("there is no ScaledObject {0}; a ScaledJob counts waiting work, so it cannot scale on GPU use")]
+    #[error("there is no ScaledObject {0}; a ScaledJob counts waiting work, so it takes a query and no metric")]
     Object(ObjectName),
     #[error("{0}, which the ScaledObject targets, was not found; check scaleTargetRef")]
     Target(Target),
@@ -93,12 +90,19 @@ impl Index {
             .flat_map(|(namespace, all)| all.objects.iter().map(|(name, object)| (&**namespace, &**name, object)))
     }
 
-    pub fn external_triggers(&self) -> Vec<(ObjectName, Metadata)> {
-        let triggers = self.objects().flat_map(|(namespace, name, object)| {
-            let external = object.triggers.iter().filter(|trigger| trigger.is_external());
-            external.map(move |trigger| (ObjectName::new(namespace, name), trigger.metadata.clone()))
+    /// Every trigger that could be ours.
+    pub fn questions(&self, default_source: Source) -> Vec<Question> {
+        let questions = self.objects().flat_map(|(namespace, name, object)| {
+            object.triggers.iter().filter(|declared| declared.is_external()).filter_map(move |declared| {
+                let trigger = Trigger::declared(&declared.metadata, default_source)?;
+                Some(Question {
+                    object: ObjectName::new(namespace, name),
+                    metadata: declared.metadata.clone(),
+                    trigger,
+                })
+            })
         });
-        triggers.collect()
+        questions.collect()
     }
 
     pub fn hpa_of(&self, name: &ObjectName) -> Option<&Hpa> {
@@ -115,8 +119,13 @@ impl Index {
         });
     }
 
-    /// Only the object's own namespace is ever looked at, and for each pod only its own node's reports.
-    pub fn observe(&self, ask: &Ask<'_>, reports: &Reports, now: Moment) -> Result<Observation, NotFound> {
+    /// Only the object's own namespace is ever looked at.
+    pub fn observe(
+        &self,
+        ask: &Question,
+        now: Moment,
+        track: impl Fn(&Tracked) -> Track,
+    ) -> Result<Observation, NotFound> {
         let missing = || NotFound::Object(ask.object.clone());
         let namespace = self.0.get(&ask.object.namespace).ok_or_else(missing)?;
         let object = namespace.objects.get(&ask.object.name).ok_or_else(missing)?;
@@ -129,25 +138,25 @@ impl Index {
         let from = window::horizon(now, ask.trigger.window);
         let pods: Vec<_> = (namespace.pods.values())
             .filter(|tracked| selector.is_some_and(|s| s.matches(&tracked.pod.labels)) && tracked.matters_after(from))
-            .map(|tracked| tracked.series(ask, reports, from))
+            .map(|tracked| tracked.series(track(tracked)))
             .collect();
         if pods.is_empty() && ask.trigger.pod_selector.is_some() && scale.spec > 0 && scale.status > 0 {
             return Err(NotFound::Pods(object.target.clone()));
         }
         let replicas = Replicas::Scale { spec: scale.spec, status: scale.status };
-        let mut setting = object.setting(ask.metadata).ok_or(NotFound::Trigger)?;
+        let mut setting = object.setting(&ask.metadata).ok_or(NotFound::Trigger)?;
         setting.hpa_ready_pods = scale.selector.as_ref().filter(|_| ask.trigger.pod_selector.is_some()).map(|own| {
-            namespace.pods.values().filter(|tracked| tracked.is_ready() && own.matches(&tracked.pod.labels)).count()
+            namespace.pods.values().filter(|tracked| tracked.ready.holds() && own.matches(&tracked.pod.labels)).count()
                 as u32
         });
-        Ok(Observation { now, replicas, setting, pods })
+        Ok(Observation { now, replicas, setting, pods, demand: None })
     }
 }
 
-/// A question about one workload's GPUs.
-pub struct Ask<'a> {
-    pub object: &'a ObjectName,
-    pub metadata: &'a Metadata,
-    pub trigger: &'a Trigger,
-    pub metric: GpuMetric,
+/// What KEDA asks about: one trigger of one object.
+#[derive(Clone)]
+pub struct Question {
+    pub object: ObjectName,
+    pub metadata: Metadata,
+    pub trigger: Trigger,
 }

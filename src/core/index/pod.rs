@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use super::Ask;
+use super::Question;
 use crate::core::{
+    engines::endpoints::Reach,
     gpu::{
         history::Reports,
         share::{Container, Holder},
     },
-    observation::{Gap, Phase, PodSeries},
+    metric::GpuMetric,
+    observation::{Gap, Phase, PodSeries, Track},
     selector::Labels,
     time::{Moment, Spans},
+    window,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,11 +30,12 @@ pub struct Pod {
     pub terminating: bool,
     /// Container names with the runtime's ids for them.
     pub containers: Vec<(String, String)>,
+    pub reach: Reach,
 }
 
 pub struct Tracked {
     pub pod: Pod,
-    ready: Spans,
+    pub ready: Spans,
     gone: bool,
 }
 
@@ -54,34 +58,36 @@ impl Tracked {
         self.gone = true;
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.ready.holds()
-    }
-
     pub fn matters_after(&self, from: Moment) -> bool {
         !self.gone || self.ready.held_after(from)
     }
 
-    pub fn series(&self, ask: &Ask<'_>, reports: &Reports, from: Moment) -> PodSeries {
+    /// Only its own node's reports are looked at, so no node can speak for a pod elsewhere.
+    pub fn gpu_track(&self, ask: &Question, metric: GpuMetric, reports: &Reports, now: Moment) -> Track {
         let pod = &self.pod;
         let container = ask.trigger.container.as_deref().map(|name| {
             let ids = pod.containers.iter().filter(|(known, _)| known == name).map(|(_, id)| id.as_str());
             Container { name, ids: ids.collect() }
         });
         let holder = Holder { namespace: &ask.object.namespace, name: &pod.name, uid: &pod.uid, container };
+        let from = window::horizon(now, ask.trigger.window);
         let snapshots = reports.of(&pod.node).into_iter().flat_map(|history| history.since(from));
+        let samples = snapshots.map(|(at, seen)| (*at, holder.value(seen, metric, ask.trigger.aggregation))).collect();
+        Track { samples, unheard: Gap::NoAgent(pod.node.clone()), ..Track::default() }
+    }
+
+    pub fn series(&self, track: Track) -> PodSeries {
+        let phase = match (self.gone, self.pod.terminating) {
+            (true, _) => Phase::Gone,
+            (false, true) => Phase::Terminating,
+            (false, false) => Phase::Live,
+        };
         PodSeries {
-            name: format!("pod {}", pod.name),
-            phase: match (self.gone, pod.terminating) {
-                (true, _) => Phase::Gone,
-                (false, true) => Phase::Terminating,
-                (false, false) => Phase::Live,
-            },
+            name: format!("pod {}", self.pod.name),
+            node: self.pod.node.clone(),
+            phase,
             ready: self.ready.clone(),
-            samples: snapshots
-                .map(|(at, seen)| (*at, holder.value(seen, ask.metric, ask.trigger.aggregation)))
-                .collect(),
-            unheard: Gap::NoAgent(pod.node.clone()),
+            track,
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use super::*;
 use crate::core::{
+    gpu::history::Reports,
     gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
     hpa::MetricType,
-    metric::Metric,
+    metric::GpuMetric,
     object::DeclaredTrigger,
     policy::{Activity, Decision, decide},
+    trigger::Signal,
     units::Milli,
 };
 
@@ -75,17 +77,17 @@ impl Cluster {
     }
 
     fn node(mut self, name: &str, devices: Vec<Device>) -> Self {
-        self.reports.record(name, 1, NOW, Snapshot { devices: Ok(devices), pod: None }).unwrap();
+        self.reports.record(name, 1, NOW, Snapshot { devices: Ok(devices), pod: None, page: None }).unwrap();
         self
     }
 
     fn decide(&self, name: &str, entries: &[(&str, &str)]) -> Result<Decision, String> {
         let (object, metadata) = (ObjectName::new("ml", name), metadata(entries));
         let trigger = Trigger::parse(&metadata).unwrap();
-        let Metric::Gpu(metric) = trigger.metric else { unreachable!() };
-        let ask = Ask { object: &object, metadata: &metadata, trigger: &trigger, metric };
-        let seen = self.index.observe(&ask, &self.reports, NOW).map_err(|error| error.to_string())?;
-        decide(&trigger, &seen).map_err(|error| error.to_string())
+        let Signal::Gpu(metric) = trigger.signal else { unreachable!() };
+        let ask = Question { object, metadata, trigger };
+        let seen = self.index.observe(&ask, NOW, |pod| pod.gpu_track(&ask, metric, &self.reports, NOW));
+        decide(&ask.trigger, &seen.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
     }
 
     fn load(&self, name: &str, entries: &[(&str, &str)]) -> f64 {

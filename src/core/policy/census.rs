@@ -2,7 +2,7 @@
 
 use super::decision::SilentPod;
 use crate::core::{
-    observation::{Gap, Phase, PodSeries},
+    observation::{Phase, PodSeries},
     units::Milli,
     window::Summary,
 };
@@ -46,7 +46,7 @@ impl Census {
                     census.silent += 1;
                     let silent = || SilentPod { name: pod.name.clone(), why: gap.clone() };
                     census.example.get_or_insert_with(silent);
-                    if live && matches!(gap, Gap::Unsupported { .. }) {
+                    if live && gap.is_lasting() {
                         census.unsupported.get_or_insert_with(silent);
                     }
                 }

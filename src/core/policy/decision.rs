@@ -36,6 +36,7 @@ pub enum Rule {
     NoneReady,
     AtZero,
     Formula,
+    Query,
 }
 
 /// How the total became the value.
@@ -50,6 +51,8 @@ pub enum Terms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Busy,
+    Demanded,
+    DemandUnknown,
     Starting,
     PartlyUnknown,
     NothingCouldWakeIt,
@@ -80,6 +83,8 @@ pub enum Undecided {
     FormulaWithoutPods,
     #[error("scalingModifiers needs a reading from every Ready pod. {0}")]
     FormulaWithSilentPod(SilentPod),
+    #[error("{0}")]
+    Query(std::sync::Arc<str>),
 }
 
 impl fmt::Display for Rule {
@@ -90,6 +95,7 @@ impl fmt::Display for Rule {
             Self::SilentPods => "silent pods keep their replicas",
             Self::NoneReady => "no pod is Ready, so the replicas hold",
             Self::AtZero => "no replicas",
+            Self::Query => "the query's result, as it is",
             Self::Formula => "the plain load, for scalingModifiers",
         })
     }
@@ -99,6 +105,8 @@ impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Busy => "active: the load is above activationTargetValue",
+            Self::Demanded => "active: the activation query shows demand",
+            Self::DemandUnknown => "active: idle, but the activation query fails",
             Self::Starting => "active: its pods are starting",
             Self::PartlyUnknown => "active: a silent pod may be busy",
             Self::NothingCouldWakeIt => "active: idle, but nothing could wake it from zero (see scaleToZero)",

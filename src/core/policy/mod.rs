@@ -10,19 +10,22 @@ mod terms;
 mod tests;
 
 use self::census::Census;
-pub use self::decision::{Activity, Decision, Rule, Undecided};
+pub use self::decision::{Activity, Decision, Rule, Terms, Undecided};
 use super::{
     hpa::Formula,
-    metric::{EngineMetric, Metric},
+    metric::EngineMetric,
     observation::{Observation, Replicas},
-    trigger::{ScaleToZero, Trigger},
+    trigger::{ScaleToZero, Signal, Trigger},
     units::Milli,
     window,
 };
 
 pub fn decide(trigger: &Trigger, seen: &Observation) -> Result<Decision, Undecided> {
+    if let (Signal::Query(_), Some(demand)) = (&trigger.signal, &seen.demand) {
+        return demand.clone().map(|total| as_written(trigger, total)).map_err(Undecided::Query);
+    }
     // More replicas do not shorten a wait that has already happened.
-    let cap = (trigger.metric == Metric::Engine(EngineMetric::QueueWaitMs)).then(|| trigger.target * 2);
+    let cap = (trigger.signal == Signal::Engine(EngineMetric::QueueWaitMs)).then(|| trigger.target * 2);
     let summary = window::summarize(&seen.pods, seen.now, trigger.window, cap);
     let census = Census::take(&seen.pods, &summary);
     let (spec, status) = match seen.replicas {
@@ -40,8 +43,23 @@ pub fn decide(trigger: &Trigger, seen: &Observation) -> Result<Decision, Undecid
     let (rule, total) = apply_table(trigger.target, seen, &census, summary.load, &formula)?;
     let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
     let (value, terms) = terms::express(trigger, seen, &formula, &census, total, load);
-    let activity = activity(trigger, seen, &census, rule, load);
+    let activity = activity(trigger, seen, &census, rule, load)?;
     Ok(Decision { value, activity, rule, terms, load, total, measured: census.measured, silent: census.silent })
+}
+
+fn as_written(trigger: &Trigger, total: Milli) -> Decision {
+    let activity = if total > trigger.activation { Activity::Busy } else { Activity::Idle };
+    let value = Some(terms::unchanged(trigger, total));
+    Decision {
+        value,
+        activity,
+        rule: Rule::Query,
+        terms: Terms::Total,
+        load: Some(total),
+        total,
+        measured: 0,
+        silent: 0,
+    }
 }
 
 /// The rule that fits, and the total that the HPA should divide by the target.
@@ -90,17 +108,27 @@ fn apply_table(
     })
 }
 
-fn activity(trigger: &Trigger, seen: &Observation, census: &Census, rule: Rule, load: Option<Milli>) -> Activity {
+fn activity(
+    trigger: &Trigger,
+    seen: &Observation,
+    census: &Census,
+    rule: Rule,
+    load: Option<Milli>,
+) -> Result<Activity, Undecided> {
     let may_sleep = trigger.scale_to_zero == ScaleToZero::Always
         || seen.replicas == Replicas::Alone
         || seen.setting.wakeable
         || trigger.can_wake();
-    match load {
-        None if rule == Rule::AtZero => Activity::AtZero,
-        None => Activity::Starting,
-        Some(load) if load > trigger.activation => Activity::Busy,
-        Some(_) if census.silent > 0 => Activity::PartlyUnknown,
-        Some(_) if may_sleep => Activity::Idle,
-        Some(_) => Activity::NothingCouldWakeIt,
-    }
+    Ok(match (load, &seen.demand) {
+        (Some(load), _) if load > trigger.activation => Activity::Busy,
+        (_, Some(Ok(demand))) if *demand > Milli::ZERO => Activity::Demanded,
+        (None, Some(Err(problem))) if rule == Rule::AtZero => return Err(Undecided::Query(problem.clone())),
+        (None, _) if rule == Rule::AtZero => Activity::AtZero,
+        (None, _) => Activity::Starting,
+        // A query that fails now could not wake it later.
+        (_, Some(Err(_))) => Activity::DemandUnknown,
+        _ if census.silent > 0 => Activity::PartlyUnknown,
+        _ if may_sleep => Activity::Idle,
+        _ => Activity::NothingCouldWakeIt,
+    })
 }

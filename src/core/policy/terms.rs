@@ -25,10 +25,16 @@ pub fn express(
         return (Some(Value { exact: total, whole, whole_agrees: true }), Terms::Total);
     }
     match (seen.replicas, formula.metric_type) {
-        (Replicas::Siblings | Replicas::Alone, _) => hpa.for_siblings(total, load, census),
+        (Replicas::Alone, _) => (load.map(|load| hpa.with_whole(load)), Terms::Total),
+        (Replicas::Siblings, _) => hpa.for_siblings(total, load, census),
         (Replicas::Scale { .. }, MetricType::AverageValue) => hpa.average_value(total, load),
         (Replicas::Scale { .. }, MetricType::Value) => hpa.per_pod(total),
     }
+}
+
+/// For a total that does not depend on the replicas.
+pub fn unchanged(trigger: &Trigger, total: Milli) -> Value {
+    Hpa { formula: &Formula::default(), target: trigger.target, whole_target: trigger.whole_target() }.with_whole(total)
 }
 
 struct Hpa<'a> {
@@ -58,7 +64,10 @@ impl Hpa<'_> {
         match candidates.find(|value| self.propose(value.exact) == wanted && value.whole_agrees) {
             Some(value) => (Some(value), Terms::OutsideTolerance),
             // A measurement does not grow with the replicas, so the overshoot ends where the tolerance does.
-            None if proposed > spec && load == Some(total) => (Some(self.with_whole(total)), Terms::Total),
+            // But when the count is right as it is, that would only make it swing: 22, 23, 22, 23.
+            None if proposed > spec && wanted < spec && load == Some(total) => {
+                (Some(self.with_whole(total)), Terms::Total)
+            }
             None => (None, Terms::Hold),
         }
     }

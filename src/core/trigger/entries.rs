@@ -22,6 +22,9 @@ pub enum Key {
     Query,
     ActivationQuery,
     ScaleToZero,
+    ActivationQueryName,
+    Prometheus,
+    Series,
     Port,
     Path,
     ServerAddress,
@@ -45,6 +48,9 @@ pub const SPELLINGS: &[(&str, Key)] = &[
     ("query", Key::Query),
     ("activationQuery", Key::ActivationQuery),
     ("scaleToZero", Key::ScaleToZero),
+    ("activationQueryName", Key::ActivationQueryName),
+    ("prometheus", Key::Prometheus),
+    ("series", Key::Series),
     ("port", Key::Port),
     ("path", Key::Path),
     ("serverAddress", Key::ServerAddress),
@@ -60,6 +66,19 @@ pub const SPELLINGS: &[(&str, Key)] = &[
 
 /// Fields of the trigger itself, which a slip of indentation puts into `metadata`.
 const MISPLACED: [&str; 4] = ["metricType", "name", "useCachedMetrics", "authenticationRef"];
+
+/// Keys of KEDA's Prometheus trigger that a tenant may not set here.
+const OPERATORS: [&str; 9] = [
+    "authModes",
+    "awsRegion",
+    "azureManagedPrometheusResourceURL",
+    "cloud",
+    "cortexOrgID",
+    "customHeaders",
+    "identityOwner",
+    "namespace",
+    "queryParameters",
+];
 
 pub struct Entries<'a>(Vec<(Key, Entry<'a>)>);
 
@@ -122,6 +141,14 @@ impl Entry<'_> {
         }
         if let Some(field) = MISPLACED.iter().find(|field| field.eq_ignore_ascii_case(stem)) {
             return Err(self.refuse(format!("{field} belongs beside metadata, not inside it; move it up one level")));
+        }
+        if OPERATORS.iter().any(|key| key.eq_ignore_ascii_case(stem)) {
+            let fix = "a server's credentials, headers and tenant are the operator's to set; remove it, and choose a server with prometheus";
+            // A header may well be a credential.
+            return Err(InvalidTrigger::BadValue { entry: printable(self.key, 80), fix: fix.into() });
+        }
+        if stem.eq_ignore_ascii_case("timeout") {
+            return Err(self.refuse("queries run in the background, and KEDA never waits for them; remove it".into()));
         }
         let fix = match values::nearest(stem, SPELLINGS.iter().map(|(name, _)| *name)) {
             Some(name) if self.env_stem().is_some() => format!("did you mean {name}FromEnv?"),

@@ -67,7 +67,7 @@ fn keys_are_checked_against_each_other() {
     assert!(refusal(&[("metric", "gpu_power_watts")]).contains("targetValue is required"));
     assert!(refusal(&[("metric", "gpu_power_watts"), ("targetValue", "70%")]).contains("not a percentage"));
     assert!(refusal(&[("query", "up")]).contains("targetValue is required"));
-    assert!(refusal(&[("query", "up"), ("metric", "requests")]).contains("remove metric or query"));
+    assert!(refusal(&[("query", "up"), ("metric", "requests")]).contains("remove this or query"));
 }
 
 #[test]
@@ -87,4 +87,51 @@ fn input_past_the_limits_is_refused_briefly() {
     assert!(text.contains("16384 bytes at most") && text.len() < 200, "{text}");
     let many: Metadata = (0..65).map(|n| (n.to_string(), String::new())).collect();
     assert_eq!(Trigger::parse(&many).err(), Some(InvalidTrigger::TooManyKeys { count: 65, limit: 64 }));
+}
+
+#[test]
+fn a_prometheus_trigger_of_kedas_moves_over_or_is_told_why_not() {
+    let moved = [
+        ("serverAddress", "http://prometheus:9090"),
+        ("query", "sum(queue)"),
+        ("threshold", "10.5"),
+        ("activationThreshold", "2"),
+        ("ignoreNullValues", "True"),
+        ("unsafeSsl", "false"),
+        ("metricName", "queue"),
+    ];
+    let trigger = parse(&moved).unwrap();
+    assert!(trigger.empty_is_zero && trigger.can_wake() && trigger.source == Source::Prometheus);
+    for key in ["customHeaders", "authModes", "namespace", "queryParameters", "cortexOrgID", "awsRegion"] {
+        let text = refusal(&[&moved[..], &[(key, "hunter2")]].concat());
+        assert!(text.starts_with(key) && text.contains("the operator's") && !text.contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn the_default_source_sets_the_window_and_yields_to_a_port() {
+    let source = |entries: &[(&str, &str)]| {
+        let metadata = entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        Trigger::parse_for(&metadata, Source::Prometheus)
+            .map(|trigger| (trigger.source, trigger.window.as_secs()))
+            .unwrap()
+    };
+    assert_eq!(source(&[]), (Source::Prometheus, 60));
+    assert_eq!(source(&[("source", "nvml")]), (Source::Nvml, 15));
+    assert_eq!(source(&[("metric", "requests"), ("targetValue", "9"), ("port", "http")]), (Source::Pods, 15));
+}
+
+#[test]
+fn port_and_path_cannot_name_another_host() {
+    for (key, value) in [
+        ("port", "80@node"),
+        ("port", "0"),
+        ("port", "70000"),
+        ("path", "http://node/"),
+        ("path", "@node/"),
+        ("path", "/a b"),
+        ("path", "/#"),
+    ] {
+        assert!(refusal(&[("metric", "requests"), ("targetValue", "9"), (key, value)]).starts_with(key), "{value}");
+    }
 }

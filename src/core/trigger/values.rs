@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use super::{Aggregation, ScaleToZero, Source};
 use crate::core::{
+    engines::{
+        endpoints::{self, Port},
+        series::Series,
+    },
     metric::Metric,
     selector::{BadSelector, Selector},
     time::{self, LONGEST_WINDOW, STEP},
     units::Milli,
 };
 
-/// Keeps target × replicas far inside the HPA's 64-bit thousandths.
-const LARGEST: Milli = Milli::whole(1_000_000_000);
+const LARGEST: Milli = Milli::LARGEST;
 
 pub fn text(text: &str) -> Result<String, String> {
     Ok(text.into())
@@ -76,6 +79,31 @@ pub fn metric_name(text: &str) -> Result<String, String> {
 
 pub fn container(text: &str) -> Result<String, String> {
     name(text, "-").ok_or_else(|| "write the name of one container: up to 63 letters, digits and '-'".into())
+}
+
+pub fn series(text: &str) -> Result<Series, String> {
+    text.parse().map_err(|fix: &str| fix.into())
+}
+
+pub fn port(text: &str) -> Result<Port, String> {
+    let port = match text.parse() {
+        Ok(number) => (number > 0).then_some(Port::Number(number)),
+        Err(_) => name(text, "-").filter(|name| name.contains(char::is_alphabetic)).map(Port::Name),
+    };
+    port.ok_or_else(|| "write a number from 1 to 65535, or the name of one of the pod's ports".into())
+}
+
+pub fn path(text: &str) -> Result<String, String> {
+    let path = if text.starts_with('/') || text.contains("://") { text.into() } else { format!("/{text}") };
+    if endpoints::is_path(&path) {
+        Ok(path)
+    } else {
+        Err("write a path such as /metrics; the host is always the pod".into())
+    }
+}
+
+pub fn flag(text: &str) -> Result<bool, String> {
+    choice(text, &[("true", true), ("false", false)])
 }
 
 pub fn selector(text: &str) -> Result<Selector, String> {

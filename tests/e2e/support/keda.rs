@@ -34,6 +34,13 @@ impl Keda {
         keda
     }
 
+    /// With no other metadata.
+    pub fn only(&self, entries: &[(&str, &str)]) -> Self {
+        let mut keda = self.clone();
+        keda.object.scaler_metadata.clear();
+        keda.with(entries)
+    }
+
     pub fn metric(&self, name: &str) -> Self {
         self.with(&[("metric", name), ("targetValue", "1000000")])
     }
@@ -72,6 +79,12 @@ impl Keda {
         eventually(async || ensure(self.value().await, arrived).map_err(|last| (last, "wanted", expected)))
             .await
             .unwrap();
+    }
+
+    /// For rates, which depend on when each sample was taken.
+    pub async fn becomes_about(&self, expected: f64) {
+        let near = |value: &Option<f64>| value.is_some_and(|value| (value - expected).abs() < expected / 20.0);
+        eventually(async || ensure(self.value().await, |value| value.as_ref().is_ok_and(near))).await.unwrap();
     }
 
     pub async fn fails(&self, code: Code, text: &str) {

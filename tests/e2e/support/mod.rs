@@ -3,8 +3,10 @@ pub mod gpus;
 pub mod keda;
 pub mod node;
 pub mod objects;
+pub mod pages;
 pub mod pki;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 
 use std::{fmt::Debug, time::Duration};
@@ -46,4 +48,9 @@ pub fn replace_file(path: &std::path::Path, content: &str) {
     let draft = path.with_extension("draft");
     std::fs::write(&draft, content).unwrap();
     std::fs::rename(draft, path).unwrap();
+}
+
+pub fn http() -> reqwest::Client {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }

@@ -77,6 +77,12 @@ impl Space {
         command
     }
 
+    /// Those of the chart's flags that start in one of these ways.
+    pub fn scaler_flags(&self, starts: &[&str]) -> Vec<&str> {
+        let args = crate::chart::pod_spec(&self.chart, "Deployment")["containers"][0]["args"].as_array().unwrap();
+        args.iter().filter_map(Value::as_str).filter(|arg| starts.iter().any(|start| arg.starts_with(start))).collect()
+    }
+
     pub async fn keda(&self, scaler: &Process, name: &str) -> Keda {
         scaler.keda().await.about(&self.name, name)
     }

@@ -63,7 +63,7 @@ impl Process {
     }
 
     pub async fn page(&self, path: &str) -> (u16, String) {
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let client = super::http();
         let response =
             client.get(format!("http://{}{path}", self.address("--http-listen").await)).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())

@@ -33,7 +33,11 @@ metadata:
   labels:
     {{- include "gpu-scaler.selector" . | nindent 4 }}
     {{- with $own.podLabels }}{{ toYaml . | nindent 4 }}{{ end }}
-  {{- with $own.podAnnotations }}
+  {{- $annotations := deepCopy $own.podAnnotations }}
+  {{- with and (eq (last .) "scaler") (include "gpu-scaler.prometheusConfig" $) }}
+  {{- $_ := set $annotations "checksum/prometheus" (sha256sum .) }}
+  {{- end }}
+  {{- with $annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
@@ -70,5 +74,11 @@ livenessProbe:
 {{ required "agent.tls.source is secret, so set agent.tls.secretName" .Values.agent.tls.secretName }}
 {{- else -}}
 {{ include "gpu-scaler.name" . }}-agent-tls
+{{- end -}}
+{{- end -}}
+
+{{- define "gpu-scaler.prometheusConfig" -}}
+{{- with .Values.prometheus -}}
+{{- if or .servers .activationQueries }}{{ pick . "servers" "activationQueries" | toYaml }}{{ end -}}
 {{- end -}}
 {{- end -}}

@@ -1,3 +1,4 @@
+{{- if .Values.agent.enabled }}
 {{- $name := include "gpu-scaler.name" . }}
 {{- $self := list . "agent" }}
 {{- $agent := .Values.agent }}
@@ -100,3 +101,4 @@ spec:
         - name: driver
           hostPath: {path: {{ . }}}
         {{- end }}
+{{- end }}

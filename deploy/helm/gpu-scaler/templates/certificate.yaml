@@ -1,3 +1,4 @@
+{{- if .Values.agent.enabled }}
 {{- $self := list . "scaler" }}
 {{- $tls := .Values.agent.tls -}}
 # The scaler copies the CA here.
@@ -23,4 +24,5 @@ spec:
   usages: [digital signature, server auth]
   privateKey: {algorithm: ECDSA}
   issuerRef: {{- toYaml $tls.issuerRef | nindent 4 }}
+{{- end }}
 {{- end }}

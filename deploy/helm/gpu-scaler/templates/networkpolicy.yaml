@@ -24,6 +24,7 @@ spec:
         - podSelector:
             matchLabels: {{- include "gpu-scaler.selector" $scaler | nindent 14 }}
     {{- with .Values.networkPolicy.extraIngress }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- if .Values.agent.enabled }}
 ---
 # Only the kubelet's probes call an agent, and no policy applies to those.
 apiVersion: networking.k8s.io/v1
@@ -33,4 +34,5 @@ spec:
   podSelector:
     matchLabels: {{- include "gpu-scaler.selector" $agent | nindent 6 }}
   policyTypes: [Ingress]
+{{- end }}
 {{- end }}

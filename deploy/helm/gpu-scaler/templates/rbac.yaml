@@ -38,9 +38,13 @@ apiVersion: v1
 kind: ServiceAccount
 {{ include "gpu-scaler.metadata" (append $self "") }}
 
+{{- if or .Values.agent.enabled (not .Values.namespaces) }}
 {{- include "gpu-scaler.role" (list . "ClusterRole" $global "") }}
+{{- end }}
+{{- if .Values.agent.enabled }}
   # To check agents' tokens.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- end }}
 {{- if not .Values.namespaces }}{{ include "gpu-scaler.workloadRules" . }}{{ end }}
 
 {{- range .Values.namespaces }}
@@ -48,6 +52,7 @@ kind: ServiceAccount
 {{- include "gpu-scaler.workloadRules" $ }}
 {{- end }}
 
+{{- if .Values.agent.enabled }}
 {{- include "gpu-scaler.role" (list . "Role" (printf "%s-certificate" $name) .Release.Namespace) }}
   - apiGroups: [""]
     resources: [secrets]
@@ -57,3 +62,4 @@ kind: ServiceAccount
     resources: [configmaps]
     resourceNames: [{{ $name }}-agent-ca]
     verbs: [get, patch]
+{{- end }}

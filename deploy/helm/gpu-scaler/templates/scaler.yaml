@@ -1,6 +1,18 @@
 {{- $name := include "gpu-scaler.name" . }}
 {{- $self := list . "scaler" }}
 {{- $tls := .Values.scaler.tls }}
+{{- $prometheus := .Values.prometheus }}
+{{- $hasPrometheus := or $prometheus.url $prometheus.servers }}
+{{- $source := .Values.defaultSource | default (and $hasPrometheus (not .Values.agent.enabled) "prometheus") }}
+{{- if and (not $hasPrometheus) (or $source $prometheus.activationQueries) (ne .Values.defaultSource "nvml") }}
+{{- fail "set prometheus.url or prometheus.servers" }}
+{{- end }}
+{{- $volumes := dict }}
+{{- with $tls.secretName }}{{ $_ := set $volumes "tls" (dict "secret" (dict "secretName" .)) }}{{ end }}
+{{- with $prometheus.secretName }}{{ $_ := set $volumes "prometheus" (dict "secret" (dict "secretName" . "optional" true)) }}{{ end }}
+{{- if include "gpu-scaler.prometheusConfig" . }}
+{{- $_ := set $volumes "config" (dict "configMap" (dict "name" (printf "%s-prometheus" $name))) }}
+{{- end }}
 {{- if and $tls.mutual (not $tls.secretName) }}{{ fail "scaler.tls.mutual needs scaler.tls.secretName" }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -41,23 +53,39 @@ spec:
             - serve
             - --log-level={{ .Values.logLevel }}
             - --listen=:6000
-            - --agent-listen=:6001
             - --http-listen=:6002
             - --peers={{ $name }}-replicas:6002
             - --shutdown-delay=5s
             - --heal-hpa={{ .Values.scaler.healHpa }}
+            {{- if .Values.agent.enabled }}
+            - --agent-listen=:6001
             - --agent-service-account={{ .Release.Namespace }}/{{ $name }}-agent
             - --agent-tls-secret={{ .Release.Namespace }}/{{ include "gpu-scaler.agentTlsSecret" . }}
             - --agent-ca-configmap={{ $name }}-agent-ca
+            {{- else }}
+            - --agent-listen=127.0.0.1:6001
+            {{- end }}
+            {{- with $prometheus.url }}
+            - {{ printf "--prometheus-url=%s" . | quote }}
+            {{- end }}
+            {{- if $volumes.config }}
+            - --prometheus-config=/etc/gpu-scaler-config/config.yaml
+            {{- end }}
+            {{- with $source }}
+            - --default-source={{ . }}
+            {{- end }}
+            {{- if $prometheus.allowRawQueries }}
+            - --allow-raw-queries
+            {{- end }}
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
             {{- if $tls.secretName }}
-            - --tls-cert-file=/etc/gpu-scaler/tls.crt
-            - --tls-key-file=/etc/gpu-scaler/tls.key
+            - --tls-cert-file=/etc/gpu-scaler-tls/tls.crt
+            - --tls-key-file=/etc/gpu-scaler-tls/tls.key
             {{- end }}
             {{- if $tls.mutual }}
-            - --tls-client-ca-file=/etc/gpu-scaler/ca.crt
+            - --tls-client-ca-file=/etc/gpu-scaler-tls/ca.crt
             {{- end }}
             {{- with .Values.scaler.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
@@ -70,12 +98,15 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-      {{- with $tls.secretName }}
+      {{- with $volumes }}
           volumeMounts:
-            - {name: tls, mountPath: /etc/gpu-scaler, readOnly: true}
+            {{- range $volume, $_ := . }}
+            - {name: {{ $volume }}, mountPath: /etc/gpu-scaler-{{ $volume }}, readOnly: true}
+            {{- end }}
       volumes:
-        - name: tls
-          secret: {secretName: {{ . | quote }}}
+        {{- range $volume, $from := . }}
+        - {{ set $from "name" $volume | toJson }}
+        {{- end }}
       {{- end }}
 ---
 # KEDA's address.

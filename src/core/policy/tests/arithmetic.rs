@@ -9,7 +9,8 @@ use crate::core::{
 const NOW: Moment = Moment(100_000);
 
 fn steady(mut pod: PodSeries, percent: f64) -> PodSeries {
-    pod.samples = (0..=100).map(|second| (Moment(second * 1000), Ok(Milli::from_f64(percent).unwrap()))).collect();
+    pod.track.samples =
+        (0..=100).map(|second| (Moment(second * 1000), Ok(Milli::from_f64(percent).unwrap()))).collect();
     pod
 }
 
@@ -33,6 +34,7 @@ fn seen(groups: &[(usize, PodSeries)]) -> Observation {
         replicas: Replicas::Scale { spec: count, status: count },
         setting: Setting::default(),
         pods,
+        demand: None,
     }
 }
 
@@ -159,7 +161,7 @@ fn silent_siblings_never_add_replicas() {
 #[test]
 fn a_gap_is_skipped_and_not_read_as_zero() {
     let mut patchy = ready(60.0);
-    patchy.samples[88..98].iter_mut().for_each(|(_, value)| *value = Err(Gap::Pending));
+    patchy.track.samples[88..98].iter_mut().for_each(|(_, value)| *value = Err(Gap::Pending));
     assert_eq!(outcome(&[], &seen(&[(1, patchy.clone())])), Some((60.0, 1)));
     assert_eq!(outcome(&[], &seen(&[(1, patchy), (1, ready(60.0))])), Some((120.0, 2)));
 }
@@ -167,14 +169,14 @@ fn a_gap_is_skipped_and_not_read_as_zero() {
 #[test]
 fn what_a_pod_read_before_it_was_ready_does_not_count() {
     let mut fresh = steady(pod(Some(Moment(97_500))), 100.0);
-    fresh.samples[98..].iter_mut().for_each(|(_, value)| *value = Ok(Milli::whole(20)));
+    fresh.track.samples[98..].iter_mut().for_each(|(_, value)| *value = Ok(Milli::whole(20)));
     assert_eq!(outcome(&[], &seen(&[(1, fresh)])), Some((20.0, 1)));
 }
 
 #[test]
 fn one_unsupported_pod_is_an_error_with_the_way_out() {
     let mut slice = silent();
-    slice.samples =
+    slice.track.samples =
         vec![(NOW, Err(Gap::Unsupported { device: "MIG-a".into(), metric: GpuMetric::Utilization, mig: true }))];
     let error = decide(&trigger(&[]), &seen(&[(1, ready(50.0)), (1, slice)])).unwrap_err();
     assert!(matches!(error, Undecided::Unsupported(_)) && error.to_string().contains("source: prometheus"));
@@ -212,4 +214,24 @@ fn whole_numbers_follow_the_rounded_target_or_say_that_they_cannot() {
     let mut coarse = seen(&[(10, ready(0.5))]);
     coarse.setting.metric_type = MetricType::Value;
     assert!(!value("1", coarse).whole_agrees);
+}
+
+#[test]
+fn t1_a_count_that_is_right_does_not_swing_under_a_stuck_surge_pod() {
+    assert_eq!(outcome(&[], &scaled(22, 23, &[(22, ready(68.0)), (1, loading(0.0))])), None);
+}
+
+#[test]
+fn an_activation_query_wakes_and_keeps_awake_and_its_failure_is_never_false() {
+    use Activity::*;
+    let trigger = trigger(&[("activationQuery", "queue")]);
+    let demands = [Ok(Milli::ZERO), Ok(Milli::new(1)), Err("down".into())];
+    let activities = |seen: Observation| {
+        demands
+            .clone()
+            .map(|demand| Some(decide(&trigger, &Observation { demand: Some(demand), ..seen.clone() }).ok()?.activity))
+    };
+    assert_eq!(activities(seen(&[])), [Some(AtZero), Some(Demanded), None]);
+    assert_eq!(activities(seen(&[(1, loading(0.0))])), [Some(Starting), Some(Demanded), Some(Starting)]);
+    assert_eq!(activities(seen(&[(1, ready(0.0))])), [Some(Idle), Some(Demanded), Some(DemandUnknown)]);
 }

@@ -5,7 +5,7 @@ mod world;
 
 use super::*;
 use crate::core::{
-    observation::{Gap, Phase, PodSeries, Setting},
+    observation::{Gap, Phase, PodSeries, Setting, Track},
     time::{Moment, Spans},
 };
 
@@ -16,5 +16,11 @@ fn trigger(entries: &[(&str, &str)]) -> Trigger {
 fn pod(ready_since: Option<Moment>) -> PodSeries {
     let mut ready = Spans::default();
     ready.set(ready_since.is_some(), ready_since.unwrap_or_default());
-    PodSeries { name: "pod p".into(), phase: Phase::Live, ready, samples: vec![], unheard: Gap::NoAgent("n1".into()) }
+    PodSeries {
+        name: "pod p".into(),
+        phase: Phase::Live,
+        ready,
+        node: "n1".into(),
+        track: Track { unheard: Gap::NoAgent("n1".into()), ..Track::default() },
+    }
 }

@@ -98,11 +98,11 @@ proptest! {
     ) {
         let trigger = trigger(&[("targetValue", &Milli::new(target).to_string())]);
         let pods: Vec<_> = percents.iter().map(|percent| {
-            PodSeries { samples: vec![(Moment(0), Ok(Milli::new(*percent)))], ..pod(Some(Moment(0))) }
+            PodSeries { track: Track { samples: vec![(Moment(0), Ok(Milli::new(*percent)))], ..Track::default() }, ..pod(Some(Moment(0))) }
         }).collect();
         let (spec, status) = (pods.len() as u32, pods.len() as u32 + surge);
         let replicas = Replicas::Scale { spec, status };
-        let seen = Observation { now: Moment(0), replicas, setting: Setting::default(), pods };
+        let seen = Observation { now: Moment(0), replicas, setting: Setting::default(), pods, demand: None };
         let formula = Formula { spec_replicas: spec, status_replicas: status, ..Formula::default() };
         if let Some(value) = decide(&trigger, &seen).unwrap().value {
             let old = formula.propose(Milli::whole(value.whole), Milli::whole(trigger.whole_target()));

@@ -120,10 +120,10 @@ impl World {
         for (index, pod) in self.pods.iter_mut().enumerate().filter(|(_, pod)| pod.series.phase != Phase::Gone) {
             if self.blind >> (index % 64) & 1 == 0 {
                 // Loading a model keeps a GPU busy.
-                pod.series.samples.push((now, Ok(if pod.series.ready.holds() { share } else { full })));
+                pod.series.track.samples.push((now, Ok(if pod.series.ready.holds() { share } else { full })));
             }
             if second % 64 == 0 {
-                pod.series.samples.retain(|(at, _)| *at >= from);
+                pod.series.track.samples.retain(|(at, _)| *at >= from);
             }
         }
     }
@@ -163,7 +163,7 @@ impl World {
             pods.iter_mut().filter(|pod| pod.phase == Phase::Terminating).for_each(|pod| pod.phase = Phase::Live);
         }
         let replicas = if self.sidecars { Replicas::Siblings } else { Replicas::Scale { spec, status } };
-        let seen = Observation { now: self.now(), replicas, setting: self.setting, pods };
+        let seen = Observation { now: self.now(), replicas, setting: self.setting, pods, demand: None };
         let formula = Formula {
             metric_type: self.setting.metric_type,
             tolerance: self.setting.tolerance,

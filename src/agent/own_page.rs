@@ -1,0 +1,38 @@
+//! A sidecar's scrapes of the server beside it.
+
+use tokio::{sync::watch, time::interval};
+
+use crate::{
+    core::{
+        engines::{
+            exposition::Names,
+            figures::{self, Page},
+            table,
+        },
+        observation::Gap,
+        time::{Moment, STEP},
+    },
+    net::clock,
+    scrape::page::Fetcher,
+};
+
+pub type Latest = watch::Receiver<Option<(Moment, Page)>>;
+
+pub fn follow(url: String) -> reqwest::Result<Latest> {
+    let (fetcher, names) = (Fetcher::new()?, Names::new(table::all_names()));
+    let (latest, receiver) = watch::channel(None);
+    tokio::spawn(async move {
+        let mut ticks = interval(STEP);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while !latest.is_closed() {
+            ticks.tick().await;
+            let samples = fetcher
+                .fetch(&url, &names)
+                .await
+                .map_err(|failure| Gap::Fault(format!("--metrics-url {failure}").into()));
+            let page = samples.and_then(|samples| figures::read(&samples).ok_or_else(figures::unrecognized));
+            latest.send_replace(Some((clock::now(), page)));
+        }
+    });
+    Ok(receiver)
+}

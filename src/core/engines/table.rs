@@ -1,0 +1,127 @@
+//! What each inference engine calls its metrics. A new engine is a row here, and a test.
+
+pub struct Engine {
+    pub name: &'static str,
+    /// A page is this engine's if it has one of these; if there are none, any of the series below.
+    pub signs: &'static [&'static str],
+    /// Each of these lists is added up.
+    pub running: &'static [Term],
+    pub waiting: &'static [Term],
+    pub requests: &'static [Term],
+    /// From 0 to 1. The first that is present counts.
+    pub kv_cache: &'static [Term],
+    /// The counter of time spent queueing, its unit in milliseconds, and the counter of the requests concerned.
+    pub wait: Option<(&'static str, f64, &'static str)>,
+    /// Labels that tell apart processes which all report the same figure.
+    pub repeats: &'static [&'static str],
+    /// A label that is empty on a total, and set on the parts of that total.
+    pub parts: Option<&'static str>,
+}
+
+/// A name, and a label that must have a certain value.
+pub type Term = (&'static str, Option<(&'static str, &'static str)>);
+
+const BLANK: Engine = Engine {
+    name: "",
+    signs: &[],
+    running: &[],
+    waiting: &[],
+    requests: &[],
+    kv_cache: &[],
+    wait: None,
+    repeats: &[],
+    parts: None,
+};
+
+const TRITON: Engine = Engine {
+    name: "Triton",
+    waiting: &[("nv_inference_pending_request_count", None)],
+    requests: &[("nv_inference_request_success", None), ("nv_inference_request_failure", None)],
+    wait: Some(("nv_inference_queue_duration_us", 0.001, "nv_inference_request_success")),
+    ..BLANK
+};
+
+/// The first row that fits a page is taken.
+pub static ENGINES: [Engine; 8] = [
+    Engine {
+        name: "vLLM",
+        running: &[("vllm:num_requests_running", None)],
+        waiting: &[("vllm:num_requests_waiting", None), ("vllm:num_requests_swapped", None)],
+        requests: &[("vllm:request_success_total", None)],
+        kv_cache: &[("vllm:kv_cache_usage_perc", None), ("vllm:gpu_cache_usage_perc", None)],
+        wait: Some(("vllm:request_queue_time_seconds_sum", 1000.0, "vllm:request_queue_time_seconds_count")),
+        ..BLANK
+    },
+    Engine {
+        name: "SGLang",
+        running: &[("sglang:num_running_reqs", None)],
+        waiting: &[
+            ("sglang:num_queue_reqs", None),
+            ("sglang:num_prefill_prealloc_queue_reqs", None),
+            ("sglang:num_prefill_bootstrap_queue_reqs", None),
+            ("sglang:num_prefill_inflight_queue_reqs", None),
+            ("sglang:num_decode_prealloc_queue_reqs", None),
+            ("sglang:num_decode_transfer_queue_reqs", None),
+        ],
+        requests: &[("sglang:num_requests_total", None)],
+        kv_cache: &[("sglang:token_usage", None)],
+        wait: Some(("sglang:queue_time_seconds_sum", 1000.0, "sglang:queue_time_seconds_count")),
+        repeats: &["tp_rank", "pp_rank", "moe_ep_rank"],
+        parts: Some("priority"),
+        ..BLANK
+    },
+    Engine {
+        name: "TGI",
+        running: &[("tgi_batch_current_size", None)],
+        waiting: &[("tgi_queue_size", None)],
+        requests: &[("tgi_request_count", None)],
+        wait: Some(("tgi_request_queue_duration_sum", 1000.0, "tgi_request_queue_duration_count")),
+        ..BLANK
+    },
+    Engine {
+        name: "Triton with TensorRT-LLM",
+        signs: &["nv_trt_llm_request_metrics"],
+        running: &[("nv_trt_llm_request_metrics", Some(("request_type", "scheduled")))],
+        waiting: &[("nv_trt_llm_request_metrics", Some(("request_type", "waiting")))],
+        kv_cache: &[("nv_trt_llm_kv_cache_block_metrics", Some(("kv_cache_block_type", "fraction")))],
+        ..TRITON
+    },
+    TRITON,
+    Engine {
+        name: "trtllm-serve",
+        running: &[("trtllm_num_requests_running", None)],
+        waiting: &[("trtllm_num_requests_waiting", None)],
+        requests: &[("trtllm_request_success_total", None)],
+        kv_cache: &[("trtllm_kv_cache_utilization", None)],
+        wait: Some(("trtllm_request_queue_time_seconds_sum", 1000.0, "trtllm_request_queue_time_seconds_count")),
+        ..BLANK
+    },
+    Engine {
+        name: "llama.cpp",
+        running: &[("llamacpp:requests_processing", None)],
+        waiting: &[("llamacpp:requests_deferred", None)],
+        kv_cache: &[("llamacpp:kv_cache_usage_ratio", None)],
+        ..BLANK
+    },
+    Engine {
+        name: "NIM",
+        // Its other names could be any server's.
+        signs: &["num_requests_running", "num_requests_waiting"],
+        running: &[("num_requests_running", None)],
+        waiting: &[("num_requests_waiting", None)],
+        requests: &[("request_success_total", None)],
+        kv_cache: &[("gpu_cache_usage_perc", None)],
+        ..BLANK
+    },
+];
+
+impl Engine {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        let terms = [self.running, self.waiting, self.requests, self.kv_cache].into_iter().flatten();
+        terms.map(|(name, _)| *name).chain(self.wait.into_iter().flat_map(|(time, _, count)| [time, count]))
+    }
+}
+
+pub fn all_names() -> impl Iterator<Item = &'static str> {
+    ENGINES.iter().flat_map(Engine::names)
+}

@@ -1,0 +1,208 @@
+//! The pods that are being scraped, each by a task of its own, and their recent pages.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep_until},
+};
+
+use super::{finder::Finder, page::Fetcher};
+use crate::{
+    core::{
+        engines::{
+            endpoints::Hint,
+            exposition::{Names, Sample},
+            figures::{self, Page},
+            series::Series,
+            table,
+        },
+        index::Pod,
+        observation::Gap,
+        time::{FRESH, Moment, STEP},
+    },
+    net::clock,
+};
+
+const MOST_TARGETS: usize = 10_000;
+const MOST_SERIES: usize = 16;
+/// Scraping stops this long after the last sign that a pod is wanted and Ready, since its address may go to another.
+const WANT_LIFE: Duration = Duration::from_secs(3);
+
+/// What a trigger wants from a pod.
+pub struct Want<'a> {
+    pub hint: &'a Hint,
+    /// `None` for the engine's own metrics.
+    pub series: Option<&'a Series>,
+    pub window: Duration,
+}
+
+type Key = (String, Hint);
+
+#[derive(Default)]
+struct Target {
+    candidates: Option<super::finder::Candidates>,
+    running: bool,
+    /// By the series' text, which is empty for the engine.
+    tracks: BTreeMap<String, Track>,
+}
+
+struct Track {
+    series: Option<Series>,
+    wanted: Moment,
+    window: Duration,
+    pages: VecDeque<(Moment, Page)>,
+}
+
+pub struct Scraper {
+    fetcher: Fetcher,
+    allow_loopback: bool,
+    engine_names: Arc<Names>,
+    targets: Mutex<BTreeMap<Key, Arc<Mutex<Target>>>>,
+    /// A pod that was slow last time waits among its like, and delays no other.
+    quick: Semaphore,
+    slow: Semaphore,
+}
+
+impl Scraper {
+    pub fn start(allow_loopback: bool) -> reqwest::Result<Arc<Self>> {
+        let (quick, slow) = (Semaphore::new(512), Semaphore::new(128));
+        let engine_names = Arc::new(Names::new(table::all_names()));
+        let scraper = Arc::new(Self {
+            fetcher: Fetcher::new()?,
+            allow_loopback,
+            engine_names,
+            targets: Mutex::default(),
+            quick,
+            slow,
+        });
+        let expiring = scraper.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(FRESH).await;
+                let now = clock::now();
+                expiring.targets.lock().retain(|_, target| {
+                    let mut target = target.lock();
+                    target.tracks.retain(|_, track| now.since(track.wanted) <= track.window + FRESH);
+                    target.running || !target.tracks.is_empty()
+                });
+            }
+        });
+        Ok(scraper)
+    }
+
+    /// Passes the pod's pages to `read`, oldest first. While the pod is Ready, this also keeps them coming.
+    pub fn pages<T>(
+        self: &Arc<Self>,
+        pod: &Pod,
+        ready: bool,
+        want: &Want<'_>,
+        read: impl FnOnce(&[(Moment, &Page)]) -> T,
+    ) -> Result<T, Gap> {
+        let key = (pod.uid.clone(), want.hint.clone());
+        let shared = {
+            let mut targets = self.targets.lock();
+            match targets.get(&key) {
+                Some(target) => target.clone(),
+                None if !ready => return Err(Gap::Pending),
+                None if targets.len() < MOST_TARGETS => targets.entry(key).or_default().clone(),
+                None => {
+                    return Err(Gap::Fault(
+                        format!("{MOST_TARGETS} pods are being scraped, which is the limit").into(),
+                    ));
+                }
+            }
+        };
+        let (mut target, text) = (shared.lock(), want.series.map_or("", |series| &series.text));
+        if ready {
+            self.keep_scraping(&shared, &mut target, pod, want, text)?;
+        }
+        let pages = target.tracks.get(text).into_iter().flat_map(|track| &track.pages);
+        Ok(read(&pages.map(|(at, page)| (*at, page)).collect::<Vec<_>>()))
+    }
+
+    fn keep_scraping(
+        self: &Arc<Self>,
+        shared: &Arc<Mutex<Target>>,
+        target: &mut Target,
+        pod: &Pod,
+        want: &Want<'_>,
+        text: &str,
+    ) -> Result<(), Gap> {
+        target.candidates = None;
+        target.candidates =
+            Some(pod.reach.candidates(want.hint, self.allow_loopback).map_err(|why| Gap::Fault(why.into()))?);
+        if target.tracks.len() >= MOST_SERIES && !target.tracks.contains_key(text) {
+            return Err(Gap::Fault(
+                format!("{MOST_SERIES} series are read from it already, which is the limit").into(),
+            ));
+        }
+        let new = || Track {
+            series: want.series.cloned(),
+            wanted: Moment::default(),
+            window: want.window,
+            pages: VecDeque::new(),
+        };
+        let track = target.tracks.entry(text.into()).or_insert_with(new);
+        (track.wanted, track.window) = (clock::now(), track.window.max(want.window));
+        if !std::mem::replace(&mut target.running, true) {
+            tokio::spawn(self.clone().scrape(shared.clone()));
+        }
+        Ok(())
+    }
+
+    async fn scrape(self: Arc<Self>, target: Arc<Mutex<Target>>) {
+        let (mut finder, mut was_slow) = (Finder::default(), false);
+        // The first step is short by chance, which spreads pods that started together over the second.
+        let mut next = Instant::now() + STEP / 4 + STEP.mul_f64(fastrand::f64());
+        loop {
+            let slot = if was_slow { &self.slow } else { &self.quick }.acquire().await;
+            let Some((candidates, series)) = target.lock().next_round() else { return };
+            let custom: Vec<&Series> = series.iter().flatten().collect();
+            let names = match custom.is_empty() {
+                true => self.engine_names.clone(),
+                false => Arc::new(Names::new(
+                    custom.iter().map(|series| &*series.name).chain(table::all_names().map(|name| name as &str)),
+                )),
+            };
+            let began = Instant::now();
+            let fits = |samples: &[Sample]| series.iter().any(|series| read(series.as_ref(), samples).is_ok());
+            let samples = finder.scrape(&self.fetcher, &candidates, &names, fits).await;
+            was_slow = began.elapsed() >= STEP / 2;
+            drop(slot);
+
+            target.lock().record(&series, &samples);
+            sleep_until(next).await;
+            next = (next + STEP).max(Instant::now() + STEP / 2);
+        }
+    }
+}
+
+fn read(series: Option<&Series>, samples: &[Sample]) -> Page {
+    series.map_or_else(|| figures::read(samples).ok_or_else(figures::unrecognized), |series| series.read(samples))
+}
+
+impl Target {
+    /// `None` ends the task.
+    fn next_round(&mut self) -> Option<(super::finder::Candidates, Vec<Option<Series>>)> {
+        let wanted = self.tracks.values().filter(|track| clock::now().since(track.wanted) <= WANT_LIFE);
+        let series: Vec<_> = wanted.map(|track| track.series.clone()).collect();
+        let round = self.candidates.clone().filter(|_| !series.is_empty()).map(|candidates| (candidates, series));
+        self.running = round.is_some();
+        round
+    }
+
+    fn record(&mut self, asked: &[Option<Series>], samples: &Result<Vec<Sample>, Gap>) {
+        let now = clock::now();
+        for track in self.tracks.values_mut().filter(|track| asked.contains(&track.series)) {
+            let page = samples.as_ref().map_err(Clone::clone).and_then(|samples| read(track.series.as_ref(), samples));
+            track.pages.retain(|(at, _)| now.since(*at) <= track.window + FRESH);
+            track.pages.push_back((now, page));
+        }
+    }
+}

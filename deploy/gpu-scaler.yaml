@@ -298,6 +298,7 @@ spec:
           args:
             - agent
             - --log-level=info
+            - --log-format=text
             - --http-listen=:6002
             - --scalers=gpu-scaler-replicas:6001
             - --server-name=gpu-scaler
@@ -404,6 +405,7 @@ spec:
           args:
             - serve
             - --log-level=info
+            - --log-format=text
             - --listen=:6000
             - --http-listen=:6002
             - --peers=gpu-scaler-replicas:6002

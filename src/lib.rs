@@ -7,6 +7,7 @@ mod app;
 mod cli;
 mod cluster;
 mod core;
+mod diagnosis;
 mod engine;
 #[cfg(test)]
 #[path = "../tests/fuzz/mod.rs"]

@@ -96,7 +96,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Ok(())
         }
     };
-    life.serve_health(http, live, Checks::default().with("scaler", heard).with("gpus", reading));
+    life.serve_health(http, live, Checks::default().with("scaler", heard).with("gpus", reading), None);
 
     tokio::spawn(async move {
         let allocations = kubelet::follow(options.kubelet_socket).await;

@@ -17,7 +17,8 @@ use crate::{
     net::clock,
     server::{
         grpc::{self, Port},
-        health::{self, Checks},
+        health::Checks,
+        http::{self, Subject},
         ingest::Ingest,
         keda::Scaler,
     },
@@ -53,14 +54,20 @@ impl Life {
         self.servers.spawn(grpc::serve_ingest(port, ingest, self.stop.clone()));
     }
 
-    pub fn serve_health(&self, listener: TcpListener, live: Checks, ready: Checks) {
-        self.serve_pages(listener, live, vec![("/readyz", ready)]);
+    pub fn serve_health(&self, listener: TcpListener, live: Checks, ready: Checks, subject: Option<Subject>) {
+        self.serve_pages(listener, live, vec![("/readyz", ready)], subject);
     }
 
     /// Each page of `readiness` fails from the start of the shutdown.
-    pub fn serve_pages(&self, listener: TcpListener, live: Checks, readiness: Vec<(&'static str, Checks)>) {
+    pub fn serve_pages(
+        &self,
+        listener: TcpListener,
+        live: Checks,
+        readiness: Vec<(&'static str, Checks)>,
+        subject: Option<Subject>,
+    ) {
         let readiness = readiness.into_iter().map(|(path, checks)| (path, self.until_draining(checks)));
-        tokio::spawn(health::serve(listener, readiness.chain([("/healthz", live)]).collect()));
+        tokio::spawn(http::serve(listener, readiness.chain([("/healthz", live)]).collect(), subject));
     }
 
     fn until_draining(&self, checks: Checks) -> Checks {

@@ -9,7 +9,7 @@ use tracing::info;
 
 use crate::{
     cluster::api::Api,
-    core::object::ObjectName,
+    core::object::{ObjectName, name},
     gpu,
     net::{address::Address, token::Token},
     server::auth::Auth,
@@ -134,13 +134,6 @@ impl Kubernetes {
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     crate::core::time::parse(text).ok_or("write a time such as 30s or 2m")
-}
-
-/// It may go into a path of the Kubernetes API.
-pub fn name(text: &str) -> Result<String, &'static str> {
-    let valid =
-        text.starts_with(char::is_alphanumeric) && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'));
-    if valid { Ok(text.into()) } else { Err("a Kubernetes name has lower-case letters, digits, '-' and '.'") }
 }
 
 pub fn namespaced_name(text: &str) -> Result<ObjectName, &'static str> {

@@ -82,7 +82,7 @@ fn what_is_missing(engine: &Engine, cluster: &Cluster) -> Option<String> {
         return Some(problem);
     }
     let questions = cluster.state.read().index.questions(engine.default_source);
-    questions.into_iter().find_map(|question| {
+    questions.into_iter().filter(|question| !question.depends_on_environment()).find_map(|question| {
         // A pod whose node reports a fault is as silent for the other replicas, so it is not waited for.
         let unheard = |pod: &PodSeries| pod.ready.holds() && pod.track.samples.is_empty();
         let cold = match engine.observe(&question) {

@@ -9,17 +9,20 @@ use tracing::warn;
 
 use super::{
     life::Life,
-    options::{Admission, Kubernetes, Ports, bind, duration, in_pod, name, namespaced_name},
+    options::{Admission, Kubernetes, Ports, bind, duration, in_pod, namespaced_name},
     readiness::{Readiness, WARM_PATH},
 };
 use crate::{
     cluster::{Cluster, api::Api, certificate, healer::Healer, review::Reviewer},
-    core::{object::ObjectName, trigger::Source},
+    core::{
+        object::{ObjectName, name},
+        trigger::Source,
+    },
     engine::{Engine, NoAnswer, SharedReports, serve::ServeView},
     net::{address::Address, clock, listener::ServerTls, tls::Files},
     prometheus::{Prometheus, config::Config},
     scrape::Scraper,
-    server::{auth::Auth, grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
+    server::{auth::Auth, grpc::Port, health::Checks, http::Subject, ingest::Ingest, keda::Scaler},
 };
 
 #[derive(Args)]
@@ -168,6 +171,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let view = Arc::new(options.sources.view(cluster.clone(), reports.clone())?);
     let engine = Engine::new(view.clone(), view.default_source);
     tokio::spawn(view.clone().keep_warm());
+    let subject = Subject {
+        command: "serve",
+        grpc_port: listener.local_addr()?.port(),
+        engine: engine.clone(),
+        prometheus: view.prometheus.clone(),
+    };
     let healer = cluster.clone().filter(|_| options.kubernetes.heal_hpa).map(Healer::start);
     life.serve_keda(Port { listener, tls }, Scaler::new(engine.clone(), healer, life.stop.clone()));
 
@@ -188,7 +197,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         ("/readyz", ready.noting("warm", warm.clone()).noting("kubernetes", kubernetes)),
         (WARM_PATH, Checks::default().with("warm", warm)),
     ];
-    life.serve_pages(bind("--http-listen", &options.ports.http.http_listen).await?, Checks::default(), pages);
+    life.serve_pages(
+        bind("--http-listen", &options.ports.http.http_listen).await?,
+        Checks::default(),
+        pages,
+        Some(subject),
+    );
 
     life.run().await?;
     life.shut_down(options.shutdown_delay).await;

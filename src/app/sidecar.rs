@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::{
     life::Life,
-    options::{Admission, Kubernetes, Nvml, Ports, bind, in_pod, name},
+    options::{Admission, Kubernetes, Nvml, Ports, bind, in_pod},
 };
 use crate::{
     agent::{
@@ -24,10 +24,10 @@ use crate::{
         ownership::Owned,
         snapshot::{PodState, Snapshot},
     },
-    core::trigger::Source,
+    core::{object::name, trigger::Source},
     engine::{Engine, SharedReports, sidecar::SidecarView},
     net::{address::Address, clock, http::Prober},
-    server::{grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
+    server::{grpc::Port, health::Checks, http::Subject, ingest::Ingest, keda::Scaler},
     wire::{VERSION, agent::Hello},
 };
 
@@ -126,13 +126,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         scaled_object: options.scaled_object.clone(),
         peers,
     };
-    let scaler = Scaler::new(Engine::new(Arc::new(view), Source::Nvml), options.healer().await, life.stop.clone());
+    let engine = Engine::new(Arc::new(view), Source::Nvml);
+    let subject =
+        Subject { command: "sidecar", grpc_port: keda.local_addr()?.port(), engine: engine.clone(), prometheus: None };
+    let scaler = Scaler::new(engine, options.healer().await, life.stop.clone());
     life.serve_keda(Port { listener: keda, tls: None }, scaler);
 
     let which = options.which_gpus();
     let mut monitor = options.nvml.start(false)?;
     let live = Checks::default().with("nvml", move || monitor.liveness.borrow().clone());
-    life.serve_health(http, live, Checks::default());
+    life.serve_health(http, live, Checks::default(), Some(subject));
 
     let prober = Prober::new()?;
     let ready = match &options.ready_url {

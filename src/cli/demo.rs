@@ -15,7 +15,7 @@ use crate::{
 pub fn show(event: Event) -> io::Result<()> {
     let mut out = io::stdout().lock();
     match event {
-        Event::Listening(address) => introduce(&mut out, address),
+        Event::Listening { grpc, http } => introduce(&mut out, grpc, http),
         Event::Synced(rows) => {
             if rows.first().is_some_and(|row| (row.second / SYNC.as_secs()).is_multiple_of(6)) {
                 writeln!(out, "time  workload  load  ready    value  replicas  why")?;
@@ -26,7 +26,7 @@ pub fn show(event: Event) -> io::Result<()> {
     }
 }
 
-fn introduce(out: &mut impl Write, address: SocketAddr) -> io::Result<()> {
+fn introduce(out: &mut impl Write, address: SocketAddr, http: SocketAddr) -> io::Result<()> {
     let object = json!({"name": WORKLOADS[0].0, "namespace": NAMESPACE, "scalerMetadata": metadata()});
     let names = WORKLOADS.map(|(name, _)| name).join(", ");
     writeln!(out, "The real scaler and two agents, on simulated GPUs. The workloads are {names}.")?;
@@ -39,6 +39,10 @@ fn introduce(out: &mut impl Write, address: SocketAddr) -> io::Result<()> {
     ] {
         writeln!(out, "  grpcurl -plaintext -d '{request}' {address} externalscaler.ExternalScaler/{method}")?;
     }
+    writeln!(
+        out,
+        "\nOr look inside:\n\n  gpu-scaler explain chat --address {http}\n  gpu-scaler top --watch --address {http}"
+    )?;
     writeln!(out, "\nLoad is in percent of one GPU, and the target is 70 a replica. Pods take {START_UP:?} to")?;
     writeln!(
         out,

@@ -1,14 +1,18 @@
 //! Arguments and terminal output.
 
 mod demo;
+mod doctor;
+mod explain;
 mod gpus;
+mod screen;
+mod top;
 
 use std::{
-    io::{self, IsTerminal},
+    io::{self, Write},
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -23,6 +27,16 @@ struct Cli {
     /// error, warn, info or debug, which logs every decision with its reasons
     #[arg(long, env = "GPU_SCALER_LOG_LEVEL", value_name = "LEVEL", global = true, help_heading = "Logging")]
     log_level: Option<LevelFilter>,
+    /// The form of the log
+    #[arg(
+        long,
+        env = "GPU_SCALER_LOG_FORMAT",
+        value_name = "FORM",
+        default_value = "text",
+        global = true,
+        help_heading = "Logging"
+    )]
+    log_format: screen::Format,
 }
 
 #[derive(Subcommand)]
@@ -37,44 +51,67 @@ enum Command {
     Demo(options::Ports),
     /// Print what NVML reads from each GPU here, to hold beside nvidia-smi
     Gpus(options::NvmlLibrary),
+    /// Show why one ScaledObject has the replicas that it has
+    Explain(explain::Options),
+    /// Check KEDA, the scaler and ScaledObjects, in a cluster or in files; it changes nothing
+    Doctor(doctor::Options),
+    /// Show workloads, pods and GPUs
+    Top(top::Options),
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command line of the `gpu-scaler` binary.
 pub fn run() -> ExitCode {
     // It fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let cli = Cli::parse();
+    let as_plugin =
+        std::env::args_os().next().is_some_and(|program| program.to_string_lossy().ends_with("kubectl-gpu_scaler"));
+    let command = Cli::command().bin_name(if as_plugin { "kubectl gpu-scaler" } else { "gpu-scaler" });
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     let usual = match cli.command {
         Command::Demo(_) => LevelFilter::WARN,
-        Command::Gpus(_) => LevelFilter::ERROR,
-        _ => LevelFilter::INFO,
+        Command::Serve(_) | Command::Agent(_) | Command::Sidecar(_) => LevelFilter::INFO,
+        _ => LevelFilter::ERROR,
     };
-    start_logging(cli.log_level.unwrap_or(usual));
+    start_logging(cli.log_level.unwrap_or(usual), cli.log_format);
 
     match execute(cli.command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", crate::core::text::printable(&format!("{error:#}"), 2000));
             ExitCode::FAILURE
         }
     }
 }
 
-fn execute(command: Command) -> anyhow::Result<()> {
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
     // GPU nodes have hundreds of cores, and each worker thread costs memory.
     let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let outcome = runtime.block_on(async {
-        match command {
+        let outcome = match command {
             Command::Serve(options) => app::serve::run(*options).await,
             Command::Agent(options) => app::agent::run(options).await,
             Command::Sidecar(options) => app::sidecar::run(options).await,
             Command::Demo(ports) => app::demo::run(ports, demo::show).await,
             Command::Gpus(library) => gpus::run(library).await,
-        }
+            Command::Explain(options) => explain::run(options).await,
+            Command::Doctor(options) => return doctor::run(options).await,
+            Command::Top(options) => top::run(options).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "gpu-scaler", &mut script);
+                io::stdout().write_all(&script).map_err(Into::into)
+            }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     });
     // A blocked DNS lookup or file read must not hold up the exit.
     runtime.shutdown_background();
@@ -82,28 +119,34 @@ fn execute(command: Command) -> anyhow::Result<()> {
 }
 
 /// Libraries stay at warnings, because their debug output can hold tokens and metadata.
-fn start_logging(level: LevelFilter) {
+fn start_logging(level: LevelFilter, format: screen::Format) {
     let filter = Targets::new().with_default(level.min(LevelFilter::WARN)).with_targets([
         ("gpu_scaler", level),
         ("tower_http::trace", level),
         ("kube_client", LevelFilter::OFF),
     ]);
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(colour).with_target(false);
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let lines = match format {
+        screen::Format::Text => lines.with_ansi(screen::wants_colour(&io::stderr())).boxed(),
+        screen::Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]
     fn every_flag_has_its_environment_twin() {
         Cli::command().debug_assert();
         let cli = Cli::command();
-        for flag in cli.get_subcommands().chain([&cli]).flat_map(clap::Command::get_arguments) {
+        for flag in cli
+            .get_subcommands()
+            .chain([&cli])
+            .flat_map(clap::Command::get_arguments)
+            .filter(|arg| !arg.is_positional())
+        {
             let twin = format!("GPU_SCALER_{}", flag.get_long().unwrap().to_uppercase().replace('-', "_"));
             assert_eq!(flag.get_env().and_then(|name| name.to_str()), Some(twin.as_str()));
         }

@@ -17,7 +17,7 @@ use crate::core::text::{printable, with_causes};
 const REQUEST_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
-pub struct Api(pub(super) Client);
+pub struct Api(Client);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{text}")]
@@ -54,14 +54,22 @@ impl Api {
             Some(path) => Some(Kubeconfig::read_from(path).context("cannot use --kubeconfig")?),
             None => Kubeconfig::from_env().context("cannot use KUBECONFIG")?,
         };
-        let mut config = match file {
+        let config = match file {
             Some(file) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?,
             None if in_pod => Config::incluster().context("this pod has no service account token; mount one")?,
             None => return Ok(None),
         };
+        Self::with(config).map(Some)
+    }
+
+    pub fn with(mut config: Config) -> anyhow::Result<Self> {
         // Callers retry, and say meanwhile what is wrong.
         config.default_retry = false;
-        Ok(Some(Self(Client::try_from(config)?)))
+        Ok(Self(Client::try_from(config)?))
+    }
+
+    pub fn client(&self) -> Client {
+        self.0.clone()
     }
 
     /// The pod's own, or that of the kubeconfig's context.
@@ -93,7 +101,7 @@ impl Api {
         self.send(request.body(body.to_string().into()), REQUEST_TIME).await
     }
 
-    pub(super) async fn send<T: DeserializeOwned>(
+    pub async fn send<T: DeserializeOwned>(
         &self,
         request: Result<Request<Vec<u8>>, impl std::error::Error>,
         within: Duration,

@@ -134,7 +134,7 @@ impl Feed {
         let params = WatchParams { field_selector: K::FIELD_SELECTOR.map(Into::into), ..WatchParams::default() };
         let request =
             self.request.watch(&params.timeout(WATCH_SECONDS), version).map_err(|e| Failure::other(e.to_string()))?;
-        let client = self.cluster.api.0.clone();
+        let client = self.cluster.api.client();
         let events =
             timeout(OPENING_TIME, client.request_events::<Item<K>>(request)).await.map_err(|_| Failure::late())??;
         let (mut events, mut caught_up, mut confirmed) = (pin!(events), pin!(sleep(CATCH_UP)), false);

@@ -28,7 +28,7 @@ use crate::{
         time::Moment,
         trigger::Metadata,
     },
-    net::clock,
+    net::{clock, counters::COUNTERS},
 };
 
 const LOOK: Duration = Duration::from_millis(250);
@@ -133,6 +133,7 @@ impl Nudge {
             "The HPA {hpa} lacked the metric of trigger {position}, as happens when KEDA reconciles while the scaler \
              is unreachable. Annotated the HPA, so that KEDA rebuilds it."
         );
+        COUNTERS.heals.inc();
         info!(%object, "{message}");
         let time = humantime::format_rfc3339_seconds(now).to_string();
         let event = json!({

@@ -6,7 +6,7 @@ mod feed;
 pub mod healer;
 mod kinds;
 pub mod review;
-mod scales;
+pub mod scales;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

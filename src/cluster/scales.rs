@@ -105,7 +105,8 @@ async fn read(api: &Api, key: &Key, known_path: &mut Option<String>) -> Result<O
     }))
 }
 
-async fn find_path(api: &Api, (namespace, target): &Key) -> Result<String, Failure> {
+/// The path of the target's `/scale`.
+pub async fn find_path(api: &Api, (namespace, target): &Key) -> Result<String, Failure> {
     // A tenant wrote these, and they must not lead out of the namespace's part of the API.
     let plain = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -45,14 +45,17 @@ pub struct Formula {
 }
 
 impl Formula {
+    pub fn tolerates(&self, value: Milli, target: Milli) -> bool {
+        let centre = if self.metric_type == MetricType::Value { target } else { target * self.status_replicas };
+        self.tolerance.around(centre).contains(&value)
+    }
+
     /// The replica count that the HPA proposes, before stabilization and limits.
     pub fn propose(&self, value: Milli, target: Milli) -> u32 {
         match self.metric_type {
-            MetricType::AverageValue if self.tolerance.around(target * self.status_replicas).contains(&value) => {
-                self.status_replicas
-            }
+            MetricType::AverageValue if self.tolerates(value, target) => self.status_replicas,
             MetricType::AverageValue => value.covered_by(target),
-            MetricType::Value if self.tolerance.around(target).contains(&value) => self.spec_replicas,
+            MetricType::Value if self.tolerates(value, target) => self.spec_replicas,
             // In floats, as the HPA does it: 0.28 × 25 comes to 7.000000000000001, and so to 8.
             MetricType::Value => {
                 (value.thousandths() as f64 / target.thousandths() as f64 * f64::from(self.ready_pods)).ceil() as u32

@@ -12,6 +12,7 @@ pub mod policy;
 pub mod prometheus;
 pub mod selector;
 pub mod siblings;
+pub mod status;
 pub mod text;
 pub mod time;
 pub mod trigger;

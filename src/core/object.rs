@@ -24,6 +24,13 @@ impl ObjectName {
     }
 }
 
+/// Checks a name, so that it may go into a path of the Kubernetes API.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let valid =
+        text.starts_with(char::is_alphanumeric) && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'));
+    if valid { Ok(text.into()) } else { Err("a Kubernetes name has lower-case letters, digits, '-' and '.'") }
+}
+
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", printable(&self.namespace, 63), printable(&self.name, 253))
@@ -137,7 +144,7 @@ impl DeclaredTrigger {
     }
 
     /// In doubt it says no: a workload kept at one replica costs money, but one that never wakes is an outage.
-    fn works_without_pods(&self, sent: &Metadata) -> bool {
+    pub fn works_without_pods(&self, sent: &Metadata) -> bool {
         if !self.is_external() {
             return !matches!(self.kind.as_str(), "cpu" | "memory");
         }
@@ -148,8 +155,8 @@ impl DeclaredTrigger {
             Some(if numeric { address } else { address.split(['.', ':']).next()? }.to_owned())
         };
         match Trigger::declared(&self.metadata, Source::Prometheus) {
-            Some(trigger) => trigger.can_wake(),
-            None => service(sent).is_some_and(|ours| service(&self.metadata) != Some(ours)),
+            Ok(trigger) => trigger.can_wake(),
+            Err(_) => service(sent).is_some_and(|ours| service(&self.metadata) != Some(ours)),
         }
     }
 }

@@ -50,7 +50,9 @@ pub struct Setting {
 #[derive(Clone, Debug)]
 pub struct PodSeries {
     pub name: String,
-    /// Empty where it is not known.
+    /// Empty without Kubernetes.
+    pub uid: String,
+    /// Who reports its GPUs: its node, or its own sidecar.
     pub node: Arc<str>,
     pub phase: Phase,
     pub ready: Spans,

@@ -91,7 +91,7 @@ impl Family<'_> {
                 _ => Vec::new(),
             };
             let track = Track { samples, unheard: link.map_or(Gap::Pending, silence), ..Track::default() };
-            pods.push(PodSeries { name, node: "".into(), phase, ready, track });
+            pods.push(PodSeries { name, uid: String::new(), node: id.into(), phase, ready, track });
         }
         pods
     }
@@ -132,6 +132,7 @@ fn unreached(name: String, link: &Link, now: Moment) -> PodSeries {
     ready.set(true, now);
     PodSeries {
         name,
+        uid: String::new(),
         node: "".into(),
         phase: Phase::Live,
         ready,

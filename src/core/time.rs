@@ -76,6 +76,10 @@ impl Spans {
         self.0.iter().any(|span| span.contains(&at))
     }
 
+    pub fn changes_within(&self, time: ops::RangeInclusive<Moment>) -> bool {
+        self.0.iter().any(|span| time.contains(&span.start) || time.contains(&span.end))
+    }
+
     pub fn holds(&self) -> bool {
         self.held_after(Moment(i64::MAX - 1))
     }

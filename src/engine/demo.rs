@@ -18,6 +18,14 @@ pub struct DemoView {
 }
 
 impl View for DemoView {
+    fn reports(&self) -> &SharedReports {
+        &self.reports
+    }
+
+    fn questions(&self) -> Vec<Question> {
+        self.index.read().questions(Source::Nvml)
+    }
+
     fn observe(&self, question: &Question, now: Moment) -> Result<Observation, NoAnswer> {
         let trigger = &question.trigger;
         let (Signal::Gpu(metric), Source::Nvml, false) = (&trigger.signal, trigger.source, trigger.can_wake()) else {

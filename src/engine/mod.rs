@@ -5,10 +5,12 @@ mod error;
 mod queries;
 pub mod serve;
 pub mod sidecar;
+pub mod status;
+mod told;
 
 use std::{sync::Arc, time::Duration};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
 pub use self::error::NoAnswer;
@@ -36,6 +38,15 @@ pub type SharedReports = Arc<RwLock<Reports>>;
 pub trait View: Send + Sync + 'static {
     fn observe(&self, question: &Question, now: Moment) -> Result<Observation, NoAnswer>;
 
+    fn reports(&self) -> &SharedReports;
+
+    /// The triggers that it knows of without being asked.
+    fn questions(&self) -> Vec<Question>;
+
+    fn answers_any_name(&self) -> bool {
+        false
+    }
+
     /// Someone has asked this, and will again.
     fn expect_again(&self, _question: &Question) {}
 }
@@ -49,12 +60,25 @@ pub struct Answer {
 #[derive(Clone)]
 pub struct Engine {
     view: Arc<dyn View>,
+    told: Arc<Mutex<told::Log>>,
     pub default_source: Source,
 }
 
 impl Engine {
     pub fn new(view: Arc<dyn View>, default_source: Source) -> Self {
-        Self { view, default_source }
+        Self { view, told: Arc::default(), default_source }
+    }
+
+    pub fn reports(&self) -> &SharedReports {
+        self.view.reports()
+    }
+
+    pub fn note_told(&self, question: &Question, outcome: &Result<Decision, NoAnswer>) {
+        self.told.lock().record(question, outcome);
+    }
+
+    pub fn asked_lately(&self) -> Vec<Question> {
+        self.told.lock().all().into_iter().map(|(question, _)| question).collect()
     }
 
     pub fn parse(&self, metadata: &Metadata) -> Result<Trigger, InvalidTrigger> {

@@ -47,7 +47,7 @@ impl ServeView {
             Signal::Series(series) => Subject::Series(namespace, series.clone()),
             _ => Subject::Engines(namespace),
         };
-        Ok(prometheus.get(server, subject, question.trigger.window))
+        Ok(prometheus.get(&question.object.namespace, server, subject, question.trigger.window))
     }
 
     /// `urgent` says from the result whether the workload's waking now depends on it.
@@ -59,8 +59,10 @@ impl ServeView {
         urgent: impl Fn(&Demand) -> bool,
     ) -> Result<Demand, NoAnswer> {
         let ((prometheus, server), subject) = (self.server(question)?, Subject::Instant(query.into()));
-        let demand =
-            prometheus.get(server, subject.clone(), Duration::ZERO).map_err(Into::into).and_then(|data| match &*data {
+        let demand = prometheus
+            .get(&question.object.namespace, server, subject.clone(), Duration::ZERO)
+            .map_err(|problem| discreet(question, problem))
+            .and_then(|data| match &*data {
                 Data::Values(values) => read(values),
                 _ => Err("the query has no result".into()),
             });
@@ -100,14 +102,7 @@ impl ServeView {
                 query.ok_or_else(|| NoAnswer::NotOffered(format!("{} is not a Kubernetes name", question.object)))?
             }
         };
-        let read = |values: &[f64]| {
-            values
-                .iter()
-                .copied()
-                .reduce(f64::max)
-                .map_or(Ok(Milli::ZERO), |most| number(if most < 0.0 { 0.0 } else { most }))
-        };
-        self.instant(question, &query, read, |_| matches!(seen.replicas, Replicas::Scale { spec: 0, .. })).map(Some)
+        self.instant(question, &query, highest, |_| matches!(seen.replicas, Replicas::Scale { spec: 0, .. })).map(Some)
     }
 
     /// With no Kubernetes, the pods are those whose names fit and whose series are current.
@@ -135,6 +130,7 @@ impl ServeView {
             let track = track(&Ok(data.clone()), question, name, &ready, now);
             PodSeries {
                 name: format!("pod {name}"),
+                uid: String::new(),
                 node: "".into(),
                 phase: if live { Phase::Live } else { Phase::Gone },
                 ready,
@@ -157,6 +153,23 @@ impl ServeView {
         seen.demand = self.demand(question, &seen)?;
         Ok(seen)
     }
+}
+
+/// The server quotes a query that it refuses, and one from the environment may be a Secret.
+fn discreet(question: &Question, problem: String) -> Arc<str> {
+    let secret = question.metadata.keys().any(|key| key.trim().to_ascii_lowercase().ends_with("queryfromenv"));
+    match problem.split_once("refused the query").filter(|_| secret) {
+        Some((server, _)) => {
+            format!("{server}refused the query (which is not shown, as it is from the environment)").into()
+        }
+        None => problem.into(),
+    }
+}
+
+/// NaN may hide demand, so it is passed over only when another series shows some.
+fn highest(values: &[f64]) -> Demand {
+    let most = values.iter().copied().fold(0.0, f64::max);
+    number(if most == 0.0 && values.iter().any(|value| value.is_nan()) { f64::NAN } else { most })
 }
 
 /// Any trace of work counts, however far below a thousandth.

@@ -36,6 +36,14 @@ pub struct ServeView {
 }
 
 impl View for ServeView {
+    fn reports(&self) -> &SharedReports {
+        &self.reports
+    }
+
+    fn questions(&self) -> Vec<Question> {
+        self.cluster.iter().flat_map(|cluster| cluster.state.read().index.questions(self.default_source)).collect()
+    }
+
     fn observe(&self, question: &Question, now: Moment) -> Result<Observation, NoAnswer> {
         let trigger = &question.trigger;
         let scope = (self.cluster.as_ref())
@@ -113,11 +121,11 @@ impl ServeView {
     /// Scrapes and queries go on for as long as they are looked at. Looking at every trigger, and not only at
     /// those that KEDA asks this replica about, keeps a standby warm.
     pub async fn keep_warm(self: Arc<Self>) {
-        let Some(cluster) = &self.cluster else { return };
         loop {
             let began = tokio::time::Instant::now();
-            let mut questions = cluster.state.read().index.questions(self.default_source);
-            questions.retain(needs_keeping_warm);
+            let mut questions = self.questions();
+            // Where the environment says what to read, only KEDA's own question is right.
+            questions.retain(|question| needs_keeping_warm(question) && !question.depends_on_environment());
             self.asked.lock().retain(|_, (at, question)| {
                 questions.push(question.clone());
                 clock::now().since(*at) <= REMEMBERED_FOR

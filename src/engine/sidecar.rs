@@ -11,7 +11,7 @@ use crate::core::{
     observation::{Observation, Replicas, Setting},
     siblings::{Family, Listing},
     time::Moment,
-    trigger::{Signal, Source},
+    trigger::{Metadata, Signal, Source, Trigger},
 };
 
 /// An older list of siblings may miss pods that now carry a share of the load.
@@ -29,6 +29,25 @@ pub struct SidecarView {
 }
 
 impl View for SidecarView {
+    fn reports(&self) -> &SharedReports {
+        &self.reports
+    }
+
+    fn questions(&self) -> Vec<Question> {
+        let own = self.scaled_object.as_deref().map(|flag| flag.split_once('/').unwrap_or(("", flag)));
+        let trigger = Trigger::parse_for(&Metadata::new(), Source::Nvml).ok();
+        let question = |((namespace, name), trigger)| Question {
+            object: ObjectName::new(namespace, name),
+            metadata: Metadata::new(),
+            trigger,
+        };
+        own.zip(trigger).map(question).into_iter().collect()
+    }
+
+    fn answers_any_name(&self) -> bool {
+        self.scaled_object.is_none()
+    }
+
     fn observe(&self, ask: &Question, now: Moment) -> Result<Observation, NoAnswer> {
         if let Some(own) = self.scaled_object.as_ref().filter(|own| !names(own, &ask.object)) {
             return Err(NoAnswer::OtherWorkload(own.clone()));

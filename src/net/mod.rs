@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod clock;
+pub mod counters;
 pub mod http;
 pub mod listener;
 pub mod tls;

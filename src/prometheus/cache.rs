@@ -11,11 +11,12 @@ use super::{
     server::Server,
 };
 use crate::{
-    core::{prometheus::scrapes::LONGEST_FRESH, time::Moment},
+    core::{prometheus::scrapes::LONGEST_FRESH, status::PrometheusServer, time::Moment},
     net::{clock, trouble::Trouble},
 };
 
 const MOST_QUERIES: usize = 5000;
+const MOST_FOR_A_NAMESPACE: usize = 1000;
 /// A question that nobody has asked for this long is dropped.
 const UNUSED: Duration = Duration::from_secs(60);
 const QUICK: Duration = Duration::from_secs(1);
@@ -26,6 +27,8 @@ const ANSWER_LIFE: Duration = Duration::from_secs(15);
 type Key = (usize, Subject);
 
 struct Slot {
+    /// The namespace that asked first.
+    owner: String,
     asked: Moment,
     /// When someone last needed to hear of a change within a second.
     hurried: Option<Moment>,
@@ -73,16 +76,37 @@ impl Prometheus {
         })
     }
 
+    pub async fn probe(&self) -> Vec<PrometheusServer> {
+        futures::future::join_all(self.servers.iter().map(super::probe::probe)).await
+    }
+
     /// Never waits. The first call starts the refreshing, and says so.
-    pub fn get(self: &Arc<Self>, server: usize, subject: Subject, window: Duration) -> Result<Arc<Data>, String> {
+    pub fn get(
+        self: &Arc<Self>,
+        owner: &str,
+        server: usize,
+        subject: Subject,
+        window: Duration,
+    ) -> Result<Arc<Data>, String> {
         let (now, key, mut slots) = (clock::now(), (server, subject), self.slots.lock());
         if !slots.contains_key(&key) {
             if slots.len() >= MOST_QUERIES {
                 return Err(format!("{MOST_QUERIES} different Prometheus queries are in use, which is the limit"));
             }
+            if slots.values().filter(|slot| slot.owner == owner).count() >= MOST_FOR_A_NAMESPACE {
+                return Err(format!(
+                    "this namespace has {MOST_FOR_A_NAMESPACE} different Prometheus queries, which is the limit"
+                ));
+            }
             tokio::spawn(self.clone().refresh(key.clone()));
         }
-        let slot = slots.entry(key).or_insert(Slot { asked: now, hurried: None, window: (window, now), answer: None });
+        let slot = slots.entry(key).or_insert_with(|| Slot {
+            owner: owner.into(),
+            asked: now,
+            hurried: None,
+            window: (window, now),
+            answer: None,
+        });
         slot.asked = now;
         if window >= slot.window.0 || now.since(slot.window.1) > UNUSED {
             slot.window = (window, now);

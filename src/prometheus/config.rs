@@ -29,6 +29,9 @@ pub struct Server {
     pub key_file: Option<PathBuf>,
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
+    /// Labels that only the real dcgm-exporter's series have, such as its job.
+    #[serde(default)]
+    pub dcgm_labels: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -81,6 +84,11 @@ impl Server {
             let valid = http::HeaderName::try_from(name).is_ok() && http::HeaderValue::try_from(value).is_ok();
             ensure!(valid, "the header {name:?} has a character that HTTP does not allow");
         }
+        let is_label = |name: &String| {
+            name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        ensure!(self.dcgm_labels.keys().all(is_label), "a name in dcgmLabels may have only letters, digits and '_'");
         self.url = url.as_str().trim_end_matches('/').into();
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::core::{
     observation::Gap,
     prometheus::{
         dcgm, pages, promql,
-        scrapes::{ByPod, NAMESPACE_LABELS, Series},
+        scrapes::{ByPod, NAMESPACE_LABELS, Series, TARGET_NAMESPACE_LABELS},
     },
 };
 
@@ -60,14 +60,17 @@ pub async fn fetch(server: &Server, subject: &Subject, range: Duration) -> Resul
     Ok(match subject {
         Subject::Gpus(namespace, metric) => gpus(server, namespace, *metric, range).await?,
         Subject::Engines(namespace) => {
+            let names: Vec<_> = table::all_names().map(Into::into).collect();
             let series =
-                in_namespace(server, &table::all_names().map(Into::into).collect::<Vec<_>>(), namespace, range).await?;
+                matching(server, &names, in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect(), range, true)
+                    .await?;
             let pods =
                 pages::read(&series, namespace, |samples| figures::read(samples).ok_or_else(figures::unrecognized));
             Data::Pages(pods, unscraped("series of a known engine"))
         }
         Subject::Series(namespace, wanted) => {
-            let series = in_namespace(server, std::slice::from_ref(&wanted.name), namespace, range).await?;
+            let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect();
+            let series = matching(server, std::slice::from_ref(&wanted.name), matchers, range, false).await?;
             Data::Pages(pages::read(&series, namespace, |samples| wanted.read(samples)), unscraped("such series"))
         }
         Subject::Instant(query) => {
@@ -88,34 +91,32 @@ async fn matching(
     names: &[String],
     matchers: Vec<String>,
     range: Duration,
+    built_here: bool,
 ) -> Result<Vec<Series>, String> {
     let queries: Vec<_> = matchers.iter().map(|matcher| promql::samples(names, matcher, range)).collect();
-    let answers = try_join_all(queries.iter().map(|query| server.query(query, true))).await?;
+    let answers = try_join_all(queries.iter().map(|query| server.query(query, built_here))).await?;
     Ok(answers.into_iter().flat_map(|answer| answer.series).collect())
 }
 
-/// Range selectors cannot be joined with `or`, so there is one query for each layout. They exclude each other.
-async fn in_namespace(
-    server: &Server,
-    names: &[String],
-    namespace: &str,
-    range: Duration,
-) -> Result<Vec<Series>, String> {
-    let matchers = NAMESPACE_LABELS.iter().enumerate().map(|(rank, label)| {
-        let absent: String = NAMESPACE_LABELS[..rank].iter().map(|better| format!(",{better}=\"\"")).collect();
+/// Range selectors cannot be joined with `or`, so there is a matcher for each layout. They exclude each other.
+fn in_namespace(labels: &[&str], namespace: &str) -> impl Iterator<Item = String> {
+    labels.iter().enumerate().map(|(rank, label)| {
+        let absent: String = labels[..rank].iter().map(|better| format!(",{better}=\"\"")).collect();
         format!("{label}={}{absent}", promql::string(namespace))
-    });
-    matching(server, names, matchers.collect(), range).await
+    })
 }
 
 async fn gpus(server: &Server, namespace: &str, metric: GpuMetric, range: Duration) -> Result<Data, String> {
     let names = dcgm::names(metric);
-    let mut series = in_namespace(server, &names, namespace, range).await?;
+    let trusted: String =
+        server.config.dcgm_labels.iter().map(|(label, value)| format!(",{label}={}", promql::string(value))).collect();
+    let matchers = in_namespace(&NAMESPACE_LABELS, namespace).map(|matcher| matcher + &trusted);
+    let mut series = matching(server, &names, matchers.collect(), range, true).await?;
     let shared: Vec<String> = dcgm::shared_cards(&series, metric).into_iter().map(Into::into).collect();
     let by_card = shared
         .chunks(CARDS_PER_QUERY)
-        .map(|cards| format!("UUID=~{}", promql::one_of(cards.iter().map(String::as_str))));
-    let whole_cards = matching(server, &names, by_card.collect(), range).await?;
+        .map(|cards| format!("UUID=~{}{trusted}", promql::one_of(cards.iter().map(String::as_str))));
+    let whole_cards = matching(server, &names, by_card.collect(), range, true).await?;
     series.retain(|series| shared.binary_search_by(|card| card.as_str().cmp(series.label("UUID"))).is_err());
     series.extend(whole_cards);
 

@@ -4,6 +4,7 @@ mod answer;
 mod cache;
 pub mod config;
 mod fetch;
+mod probe;
 mod server;
 
 pub use self::{

@@ -1,12 +1,15 @@
 //! Finds a pod's metrics page among the likely ones, and stays with it.
 
 use std::{
+    collections::HashMap,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
 use futures::future::join_all;
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::{sync::OnceCell, time::Instant};
 
 use super::page::{Failure, Fetcher};
 use crate::core::{
@@ -21,6 +24,22 @@ const FAILURES_UNTIL_SEARCH: u32 = 3;
 pub type Candidates = (IpAddr, Vec<(u16, Vec<String>)>);
 type Outcome = Result<Vec<Sample>, Failure>;
 
+/// One second's requests to one pod. A page that several triggers want is fetched once.
+pub struct Round<'a> {
+    pub fetcher: &'a Fetcher,
+    pub candidates: &'a Candidates,
+    pub wanted: &'a Names,
+    pub pages: Mutex<HashMap<String, Arc<OnceCell<Outcome>>>>,
+}
+
+impl Round<'_> {
+    async fn fetch(&self, port: u16, path: &str) -> Outcome {
+        let url = format!("http://{}{path}", SocketAddr::new(self.candidates.0, port));
+        let page = self.pages.lock().entry(url.clone()).or_default().clone();
+        page.get_or_init(|| self.fetcher.fetch(&url, self.wanted)).await.clone()
+    }
+}
+
 #[derive(Default)]
 pub struct Finder {
     found: Option<(u16, String)>,
@@ -30,16 +49,9 @@ pub struct Finder {
 
 impl Finder {
     /// The samples of the page that `fits`, or else those of any page at all.
-    pub async fn scrape(
-        &mut self,
-        fetcher: &Fetcher,
-        (ip, ports): &Candidates,
-        wanted: &Names,
-        fits: impl Fn(&[Sample]) -> bool,
-    ) -> Result<Vec<Sample>, Gap> {
-        let fetch = async |port: u16, path: &str| {
-            fetcher.fetch(&format!("http://{}{path}", SocketAddr::new(*ip, port)), wanted).await
-        };
+    pub async fn scrape(&mut self, round: &Round<'_>, fits: impl Fn(&[Sample]) -> bool) -> Result<Vec<Sample>, Gap> {
+        let fetch = async |port: u16, path: &str| round.fetch(port, path).await;
+        let ports = &round.candidates.1;
         let good = |outcome: &Outcome| outcome.as_ref().is_ok_and(|samples| fits(samples));
         let paused = self.last_search.as_ref().filter(|(at, _)| at.elapsed() < SEARCH_PAUSE);
         match (&self.found, paused) {

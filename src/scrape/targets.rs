@@ -12,7 +12,10 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{finder::Finder, page::Fetcher};
+use super::{
+    finder::{Finder, Round},
+    page::Fetcher,
+};
 use crate::{
     core::{
         engines::{
@@ -30,6 +33,7 @@ use crate::{
 };
 
 const MOST_TARGETS: usize = 10_000;
+const MOST_HINTS: usize = 4;
 const MOST_SERIES: usize = 16;
 /// Scraping stops this long after the last sign that a pod is wanted and Ready, since its address may go to another.
 const WANT_LIFE: Duration = Duration::from_secs(3);
@@ -110,6 +114,19 @@ impl Scraper {
             match targets.get(&key) {
                 Some(target) => target.clone(),
                 None if !ready => return Err(Gap::Pending),
+                None if targets
+                    .range((pod.uid.clone(), Hint::default())..)
+                    .take_while(|(other, _)| other.0 == pod.uid)
+                    .count()
+                    >= MOST_HINTS =>
+                {
+                    return Err(Gap::Fault(
+                        format!(
+                            "it is scraped with {MOST_HINTS} settings of port and path already, which is the limit"
+                        )
+                        .into(),
+                    ));
+                }
                 None if targets.len() < MOST_TARGETS => targets.entry(key).or_default().clone(),
                 None => {
                     return Err(Gap::Fault(
@@ -157,7 +174,7 @@ impl Scraper {
     }
 
     async fn scrape(self: Arc<Self>, target: Arc<Mutex<Target>>) {
-        let (mut finder, mut was_slow) = (Finder::default(), false);
+        let (mut finders, mut was_slow) = (Vec::<(Option<Series>, Finder)>::new(), false);
         // The first step is short by chance, which spreads pods that started together over the second.
         let mut next = Instant::now() + STEP / 4 + STEP.mul_f64(fastrand::f64());
         loop {
@@ -171,15 +188,36 @@ impl Scraper {
                 )),
             };
             let began = Instant::now();
-            let fits = |samples: &[Sample]| series.iter().any(|series| read(series.as_ref(), samples).is_ok());
-            let samples = finder.scrape(&self.fetcher, &candidates, &names, fits).await;
+            // Each series may be on a page of its own.
+            finders.retain(|(known, _)| series.contains(known));
+            for series in &series {
+                if finders.iter().all(|(known, _)| known != series) {
+                    finders.push((series.clone(), Finder::default()));
+                }
+            }
+            let round =
+                Round { fetcher: &self.fetcher, candidates: &candidates, wanted: &names, pages: Mutex::default() };
+            let mut tracks = Vec::new();
+            for (series, finder) in &mut finders {
+                tracks.push(scrape_one(&target, &round, series.as_ref(), finder));
+            }
+            futures::future::join_all(tracks).await;
             was_slow = began.elapsed() >= STEP / 2;
-            drop(slot);
+            drop((slot, round));
 
-            target.lock().record(&series, &samples);
             sleep_until(next).await;
             next = (next + STEP).max(Instant::now() + STEP / 2);
         }
+    }
+}
+
+async fn scrape_one(target: &Mutex<Target>, round: &Round<'_>, series: Option<&Series>, finder: &mut Finder) {
+    let page =
+        finder.scrape(round, |samples| read(series, samples).is_ok()).await.and_then(|samples| read(series, &samples));
+    let now = clock::now();
+    if let Some(track) = target.lock().tracks.get_mut(series.map_or("", |series| &series.text)) {
+        track.pages.retain(|(at, _)| now.since(*at) <= track.window + FRESH);
+        track.pages.push_back((now, page));
     }
 }
 
@@ -195,14 +233,5 @@ impl Target {
         let round = self.candidates.clone().filter(|_| !series.is_empty()).map(|candidates| (candidates, series));
         self.running = round.is_some();
         round
-    }
-
-    fn record(&mut self, asked: &[Option<Series>], samples: &Result<Vec<Sample>, Gap>) {
-        let now = clock::now();
-        for track in self.tracks.values_mut().filter(|track| asked.contains(&track.series)) {
-            let page = samples.as_ref().map_err(Clone::clone).and_then(|samples| read(track.series.as_ref(), samples));
-            track.pages.retain(|(at, _)| now.since(*at) <= track.window + FRESH);
-            track.pages.push_back((now, page));
-        }
     }
 }

@@ -2,9 +2,7 @@
 
 use std::{fmt::Write, sync::Arc};
 
-use axum::{Router, routing::get};
 use http::StatusCode;
-use tokio::net::TcpListener;
 
 type Check = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
 
@@ -30,7 +28,11 @@ impl Checks {
         self
     }
 
-    fn report(&self) -> (StatusCode, String) {
+    pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, Result<(), String>)> {
+        self.required.iter().chain(&self.noted).map(|(name, check)| (*name, check()))
+    }
+
+    pub fn report(&self) -> (StatusCode, String) {
         let (mut passed, mut page) = (true, String::new());
         let marked = self.required.iter().map(|check| (check, '-')).chain(self.noted.iter().map(|check| (check, '!')));
         for ((name, check), mark) in marked {
@@ -43,11 +45,4 @@ impl Checks {
         }
         if passed { (StatusCode::OK, page + "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, page + "failed\n") }
     }
-}
-
-/// Serves until the process ends, so that probes are answered while it drains.
-pub async fn serve(listener: TcpListener, pages: Vec<(&'static str, Checks)>) -> std::io::Result<()> {
-    let route = |router: Router, (path, checks): (&str, Checks)| router.route(path, get(async move || checks.report()));
-    axum::serve(listener, pages.into_iter().fold(Router::new().route("/metrics", get(super::metrics::page)), route))
-        .await
 }

@@ -32,7 +32,7 @@ impl Scaler {
     }
 
     /// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
-    fn note_caller<T>(&self, request: &Request<T>, object: &ScaledObjectRef) {
+    fn note_caller<T>(&self, request: &Request<T>, object: &ScaledObjectRef) -> bool {
         let from_keda =
             request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"));
         if from_keda {
@@ -42,6 +42,7 @@ impl Scaler {
                 healer.keda_called(name, &object.scaler_metadata);
             }
         }
+        from_keda
     }
 
     fn question(&self, object: ScaledObjectRef) -> Result<Question, NoAnswer> {
@@ -93,9 +94,13 @@ impl ExternalScaler for Scaler {
     }
 
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
-        request.get_ref().scaled_object_ref.iter().for_each(|object| self.note_caller(&request, object));
+        let from_keda = request.get_ref().scaled_object_ref.iter().any(|object| self.note_caller(&request, object));
         let question = self.question(request.into_inner().scaled_object_ref.ok_or(NoAnswer::NoObject)?)?;
-        let value = self.decide(&question).await?.value.map(|value| MetricValue {
+        let outcome = self.decide(&question).await;
+        if from_keda {
+            self.engine.note_told(&question, &outcome);
+        }
+        let value = outcome?.value.map(|value| MetricValue {
             metric_name: question.trigger.name,
             metric_value: whole(value.whole),
             metric_value_float: value.exact.to_f64(),

@@ -1,17 +1,19 @@
-//! What surrounds every gRPC call: tracing, a catch for panics, a limit on concurrency and a deadline.
+//! What surrounds every gRPC call: tracing, counting, a catch for panics, a limit on concurrency and a deadline.
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
     extract::{Request, State},
-    middleware::{Next, from_fn_with_state},
+    middleware::{Next, from_fn, from_fn_with_state},
     response::Response,
 };
 use tokio::sync::Semaphore;
 use tonic::{Status, service::Routes};
 use tower::ServiceBuilder;
 use tower_http::{catch_panic::CatchPanicLayer, trace::TraceLayer};
+
+use crate::net::counters::COUNTERS;
 
 const MOST_CALLS: usize = 1024;
 
@@ -26,10 +28,46 @@ pub fn wrap(routes: Routes, deadline: Duration) -> Routes {
     let pools = Arc::new(Pools { gated: Semaphore::new(MOST_CALLS), other: Semaphore::new(MOST_CALLS) });
     let layers = ServiceBuilder::new()
         .layer(TraceLayer::new_for_grpc().on_failure(()))
+        .layer(from_fn(count))
         .layer(CatchPanicLayer::custom(|_| refusal(Status::internal("the scaler has a bug; its log has the details"))))
         .layer(from_fn_with_state(pools, limit))
         .layer(from_fn_with_state(deadline, time_out));
     routes.into_axum_router().layer(layers).into()
+}
+
+/// A call that fails before its reply begins has its code among the headers.
+async fn count(request: Request, next: Next) -> Response {
+    const METHODS: [&str; 5] = ["GetMetricSpec", "GetMetrics", "IsActive", "StreamIsActive", "StreamMetricSpec"];
+    const CODES: [&str; 17] = [
+        "OK",
+        "CANCELLED",
+        "UNKNOWN",
+        "INVALID_ARGUMENT",
+        "DEADLINE_EXCEEDED",
+        "NOT_FOUND",
+        "ALREADY_EXISTS",
+        "PERMISSION_DENIED",
+        "RESOURCE_EXHAUSTED",
+        "FAILED_PRECONDITION",
+        "ABORTED",
+        "OUT_OF_RANGE",
+        "UNIMPLEMENTED",
+        "INTERNAL",
+        "UNAVAILABLE",
+        "DATA_LOSS",
+        "UNAUTHENTICATED",
+    ];
+    let called = request.uri().path().strip_prefix("/externalscaler.ExternalScaler/");
+    let Some(method) = METHODS.into_iter().find(|method| Some(*method) == called) else {
+        return next.run(request).await;
+    };
+    let began = std::time::Instant::now();
+    let response = next.run(request).await;
+    let code =
+        response.headers().get("grpc-status").map_or(tonic::Code::Ok, |code| tonic::Code::from_bytes(code.as_bytes()));
+    COUNTERS.calls.get_or_create(&[("method", method), ("code", CODES[code as usize])]).inc();
+    COUNTERS.call_seconds.get_or_create(&[("method", method)]).observe(began.elapsed().as_secs_f64());
+    response
 }
 
 async fn limit(State(pools): State<Arc<Pools>>, request: Request, next: Next) -> Response {

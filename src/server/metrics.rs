@@ -1,31 +1,79 @@
-//! `/metrics`.
+//! `/metrics`. It is open to the network, so it counts workloads and never names them.
 
 use prometheus_client::{
-    collector::Collector,
-    encoding::{DescriptorEncoder, EncodeMetric, text},
-    metrics::gauge::ConstGauge,
+    encoding::text,
+    metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-#[derive(Debug)]
-struct Runtime;
+use crate::{
+    engine::{Engine, NoAnswer},
+    net::{
+        clock,
+        counters::{COUNTERS, Labels},
+    },
+};
 
-impl Collector for Runtime {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
-        let tasks = ConstGauge::new(tokio::runtime::Handle::current().metrics().num_alive_tasks() as u64);
-        tasks.encode(encoder.encode_descriptor(
-            "gpu_scaler_tasks",
-            "Asynchronous tasks alive.",
-            None,
-            tasks.metric_type(),
-        )?)
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+fn gauges(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    label: &'static str,
+    values: impl IntoIterator<Item = (&'static str, usize)>,
+) {
+    let family = Family::<Labels<1>, Gauge>::default();
+    for (value, count) in values {
+        family.get_or_create(&[(label, value)]).set(count as i64);
     }
+    registry.register(name, help, family);
 }
 
-pub async fn page() -> ([(http::HeaderName, &'static str); 1], String) {
-    let (mut registry, mut page) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Runtime));
+pub fn page(checks: Vec<(&'static str, bool)>, engine: Option<&Engine>) -> String {
+    let mut registry = Registry::with_prefix("gpu_scaler");
+    let tasks: Gauge = Gauge::default();
+    tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+    registry.register("tasks", "Asynchronous tasks alive", tasks);
+    let checks = checks.into_iter().map(|(name, passing)| (name, passing.into()));
+    gauges(&mut registry, "check", "1 while a named health or readiness check passes", "name", checks);
+    if let Some(engine) = engine {
+        registry.register("calls", "Calls to KEDA's service", COUNTERS.calls.clone());
+        registry.register("call_seconds", "Time until the reply began", COUNTERS.call_seconds.clone());
+        registry.register("heals", "HPAs annotated because they lacked the metric", COUNTERS.heals.clone());
+        count_states(&mut registry, engine);
+    }
+    let mut page = String::new();
     // Writing to a string cannot fail.
     let _ = text::encode(&mut page, &registry);
-    ([(http::header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page)
+    page
+}
+
+fn count_states(registry: &mut Registry, engine: &Engine) {
+    let (mut answered, mut holding, mut failing, mut measured, mut silent) = (0, 0, 0, 0, 0);
+    for question in engine.asked_lately() {
+        match engine.answer_now(&question).map(|answer| answer.decision) {
+            Ok(decision) => {
+                *(if decision.value.is_some() { &mut answered } else { &mut holding }) += 1;
+                (measured, silent) = (measured + decision.measured as usize, silent + decision.silent as usize);
+            }
+            Err(NoAnswer::NotFound(crate::core::index::NotFound::Object(_))) => {}
+            Err(_) => failing += 1,
+        }
+    }
+    let triggers = [("answered", answered), ("holding", holding), ("failing", failing)];
+    gauges(registry, "triggers", "Triggers that KEDA has asked this replica about lately", "state", triggers);
+    gauges(registry, "pods", "Ready pods of those triggers", "state", [("measured", measured), ("silent", silent)]);
+
+    let (mut reading, mut faulty) = (0, 0);
+    for snapshot in engine.reports().read().iter().filter_map(|(_, history)| history.fresh(clock::now())) {
+        *(if snapshot.devices.is_ok() { &mut reading } else { &mut faulty }) += 1;
+    }
+    gauges(
+        registry,
+        "nodes",
+        "Nodes or siblings that are reporting",
+        "state",
+        [("reading", reading), ("faulty", faulty)],
+    );
 }

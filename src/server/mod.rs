@@ -3,6 +3,7 @@
 pub mod auth;
 pub mod grpc;
 pub mod health;
+pub mod http;
 pub mod ingest;
 pub mod keda;
 mod layers;

@@ -4,9 +4,11 @@
 mod chart;
 mod cluster;
 mod demo;
+mod doctor;
 mod engines;
 mod faults;
 mod manifests;
+mod monitoring;
 mod nvml;
 mod peers;
 mod prometheus;
@@ -14,3 +16,4 @@ mod security;
 mod service;
 mod start_up;
 mod support;
+mod terminal;

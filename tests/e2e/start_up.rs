@@ -102,7 +102,7 @@ async fn with_hpa(space: &Space, name: &str, triggers: &[Value], metrics: &[&str
         .await
 }
 
-async fn caller(scaler: &Process, user_agent: &str) -> Keda {
+pub async fn caller(scaler: &Process, user_agent: &str) -> Keda {
     let endpoint = Channel::from_shared(format!("http://{}", scaler.address("--listen").await)).unwrap();
     Keda::over(endpoint.user_agent(user_agent).unwrap().connect_lazy())
 }

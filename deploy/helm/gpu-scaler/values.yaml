@@ -18,6 +18,8 @@ namespaces: []
 
 # error, warn, info or debug.
 logLevel: info
+# text or json.
+logFormat: text
 
 scaler:
   replicas: 2
@@ -91,3 +93,14 @@ networkPolicy:
   kedaNamespace: keda
   # More NetworkPolicy ingress rules for the scaler.
   extraIngress: []
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Labels by which your Prometheus selects the first two.
+  labels: {}
+  # Where that Prometheus runs. With a ServiceMonitor, the NetworkPolicy lets it in.
+  namespace: monitoring

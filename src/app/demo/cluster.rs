@@ -10,7 +10,7 @@ use crate::{
         hpa::{Controller, Formula},
         index::{Index, Pod, Question, Scale},
         metric::GpuMetric::*,
-        object::{ObjectName, ScaledObject, Target},
+        object::{DeclaredTrigger, ObjectName, ScaledObject, Target},
         policy::Decision,
         time::Moment,
         trigger::Metadata,
@@ -79,6 +79,7 @@ impl Cluster {
             let formula =
                 Formula { spec_replicas: before, status_replicas: before, ready_pods: ready, ..Formula::default() };
             let answer = self.engine.answer_now(&workload.question).map(|answer| answer.decision);
+            self.engine.note_told(&workload.question, &answer);
             let value = answer.as_ref().ok().and_then(|decision| decision.value);
             let proposal = value.map(|value| formula.propose(value.exact, workload.question.trigger.target));
             let after = workload.hpa.sync(now, before, proposal);
@@ -108,7 +109,11 @@ impl Cluster {
             let target = Target::apps("Deployment", name);
             let scale = Scale { spec: count, status: count, selector: format!("app={name}").parse().ok() };
             namespace.scales.insert(target.clone(), scale);
-            namespace.objects.insert(name.into(), ScaledObject::new(target));
+            let trigger =
+                DeclaredTrigger { kind: "external-push".into(), metric_type: Default::default(), metadata: metadata() };
+            namespace
+                .objects
+                .insert(name.into(), ScaledObject { triggers: vec![trigger], ..ScaledObject::new(target) });
 
             let share = (workload.demand.1(second) / f64::from(workload.ready(now).max(1))).min(100.0).round();
             for (number, ready_at) in workload.pods.iter().enumerate() {

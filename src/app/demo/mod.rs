@@ -18,12 +18,12 @@ use crate::{
     core::{index::Index, time::STEP, trigger::Source},
     engine::{Engine, SharedReports, demo::DemoView},
     net::{address::Address, token::Token},
-    server::{auth::Auth, grpc::Port, health::Checks, ingest::Ingest, keda::Scaler},
+    server::{auth::Auth, grpc::Port, health::Checks, http::Subject, ingest::Ingest, keda::Scaler},
     wire::{VERSION, agent::Hello},
 };
 
 pub enum Event {
-    Listening(SocketAddr),
+    Listening { grpc: SocketAddr, http: SocketAddr },
     Synced(Vec<Row>),
 }
 
@@ -32,7 +32,7 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     let mut life = Life::new()?;
     let keda = bind("--listen", &ports.listen).await?;
     let agents = bind("--agent-listen", &ports.agent_listen).await?;
-    life.serve_health(bind("--http-listen", &ports.http.http_listen).await?, Checks::default(), Checks::default());
+    let http = bind("--http-listen", &ports.http.http_listen).await?;
 
     let token = Token::Given(format!("{:032x}", fastrand::u128(..)));
     let receiver = Address::from(reachable(agents.local_addr()?));
@@ -49,7 +49,10 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     let (index, reports) = (Arc::new(RwLock::new(Index::default())), SharedReports::default());
     let engine = Engine::new(Arc::new(DemoView { index: index.clone(), reports: reports.clone() }), Source::Nvml);
     let mut cluster = Cluster::new(index, engine.clone())?;
-    show(Event::Listening(reachable(keda.local_addr()?)))?;
+    show(Event::Listening { grpc: reachable(keda.local_addr()?), http: reachable(http.local_addr()?) })?;
+    let subject =
+        Subject { command: "demo", grpc_port: keda.local_addr()?.port(), engine: engine.clone(), prometheus: None };
+    life.serve_health(http, Checks::default(), Checks::default(), Some(subject));
     life.serve_keda(Port { listener: keda, tls: None }, Scaler::new(engine, None, life.stop.clone()));
     let ingest = Ingest {
         reports,

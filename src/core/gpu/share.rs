@@ -91,8 +91,8 @@ impl Holder<'_> {
             own += if self.runs(user) { value } else { 0 };
         }
         // A busy card on which nobody is seen working means that the view of processes is broken.
-        let in_percent = if metric == MemoryUsedMib { MemoryUsed } else { metric };
-        let unexplained = all == 0 && device.readings[in_percent].is_ok_and(|card| card > UNEXPLAINED);
+        let most = if metric == MemoryUsedMib { UNEXPLAINED_MIB } else { UNEXPLAINED };
+        let unexplained = all == 0 && device.readings[metric].is_ok_and(|card| card > most);
         // Processes are sampled apart, and their figures can add up to more than one card.
         (device.users_known && !unexplained).then(|| Milli::new(if all > full { own * full / all } else { own }))
     }
@@ -113,6 +113,7 @@ impl Holder<'_> {
 
 /// The most that a card may read, in thousandths of a percent, with no process to show for it.
 const UNEXPLAINED: u32 = 5_000;
+const UNEXPLAINED_MIB: u32 = 1_024_000;
 
 fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> usize {
     items.collect::<std::collections::BTreeSet<_>>().len()

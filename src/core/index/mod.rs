@@ -11,10 +11,10 @@ use super::{
     healing::Hpa,
     object::{ObjectName, ScaledObject, Target},
     observation::{Observation, Replicas, Track},
+    prometheus::scrapes::LONGEST_FRESH,
     selector::Selector,
-    time::{HISTORY, Moment},
+    time::{FRESH, HISTORY, Moment},
     trigger::{Metadata, Source, Trigger},
-    window,
 };
 
 /// One read of a target's replica counts.
@@ -94,7 +94,7 @@ impl Index {
     pub fn questions(&self, default_source: Source) -> Vec<Question> {
         let questions = self.objects().flat_map(|(namespace, name, object)| {
             object.triggers.iter().filter(|declared| declared.is_external()).filter_map(move |declared| {
-                let trigger = Trigger::declared(&declared.metadata, default_source)?;
+                let trigger = Trigger::declared(&declared.metadata, default_source).ok()?;
                 Some(Question {
                     object: ObjectName::new(namespace, name),
                     metadata: declared.metadata.clone(),
@@ -135,7 +135,9 @@ impl Index {
             return Err(NotFound::Selector(object.target.clone()));
         }
 
-        let from = window::horizon(now, ask.trigger.window);
+        // A pod that has left is still in the others' samples until they are taken anew.
+        let lag = if ask.trigger.source == Source::Prometheus { LONGEST_FRESH } else { FRESH };
+        let from = now - ask.trigger.window - lag;
         let pods: Vec<_> = (namespace.pods.values())
             .filter(|tracked| selector.is_some_and(|s| s.matches(&tracked.pod.labels)) && tracked.matters_after(from))
             .map(|tracked| tracked.series(track(tracked)))
@@ -159,4 +161,13 @@ pub struct Question {
     pub object: ObjectName,
     pub metadata: Metadata,
     pub trigger: Trigger,
+}
+
+impl Question {
+    /// For one taken from a ScaledObject: whether what to read, and not just the target, is in a `…FromEnv` key.
+    pub fn depends_on_environment(&self) -> bool {
+        let is_amount =
+            |stem: &str| ["targetvalue", "threshold"].iter().any(|amount| stem.to_ascii_lowercase().ends_with(amount));
+        self.metadata.keys().filter_map(|key| key.strip_suffix("FromEnv")).any(|stem| !is_amount(stem))
+    }
 }

@@ -84,6 +84,7 @@ impl Tracked {
         };
         PodSeries {
             name: format!("pod {}", self.pod.name),
+            uid: self.pod.uid.clone(),
             node: self.pod.node.clone(),
             phase,
             ready: self.ready.clone(),

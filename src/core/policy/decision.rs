@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::core::{observation::Gap, units::Milli};
+use crate::core::{hpa::Formula, observation::Gap, units::Milli};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -17,6 +17,11 @@ pub struct Decision {
     pub total: Milli,
     pub measured: u32,
     pub silent: u32,
+    /// The measured pods' own means, added up.
+    pub sum: Milli,
+    pub formula: Formula,
+    /// What the HPA makes of the value, where all of its inputs are known.
+    pub proposal: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,18 +128,7 @@ impl fmt::Display for Decision {
             write!(f, ", load {load}")?;
         }
         write!(f, "; {}: {}", self.rule, self.total)?;
-        match (self.value, self.terms) {
-            (None, _) => write!(f, "; sent as an empty list, which holds the replicas")?,
-            (Some(_), Terms::Total) => {}
-            (Some(value), Terms::OutsideTolerance) => {
-                write!(f, "; sent as {}, or the HPA's tolerance would choose status.replicas", value.exact)?
-            }
-            (Some(value), Terms::PerPod) => write!(f, "; sent as {} for each Ready pod", value.exact)?,
-            (Some(value), Terms::Hold) => write!(f, "; sent as the target, {}, which holds", value.exact)?,
-        }
-        if self.value.is_some_and(|value| !value.whole_agrees) {
-            write!(f, "; KEDA before 2.17 reads whole numbers, and will choose another count")?;
-        }
+        self.sending().try_for_each(|remark| write!(f, "; {remark}"))?;
         write!(f, "; {}", self.activity)
     }
 }

@@ -3,6 +3,7 @@
 //! The HPA computes `ceil(value / target)` and makes no allowance for starting or silent pods, so this does.
 //! docs/scaling.md has the rules as a table.
 
+mod arithmetic;
 mod census;
 mod decision;
 mod terms;
@@ -44,7 +45,10 @@ pub fn decide(trigger: &Trigger, seen: &Observation) -> Result<Decision, Undecid
     let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
     let (value, terms) = terms::express(trigger, seen, &formula, &census, total, load);
     let activity = activity(trigger, seen, &census, rule, load)?;
-    Ok(Decision { value, activity, rule, terms, load, total, measured: census.measured, silent: census.silent })
+    let known = matches!(seen.replicas, Replicas::Scale { spec: 1.., .. }) && !seen.setting.scaling_modifiers;
+    let proposal = value.filter(|_| known).map(|value| formula.propose(value.exact, trigger.target));
+    let Census { measured, silent, sum, .. } = census;
+    Ok(Decision { value, activity, rule, terms, load, total, measured, silent, sum, formula, proposal })
 }
 
 fn as_written(trigger: &Trigger, total: Milli) -> Decision {
@@ -59,6 +63,9 @@ fn as_written(trigger: &Trigger, total: Milli) -> Decision {
         total,
         measured: 0,
         silent: 0,
+        sum: Milli::ZERO,
+        formula: Formula::default(),
+        proposal: None,
     }
 }
 

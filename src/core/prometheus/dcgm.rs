@@ -13,7 +13,7 @@ use crate::core::{
     },
     metric::GpuMetric::{self, *},
     observation::{Gap, Samples},
-    time::Spans,
+    time::{Moment, Spans},
     trigger::Trigger,
 };
 
@@ -68,7 +68,7 @@ pub fn shared_cards(series: &[Series], metric: GpuMetric) -> BTreeSet<&str> {
 }
 
 pub fn read(series: &[Series], namespace: &str, metric: GpuMetric) -> ByPod<Arc<Snapshot>> {
-    scrapes::by_pod(series, |samples| {
+    let pods = scrapes::by_pod(series, |samples| {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         samples
             .iter()
@@ -86,7 +86,42 @@ pub fn read(series: &[Series], namespace: &str, metric: GpuMetric) -> ByPod<Arc<
         let pods: BTreeSet<String> = claims.map(|claim| claim.pod.clone()).collect();
         let snapshot = Arc::new(Snapshot { devices: Ok(devices), pod: None, page: None });
         pods.into_iter().map(|pod| (pod, snapshot.clone())).collect()
-    })
+    });
+    // These are all gauges, so the streams can simply be merged.
+    let merge = |mut all: PodScrapes<_>, more: PodScrapes<_>| {
+        all.interval = all.interval.max(more.interval);
+        all.scrapes.extend(more.scrapes);
+        all.scrapes.sort_by_key(|(at, _)| *at);
+        all
+    };
+    let mut pods: ByPod<_> =
+        pods.into_iter().filter_map(|(pod, streams)| Some((pod, streams.into_iter().reduce(merge)?))).collect();
+    note_displaced(&mut pods, namespace);
+    pods
+}
+
+fn held<'a>(snapshot: &'a Snapshot, namespace: &'a str, pod: &'a str) -> impl Iterator<Item = &'a Arc<str>> {
+    let own =
+        move |device: &&Device| device.claims.iter().any(|claim| claim.pod == pod && claim.namespace == namespace);
+    snapshot.devices().unwrap_or_default().iter().filter(own).map(|device| &device.id)
+}
+
+/// A pod whose GPU a later scrape gives to another gets that scrape too, or the GPU would count for both.
+fn note_displaced(pods: &mut ByPod<Arc<Snapshot>>, namespace: &str) {
+    let mut latest: BTreeMap<Arc<str>, (Moment, Arc<Snapshot>)> = BTreeMap::new();
+    for (pod, last) in pods.iter().filter_map(|(pod, own)| Some((pod, own.scrapes.last()?))) {
+        for device in held(&last.1, namespace, pod) {
+            if latest.get(device).is_none_or(|known| known.0 < last.0) {
+                latest.insert(device.clone(), last.clone());
+            }
+        }
+    }
+    for (pod, own) in pods {
+        let later = own.scrapes.last().and_then(|(at, last)| {
+            held(last, namespace, pod).filter_map(|device| latest.get(device)).find(|known| known.0 > *at)
+        });
+        own.scrapes.extend(later.cloned());
+    }
 }
 
 /// Namespace, pod and container.
@@ -161,11 +196,15 @@ pub fn samples(
     let uid = format!("{namespace}/{name}");
     let container = trigger.container.as_deref().map(|name| Container { name, ids: vec![name] });
     let holder = Holder { namespace, name, uid: &uid, container };
+    if let Some((at, _)) =
+        pod.scrapes.last().filter(|(at, last)| ready.contains(*at) && held(last, namespace, name).next().is_none())
+    {
+        let why = "dcgm-exporter gives its GPU to another pod; for shared GPUs, set KUBERNETES_VIRTUAL_GPUS=true there";
+        return vec![(*at, Err(Gap::Fault(why.into())))];
+    }
     let mut most = 0;
     let samples = pod.scrapes.iter().map(|(at, snapshot)| {
-        let own =
-            |device: &&Device| device.claims.iter().any(|claim| claim.pod == name && claim.namespace == namespace);
-        let gpus = snapshot.devices().unwrap_or_default().iter().filter(own).count();
+        let gpus = held(snapshot, namespace, name).count();
         most = if ready.contains(*at) { most.max(gpus) } else { 0 };
         let value = holder.value(snapshot, metric, trigger.aggregation).map_err(|gap| match gap {
             Gap::Failed(device) => Gap::Fault(format!("dcgm-exporter gives an impossible value for {device}").into()),

@@ -5,4 +5,6 @@ pub mod dcgm;
 pub mod pages;
 pub mod promql;
 pub mod scrapes;
+#[cfg(test)]
+mod tests;
 pub mod unmanaged;

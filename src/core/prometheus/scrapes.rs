@@ -11,6 +11,9 @@ use crate::core::time::Moment;
 /// of its own, Prometheus moves the exporter's to `exported_pod`, and it does so label by label.
 pub const POD_LABELS: [&str; 4] = ["exported_pod", "pod_name", "pod", "kubernetes_pod_name"];
 pub const NAMESPACE_LABELS: [&str; 4] = ["exported_namespace", "pod_namespace", "namespace", "kubernetes_namespace"];
+/// For a pod's own metrics only its target's labels count. Any page can put what it likes into `exported_*`.
+pub const TARGET_POD_LABELS: [&str; 2] = ["pod", "kubernetes_pod_name"];
+pub const TARGET_NAMESPACE_LABELS: [&str; 2] = ["namespace", "kubernetes_namespace"];
 pub const CONTAINER_LABELS: [&str; 3] = ["exported_container", "container_name", "container"];
 
 /// For a target that has been scraped only once.
@@ -54,31 +57,47 @@ impl<T> PodScrapes<T> {
 
 pub type ByPod<T> = HashMap<String, PodScrapes<T>>;
 
-/// `read` gets the samples of one scrape, and says what they mean for which pods.
-///
-/// Two jobs that scrape one exporter give two scrapes, each whole, so nothing is ever added to its own copy.
-pub fn by_pod<T>(series: &[Series], read: impl Fn(&[(&Series, f64)]) -> Vec<(String, T)>) -> ByPod<T> {
-    const TARGET_LABELS: [&str; 5] = ["job", "instance", "prometheus", "prometheus_replica", "replica"];
-    let mut targets: BTreeMap<_, BTreeMap<Moment, Vec<_>>> = BTreeMap::new();
-    for series in series {
-        let scrapes = targets.entry(TARGET_LABELS.map(|label| series.label(label))).or_default();
-        series.samples.iter().for_each(|(at, value)| scrapes.entry(*at).or_default().push((series, *value)));
-    }
+type Scrapes<'a> = BTreeMap<Moment, Vec<(&'a Series, f64)>>;
 
-    let mut pods = ByPod::new();
-    for scrapes in targets.into_values() {
+/// The scrapes of one target by one scraper. Two jobs or an HA pair give two of these, each whole, so that nothing
+/// is ever added to its own copy, or subtracted from it.
+fn streams(series: &[Series]) -> impl Iterator<Item = Scrapes<'_>> {
+    let names_scraper = |label: &str| {
+        ["job", "instance", "prometheus"].contains(&label) || label.contains("replica") || label.ends_with("_ha")
+    };
+    let mut targets: BTreeMap<Vec<_>, Vec<Scrapes<'_>>> = BTreeMap::new();
+    for series in series {
+        let streams =
+            targets.entry(series.labels.iter().filter(|(label, _)| names_scraper(label)).collect()).or_default();
+        // Scrapers that no known label tells apart still keep their own times.
+        let own = streams
+            .iter()
+            .position(|stream| series.samples.iter().any(|(at, _)| stream.contains_key(at)))
+            .unwrap_or(streams.len());
+        streams.resize_with(streams.len().max(own + 1), Scrapes::new);
+        series.samples.iter().for_each(|(at, value)| streams[own].entry(*at).or_default().push((series, *value)));
+    }
+    targets.into_values().flatten()
+}
+
+/// For each pod, its part of each stream. `read` gets the samples of one scrape, and says what they mean for which pods.
+pub fn by_pod<T>(
+    series: &[Series],
+    read: impl Fn(&[(&Series, f64)]) -> Vec<(String, T)>,
+) -> HashMap<String, Vec<PodScrapes<T>>> {
+    let mut pods: HashMap<_, Vec<_>> = HashMap::new();
+    for scrapes in streams(series) {
         let mut steps: Vec<_> =
             scrapes.keys().zip(scrapes.keys().skip(1)).map(|(earlier, later)| later.since(*earlier)).collect();
         steps.sort();
         let interval = steps.get(steps.len() / 2).copied().unwrap_or(USUAL_INTERVAL);
+        let mut own = ByPod::new();
         for (at, samples) in scrapes {
             for (pod, part) in read(&samples) {
-                let pod = pods.entry(pod).or_insert(PodScrapes { interval, scrapes: Vec::new() });
-                pod.interval = pod.interval.max(interval);
-                pod.scrapes.push((at, part));
+                own.entry(pod).or_insert(PodScrapes { interval, scrapes: Vec::new() }).scrapes.push((at, part));
             }
         }
+        own.into_iter().for_each(|(pod, scrapes)| pods.entry(pod).or_default().push(scrapes));
     }
-    pods.values_mut().for_each(|pod| pod.scrapes.sort_by_key(|(at, _)| *at));
     pods
 }

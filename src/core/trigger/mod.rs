@@ -76,7 +76,7 @@ impl Signal {
         }
     }
 
-    fn is_percent(&self) -> bool {
+    pub fn is_percent(&self) -> bool {
         match self {
             Self::Gpu(metric) => Metric::Gpu(*metric).is_percent(),
             Self::Engine(metric) => Metric::Engine(*metric).is_percent(),
@@ -209,14 +209,14 @@ impl Trigger {
     }
 
     /// As near as the ScaledObject alone tells: there, a `…FromEnv` key has the variable's name for a value.
-    pub fn declared(metadata: &Metadata, default_source: Source) -> Option<Self> {
+    pub fn declared(metadata: &Metadata, default_source: Source) -> Result<Self, InvalidTrigger> {
         let mut known: Metadata = metadata.clone().into_iter().filter(|(key, _)| !key.ends_with("FromEnv")).collect();
         if known.len() < metadata.len()
             && matches!(Self::parse_for(&known, default_source), Err(InvalidTrigger::NoTarget(_)))
         {
             known.insert("targetValue".into(), "1".into());
         }
-        Self::parse_for(&known, default_source).ok()
+        Self::parse_for(&known, default_source)
     }
 
     /// The target for KEDA before 2.17, which reads whole numbers only.

@@ -135,3 +135,11 @@ fn port_and_path_cannot_name_another_host() {
         assert!(refusal(&[("metric", "requests"), ("targetValue", "9"), (key, value)]).starts_with(key), "{value}");
     }
 }
+
+#[test]
+fn the_reference_lists_every_key_and_metric() {
+    let reference = include_str!("../../../docs/trigger.md");
+    for name in entries::SPELLINGS.iter().map(|(name, _)| *name).chain(Metric::all().map(Metric::name)) {
+        assert!(reference.contains(&format!("`{name}`")), "{name}");
+    }
+}

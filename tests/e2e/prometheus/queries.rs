@@ -46,6 +46,9 @@ async fn a_query_is_the_total_as_written_and_only_a_single_number_counts() {
     ];
     futures::future::join_all(bad.map(async |(text, reason)| query(text).fails(Code::Unavailable, reason).await)).await;
 
+    let secret = keda.with(&[("queryFromEnv", "hunter2()")]);
+    secret.fails(Code::Unavailable, "which is not shown").await;
+    assert!(!secret.value().await.unwrap_err().message().contains("hunter2"));
     query("up")
         .with(&[("serverAddress", &site.url())])
         .fails(Code::InvalidArgument, "that the operator has configured")

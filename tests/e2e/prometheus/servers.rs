@@ -102,11 +102,12 @@ async fn each_kind_of_failure_is_named_and_recovery_needs_no_restart() {
 #[ignore = "needs prometheus"]
 async fn calls_and_workloads_share_their_queries() {
     let (site, gateway, folder) = (exporter().await, Site::new("").await, TempDir::new().unwrap());
-    let prometheus = Prometheus::scraping(&site);
+    let impostor = Site::new(&dcgm("DEV_GPU_UTIL", "x", &of("ml", "chat-1"), 100)).await;
+    let prometheus = Prometheus::start(&[(&site, json!({})), (&impostor, json!({}))], &[]);
     forward(&gateway, &prometheus, &[("authorization", "Basic bWU6cGFzcyB3b3Jk")]);
     replace_file(&folder.path().join("password"), "pass word\r\n");
     let basic = json!({"username": "me", "passwordFile": folder.path().join("password")});
-    let servers = json!([{"name": "down", "url": format!("http://{}", crate::support::spare_address())}, {"name": "up", "url": gateway.url() + "/prometheus", "basicAuth": basic}]);
+    let servers = json!([{"name": "down", "url": format!("http://{}", crate::support::spare_address())}, {"name": "up", "url": gateway.url() + "/prometheus", "basicAuth": basic, "dcgmLabels": {"job": "job-0"}}]);
     let scaler = Process::start(&mut configured(&folder, json!({"servers": servers})));
     scaler.keda().await.fails(Code::Unavailable, "Prometheus \"down\": cannot reach it").await;
     scaler.keda().await.with(&[("prometheus", "other")]).fails(Code::InvalidArgument, "down, up").await;

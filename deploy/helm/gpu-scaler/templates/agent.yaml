@@ -46,6 +46,7 @@ spec:
           args:
             - agent
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
             - --http-listen=:6002
             - --scalers={{ $name }}-replicas:6001
             - --server-name={{ ternary "gpu-scaler" $agent.tls.serverName (eq $agent.tls.source "generated") }}

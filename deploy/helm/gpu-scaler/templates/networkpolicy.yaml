@@ -23,6 +23,10 @@ spec:
       from:
         - podSelector:
             matchLabels: {{- include "gpu-scaler.selector" $scaler | nindent 14 }}
+        {{- if .Values.monitoring.serviceMonitor }}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ .Values.monitoring.namespace | quote }}}
+        {{- end }}
     {{- with .Values.networkPolicy.extraIngress }}{{ toYaml . | nindent 4 }}{{ end }}
 {{- if .Values.agent.enabled }}
 ---

@@ -52,6 +52,7 @@ spec:
           args:
             - serve
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
             - --listen=:6000
             - --http-listen=:6002
             - --peers={{ $name }}-replicas:6002

@@ -235,3 +235,23 @@ fn an_activation_query_wakes_and_keeps_awake_and_its_failure_is_never_false() {
     assert_eq!(activities(seen(&[(1, loading(0.0))])), [Some(Starting), Some(Demanded), Some(Starting)]);
     assert_eq!(activities(seen(&[(1, ready(0.0))])), [Some(Idle), Some(Demanded), Some(DemandUnknown)]);
 }
+
+#[test]
+fn with_slow_scrapes_load_is_neither_lost_nor_doubled_when_pods_come_and_go() {
+    const CHANGE: i64 = 80;
+    for (before, after) in [(20, 10), (5, 1), (2, 4)] {
+        // Each pod is scraped every 30 s, at a time of its own, and they share a load of 680.
+        let pods = (0..before.max(after)).map(|number: i64| {
+            let mut pod = pod((number < before).then_some(Moment(-100_000)));
+            pod.ready.set(number < after, Moment(CHANGE * 1000));
+            let share = |second| Milli::whole(680) / if second < CHANGE { before } else { after } as u32;
+            pod.track.samples =
+                (-30 + number * 11 % 30..=100).step_by(30).map(|at| (Moment(at * 1000), Ok(share(at)))).collect();
+            pod.track.fresh = std::time::Duration::from_secs(65);
+            pod
+        });
+        let load =
+            window::summarize(&pods.collect::<Vec<_>>(), NOW, std::time::Duration::from_secs(60), None).load.unwrap();
+        assert!((679.0..=680.0).contains(&load.to_f64()), "{before} to {after}: {load}");
+    }
+}

@@ -20,6 +20,7 @@ fn pod(ready_since: Option<Moment>) -> PodSeries {
         name: "pod p".into(),
         phase: Phase::Live,
         ready,
+        uid: "u".into(),
         node: "n1".into(),
         track: Track { unheard: Gap::NoAgent("n1".into()), ..Track::default() },
     }

@@ -1,0 +1,169 @@
+//! `doctor`'s checks. Each has a name, and says what it found and what to do.
+
+mod live;
+mod manifest;
+mod platform;
+mod promql;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    facts::{self, Platform, Surroundings},
+    files,
+    json::Json,
+    object::{Declared, Object},
+    scalers::Scalers,
+    session::Session,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ok,
+    /// It could not be checked, usually for want of a permission.
+    Skipped,
+    Warning,
+    Failure,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub level: Level,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Section {
+    pub subject: String,
+    pub findings: Vec<Finding>,
+}
+
+impl Section {
+    fn new(subject: impl Into<String>) -> Self {
+        Self { subject: subject.into(), findings: Vec::new() }
+    }
+
+    fn add(&mut self, check: &'static str, level: Level, message: impl Into<String>, fix: Option<String>) {
+        self.findings.push(Finding { check, level, message: message.into(), fix });
+    }
+
+    fn ok(&mut self, check: &'static str, message: impl Into<String>) {
+        self.add(check, Level::Ok, message, None);
+    }
+
+    fn skip(&mut self, check: &'static str, why: impl ToString) {
+        self.add(check, Level::Skipped, format!("not checked: {}", why.to_string()), None);
+    }
+
+    fn warn(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<String>) {
+        self.add(check, Level::Warning, cause, Some(fix.into()));
+    }
+
+    fn fail(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<String>) {
+        self.add(check, Level::Failure, cause, Some(fix.into()));
+    }
+}
+
+/// The first few, and how many more.
+fn some_of(names: &[impl AsRef<str>]) -> String {
+    let first: Vec<&str> = names.iter().take(4).map(AsRef::as_ref).collect();
+    first.join(", ") + &if names.len() > 4 { format!(" and {} more", names.len() - 4) } else { String::new() }
+}
+
+pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
+    let (mut sections, mut all) = (Vec::new(), Vec::new());
+    for (file, content) in paths.iter().flat_map(|path| files::read(path)) {
+        match content {
+            Ok(objects) => all.extend(objects.into_iter().map(|json| Object { json, file: Some(file.clone()) })),
+            Err(problem) => {
+                sections.push_mut(Section::new(file)).fail("file", problem, "mend the file; nothing in it was checked")
+            }
+        }
+    }
+    let (scaled, others): (Vec<_>, Vec<_>) =
+        all.iter().partition(|object| ["ScaledObject", "ScaledJob"].contains(&object.json.text("/kind")));
+    for object in &scaled {
+        let nearby =
+            || all.iter().map(|other| &other.json).filter(|other| other.namespace() == object.json.namespace());
+        let target = object.target();
+        let template = nearby()
+            .find(|other| other.name() == target.name && other["kind"] == *target.kind)
+            .map(|workload| workload.at("/spec/template"));
+        let section = sections.push_mut(Section::new(object.title()));
+        manifest::check(section, object, &|trigger| trigger.looks_ours(), template.unwrap_or(&Value::Null), &[]);
+        manifest::rollout(section, object, nearby().filter(|other| other["kind"] == "Rollout"));
+        let rivals = nearby().filter(|other| {
+            other.text("/spec/scaleTargetRef/name") == target.name && other["kind"] == "HorizontalPodAutoscaler"
+        });
+        let adopts = object.json.at("/metadata/annotations/scaledobject.keda.sh~1transfer-hpa-ownership") == "true";
+        manifest::one_hpa(section, &rivals.filter(|_| !adopts && !object.is_job()).map(Json::name).collect::<Vec<_>>());
+    }
+    if sections.is_empty() {
+        let cause = format!("none of the {} objects is a ScaledObject or a ScaledJob", others.len());
+        sections.push_mut(Section::new("Files")).warn("file", cause, "check the path, and each object's kind");
+    }
+    sections
+}
+
+pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
+    let query = format!("probe&namespace={}&name={}", session.namespace, name.unwrap_or_default());
+    let Some(api) = &session.api else {
+        let scalers = Scalers::find(session, &[], "", &query).await;
+        let mut sections = vec![platform::scaler(&scalers, None, true)];
+        for (_, workload) in scalers.workloads() {
+            live::value(sections.push_mut(Section::new(format!("Workload {}", workload.name))), workload);
+        }
+        return sections;
+    };
+    let mut sections = Vec::new();
+    if let Err(failure) = api.get::<Value>("/version").await {
+        sections.push_mut(Section::new("Kubernetes")).fail(
+            "api-server",
+            failure.to_string(),
+            "check the kubeconfig and --context",
+        );
+        return sections;
+    }
+    let (listed, operator) = tokio::join!(facts::objects(session, name), facts::keda_operator(api));
+    let objects = listed.as_deref().unwrap_or_default();
+    let scalers = Scalers::find(session, objects, operator.as_ref().map_or("keda", Json::namespace), &query).await;
+    let platform = Platform::gather(api, operator, &scalers).await;
+    let is_ours = |trigger: &Declared<'_>| scalers.own(trigger);
+    let in_use = objects.iter().flat_map(Object::triggers).any(|trigger| is_ours(&trigger));
+    sections.extend([platform::keda(&platform), platform::scaler(&scalers, Some(&platform), in_use)]);
+
+    let relevant = |object: &&Object| {
+        name.is_some() || object.triggers().any(|trigger| is_ours(&trigger) || promql::is_about_gpus(&trigger))
+    };
+    let objects: Vec<_> = objects.iter().filter(relevant).collect();
+    let pod_labels: Vec<_> =
+        scalers.statuses().flat_map(|status| &status.prometheus).flat_map(|server| server.pod_labels.clone()).collect();
+    for (object, around) in objects.iter().zip(Surroundings::of_all(api, &objects).await) {
+        let section = sections.push_mut(Section::new(object.title()));
+        manifest::check(section, object, &is_ours, &around.template, &pod_labels);
+        live::check(section, object, &around, &scalers, &session.kubectl);
+    }
+    if objects.is_empty() {
+        let within = if session.namespace.is_empty() {
+            "any namespace".into()
+        } else {
+            format!("the namespace {}", session.namespace)
+        };
+        let section = sections.push_mut(Section::new("ScaledObjects"));
+        match (&listed, name) {
+            (Err(failure), _) => section.skip("objects", failure),
+            (Ok(_), Some(name)) => section.fail(
+                "objects",
+                format!("there is no {name} in {within}"),
+                "choose the namespace with -n, or use -A",
+            ),
+            (Ok(_), None) => section.ok("objects", format!("none in {within} scales on GPUs")),
+        }
+    }
+    sections
+}

@@ -1,0 +1,11 @@
+//! What `explain`, `doctor` and `top` find out. It only ever reads.
+
+pub mod checks;
+pub mod explanation;
+pub mod facts;
+pub mod files;
+pub mod hpa;
+pub mod json;
+pub mod object;
+pub mod scalers;
+pub mod session;

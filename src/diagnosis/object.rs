@@ -1,0 +1,138 @@
+//! A ScaledObject or ScaledJob, and which of its triggers are ours.
+
+use serde_json::Value;
+
+use super::json::Json;
+use crate::core::{
+    object::{DeclaredTrigger, Fingerprint, Target},
+    status::Workload,
+    trigger::{InvalidTrigger, Metadata, Source, Trigger},
+};
+
+pub struct Object {
+    pub json: Value,
+    /// Where it was read, if from a file.
+    pub file: Option<String>,
+}
+
+pub struct Declared<'a> {
+    pub position: usize,
+    pub json: &'a Value,
+    /// Values that are not strings are as they would be if they had been quoted.
+    pub metadata: Metadata,
+}
+
+/// A `scalerAddress` that names a Service.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServiceName {
+    /// `None` when KEDA would look in its own.
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Object {
+    pub fn title(&self) -> String {
+        let namespace = self.json.namespace();
+        let own = format!(
+            "{} {namespace}{}{}",
+            self.json.text("/kind"),
+            if namespace.is_empty() { "" } else { "/" },
+            self.json.name()
+        );
+        self.file.as_ref().map_or(own.clone(), |file| format!("{file}: {own}"))
+    }
+
+    pub fn is(&self, namespace: &str, name: &str) -> bool {
+        self.json.namespace() == namespace && self.json.name() == name
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.json["kind"] == "ScaledJob"
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.json.condition("Paused")["status"] == "True"
+    }
+
+    pub fn target(&self) -> Target {
+        let part = |name: &str, usual: &str| {
+            self.json["spec"]["scaleTargetRef"][name].as_str().filter(|text| !text.is_empty()).unwrap_or(usual).into()
+        };
+        Target { api_version: part("apiVersion", "apps/v1"), kind: part("kind", "Deployment"), name: part("name", "") }
+    }
+
+    pub fn triggers(&self) -> impl Iterator<Item = Declared<'_>> {
+        self.json.list("/spec/triggers").iter().enumerate().map(|(position, json)| {
+            let text = |value: &Value| {
+                if value.is_null() { String::new() } else { value.as_str().map_or(value.to_string(), Into::into) }
+            };
+            let metadata =
+                json["metadata"].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)));
+            Declared { position, json, metadata: metadata.collect() }
+        })
+    }
+
+    /// The exact request that the HPA makes.
+    pub fn raw_path(&self, metric: &str) -> String {
+        let (namespace, name) = (self.json.namespace(), self.json.name());
+        format!(
+            "/apis/external.metrics.k8s.io/v1beta1/namespaces/{namespace}/{metric}?labelSelector=scaledobject.keda.sh%2Fname%3D{name}"
+        )
+    }
+}
+
+impl Declared<'_> {
+    pub fn record(&self) -> DeclaredTrigger {
+        DeclaredTrigger {
+            kind: self.json.text("/type").into(),
+            metric_type: Default::default(),
+            metadata: self.metadata.clone(),
+        }
+    }
+
+    /// Which default source the scaler has is not known here, so either will do.
+    fn parse(&self) -> Result<Trigger, InvalidTrigger> {
+        Trigger::declared(&self.metadata, Source::Nvml)
+            .or_else(|_| Trigger::declared(&self.metadata, Source::Prometheus))
+    }
+
+    pub fn parsed(&self) -> Option<Trigger> {
+        self.parse().ok()
+    }
+
+    pub fn mistake(&self) -> Option<InvalidTrigger> {
+        self.parse().err()
+    }
+
+    pub fn describes(&self, workload: &Workload) -> bool {
+        Fingerprint::of(&self.metadata) == Fingerprint::of(&workload.metadata)
+    }
+
+    pub fn address(&self) -> &str {
+        self.metadata.get("scalerAddress").map_or("", String::as_str)
+    }
+
+    /// From the trigger alone. In a cluster, the pods behind its Service can tell better.
+    pub fn looks_ours(&self) -> bool {
+        let names_a_gpu_metric =
+            self.metadata.get("metric").is_some_and(|metric| metric.to_lowercase().starts_with("gpu"));
+        let fits = self.parsed().is_some() && (self.metadata.len() > 1 || self.address().ends_with(":6000"));
+        self.record().is_external() && (self.address().contains("gpu-scaler") || names_a_gpu_metric || fits)
+    }
+
+    /// `None` for an IP address, or a name outside the cluster.
+    pub fn service(&self) -> Option<ServiceName> {
+        let host = self.address().rsplit('/').next()?.split(':').next()?;
+        let valid = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_lowercase())
+                && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+        };
+        match host.split('.').collect::<Vec<_>>()[..] {
+            [name] if valid(name) && name != "localhost" => Some(ServiceName { namespace: None, name: name.into() }),
+            [name, namespace] | [name, namespace, "svc", ..] if valid(name) && valid(&format!("n{namespace}")) => {
+                Some(ServiceName { namespace: Some(namespace.into()), name: name.into() })
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Finds the scaler's pods, and asks each for its status through a port-forward.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use axum::body::Body;
+use futures::{StreamExt, stream};
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::Value;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::timeout,
+};
+
+use super::{
+    json::Json,
+    object::{Object, ServiceName},
+    session::{Session, list},
+};
+use crate::{
+    cluster::api::{Api, Failure},
+    core::status::{Status, Workload},
+};
+
+const STATUS_TIME: Duration = Duration::from_secs(15);
+const LARGEST_STATUS: usize = 256 << 20;
+/// Any sibling answers for all, but only the one that KEDA called knows what it said.
+const MOST_PODS: usize = 32;
+
+pub struct Scaler {
+    pub name: String,
+    /// Null for one that was reached by `--address`.
+    pub pod: Value,
+    pub status: Result<Status, String>,
+}
+
+pub struct Service {
+    pub json: Value,
+    pub pods: Vec<Value>,
+}
+
+#[derive(Default)]
+pub struct Scalers {
+    pub all: Vec<Scaler>,
+    /// Those that the triggers name. `Ok(None)` for one that does not exist.
+    pub services: BTreeMap<ServiceName, Result<Option<Service>, String>>,
+}
+
+/// The container that answers KEDA, if the pod has one.
+pub fn container(pod: &Value) -> Option<&Value> {
+    pod.containers("/spec").into_iter().find(|container| {
+        let words: Vec<_> =
+            container.list("/command").iter().chain(container.list("/args")).filter_map(Value::as_str).collect();
+        let named =
+            [container.text("/name"), container.text("/image"), pod.text("/metadata/labels/app.kubernetes.io~1name")];
+        words.iter().any(|word| ["serve", "sidecar"].contains(word))
+            && named.iter().chain(&words).any(|text| text.contains("gpu-scaler"))
+    })
+}
+
+impl Scalers {
+    /// `query` is that of `/status`. `keda_namespace` is where a bare Service name leads.
+    pub async fn find(session: &Session, objects: &[Object], keda_namespace: &str, query: &str) -> Self {
+        let mut found = Self::default();
+        let mut pods = BTreeMap::new();
+        if let Some(api) = &session.api {
+            for name in objects.iter().flat_map(Object::triggers).filter_map(|trigger| trigger.service()) {
+                if !found.services.contains_key(&name) {
+                    let service = service(api, name.namespace.as_deref().unwrap_or(keda_namespace), &name.name).await;
+                    found.services.insert(name, service.map_err(|failure| failure.to_string()));
+                }
+            }
+            // Someone who may see only their own namespace still finds what their triggers name.
+            let labelled = list(
+                api,
+                "/api/v1",
+                "",
+                "pods",
+                "app.kubernetes.io/name=gpu-scaler,app.kubernetes.io/component=scaler",
+            )
+            .await;
+            let named = found
+                .services
+                .values()
+                .flatten()
+                .flatten()
+                .flat_map(|service| service.pods.iter().take(MOST_PODS).cloned());
+            let live = named
+                .chain(labelled.unwrap_or_default())
+                .filter(|pod| container(pod).is_some() && pod["metadata"]["deletionTimestamp"].is_null());
+            pods.extend(live.map(|pod| (format!("{}/{}", pod.namespace(), pod.name()), pod)));
+        }
+        found.all =
+            pods.into_iter().map(|(name, pod)| Scaler { name, pod, status: Err("it was not asked".into()) }).collect();
+        if let Some(address) = &session.address {
+            found.all.truncate(1);
+            let pod = found.all.pop().map(|scaler| scaler.pod).unwrap_or_default();
+            found.all.push(Scaler { name: address.to_string(), pod, status: Err("it was not asked".into()) });
+        }
+        found.refresh(session, query).await;
+        found
+    }
+
+    pub async fn refresh(&mut self, session: &Session, query: &str) {
+        let ask = async |scaler: &mut Scaler| {
+            let status =
+                timeout(STATUS_TIME, ask(session, &scaler.pod, query)).await.context("it does not answer").flatten();
+            scaler.status = status.map_err(|error| format!("{error:#}"));
+        };
+        stream::iter(&mut self.all).for_each_concurrent(8, ask).await;
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = &Status> {
+        self.all.iter().filter_map(|scaler| scaler.status.as_ref().ok())
+    }
+
+    /// Each trigger once, from the replica that KEDA asked last.
+    pub fn workloads(&self) -> Vec<(&Scaler, &Workload)> {
+        let mut all: Vec<_> = self
+            .all
+            .iter()
+            .flat_map(|scaler| scaler.status.iter().flat_map(|status| &status.workloads).map(move |w| (scaler, w)))
+            .collect();
+        let rank = |workload: &Workload| {
+            (
+                workload.last_told.as_ref().map_or(u64::MAX, |told| (told.seconds_ago * 1000.0) as u64),
+                workload.error.is_some(),
+            )
+        };
+        all.sort_by_key(|(_, workload)| (&workload.namespace, &workload.name, &workload.metadata, rank(workload)));
+        all.dedup_by_key(|(_, workload)| (&workload.namespace, &workload.name, &workload.metadata));
+        all
+    }
+
+    /// Why no scaler has answered, if none has.
+    pub fn problem(&self) -> Option<String> {
+        match self.all.first() {
+            _ if self.statuses().next().is_some() => None,
+            Some(Scaler { name, status: Err(problem), .. }) => {
+                Some(format!("cannot ask the scaler at {name}: {problem}"))
+            }
+            _ => Some("no gpu-scaler pod was found".into()),
+        }
+    }
+}
+
+async fn service(api: &Api, namespace: &str, name: &str) -> Result<Option<Service>, Failure> {
+    let json: Value = match api.get(&format!("/api/v1/namespaces/{namespace}/services/{name}")).await {
+        Err(Failure { code: Some(404), .. }) => return Ok(None),
+        other => other?,
+    };
+    let selector: Vec<_> =
+        json.labels("/spec/selector").into_iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let pods = if selector.is_empty() {
+        Vec::new()
+    } else {
+        list(api, "/api/v1", namespace, "pods", &selector.join(",")).await?
+    };
+    Ok(Some(Service { json, pods }))
+}
+
+async fn ask(session: &Session, pod: &Value, query: &str) -> anyhow::Result<Status> {
+    let api = match (&session.address, &session.api) {
+        (Some(address), _) => {
+            return get_status(TcpStream::connect((address.host.as_str(), address.port)).await?, query).await;
+        }
+        (None, Some(api)) => api,
+        (None, None) => bail!("there is neither a cluster nor an --address"),
+    };
+    ensure!(!pod.text("/status/podIP").is_empty(), "it has not started");
+    let listen = container(pod)
+        .and_then(|container| container.settings("http-listen").first()?.rsplit(':').next()?.parse().ok());
+    let port = listen.unwrap_or(6002);
+    let pods = kube::Api::<Pod>::namespaced(api.client(), pod.namespace());
+    let mut forward = pods.portforward(pod.name(), &[port]).await.context("the port-forward failed")?;
+    let status = get_status(forward.take_stream(port).context("the port-forward has no stream")?, query).await;
+    forward.abort();
+    status
+}
+
+async fn get_status(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    query: &str,
+) -> anyhow::Result<Status> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let request =
+        http::Request::get(format!("/status?{query}")).header(http::header::HOST, "localhost").body(Body::empty())?;
+    let (head, body) = sender
+        .send_request(request)
+        .await
+        .context("it does not answer HTTP; the port must be its --http-listen")?
+        .into_parts();
+    let body = axum::body::to_bytes(Body::new(body), LARGEST_STATUS).await?;
+    ensure!(head.status.is_success(), "it answered {}: {:.200}", head.status, String::from_utf8_lossy(&body).trim());
+    serde_json::from_slice(&body).context("its answer is not a gpu-scaler's")
+}

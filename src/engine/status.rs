@@ -1,0 +1,214 @@
+//! The engine's state, described for `explain`, `doctor` and `top`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::Engine;
+use crate::{
+    core::{
+        gpu::{
+            history::{History, Reports},
+            snapshot::{Device, Missing},
+        },
+        index::Question,
+        metric::GpuMetric,
+        object::ObjectName,
+        observation::{Observation, Phase, PodSeries, Replicas},
+        policy::decide,
+        status::{self, Gpu, Node, Pod, Workload},
+        time::{Moment, STEP},
+        trigger::{Metadata, Source, Trigger},
+        units::Milli,
+        window,
+    },
+    net::clock,
+};
+
+const RECENT: Duration = Duration::from_secs(60);
+const IDLE_PERCENT: f64 = 2.0;
+
+/// What is asked for. An empty part stands for all.
+#[derive(Default)]
+pub struct Filter {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Filter {
+    fn admits(&self, object: &ObjectName) -> bool {
+        let fits = |wanted: &str, own: &str| wanted.is_empty() || wanted == own;
+        fits(&self.namespace, &object.namespace) && fits(&self.name, &object.name)
+    }
+}
+
+fn without_env(metadata: &Metadata) -> Metadata {
+    let plain = metadata.iter().filter(|(key, _)| !key.trim().to_ascii_lowercase().ends_with("fromenv"));
+    plain.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+impl Engine {
+    pub fn workloads(&self, filter: &Filter) -> Vec<Workload> {
+        let told = self.told.lock().all();
+        let mut known = self.view.questions();
+        known.retain(|question| !question.depends_on_environment());
+        // A sidecar can only guess at its trigger until it is asked, and may answer for any name.
+        known.retain(|guess| {
+            !guess.metadata.is_empty() || !told.iter().any(|(asked, _)| asked.object.name == guess.object.name)
+        });
+        if self.view.answers_any_name() && !told.iter().any(|(question, _)| filter.admits(&question.object)) {
+            let name = if filter.name.is_empty() { "this-workload" } else { &filter.name };
+            known.extend(self.question(ObjectName::new(&filter.namespace, name), Metadata::new()).ok());
+        }
+        // What KEDA really sent comes last and wins, as only that has the values from the environment.
+        let all = known
+            .into_iter()
+            .map(|question| (question, None))
+            .chain(told.into_iter().map(|(question, told)| (question, Some(told))));
+        let all = all.filter(|(question, _)| filter.admits(&question.object));
+        let distinct: BTreeMap<_, _> = all
+            .map(|(question, told)| ((question.object.clone(), without_env(&question.metadata)), (question, told)))
+            .collect();
+        distinct.into_values().map(|(question, last_told)| Workload { last_told, ..self.workload(&question) }).collect()
+    }
+
+    fn workload(&self, question: &Question) -> Workload {
+        let trigger = &question.trigger;
+        let mut workload = Workload {
+            namespace: question.object.namespace.clone(),
+            name: question.object.name.clone(),
+            metadata: without_env(&question.metadata),
+            metric: trigger.name.clone(),
+            source: format!("{:?}", trigger.source).to_lowercase(),
+            target: trigger.target.to_f64(),
+            window_seconds: trigger.window.as_secs_f64(),
+            ..Workload::default()
+        };
+        // Agents' history is there in any case, but the other sources keep only what the window needs.
+        let span = if trigger.source == Source::Nvml { trigger.window.max(RECENT) } else { trigger.window };
+        let seen = match self
+            .observe(&Question { trigger: Trigger { window: span, ..trigger.clone() }, ..question.clone() })
+        {
+            Ok(seen) => seen,
+            Err(reason) => return Workload { error: Some(reason.to_string()), ..workload },
+        };
+        if let Replicas::Scale { spec, .. } = seen.replicas {
+            workload.replicas = Some(spec);
+        }
+        let totals = window::summarize(&seen.pods, seen.now, span.min(RECENT), None).totals;
+        workload.history = totals.into_iter().rev().map(|total| total.map(Milli::to_f64)).collect();
+        workload.pods = pods(&seen, question, &self.view.reports().read());
+        match decide(trigger, &seen) {
+            Ok(decision) => {
+                let value = decision.value.map(|value| value.exact);
+                workload.decision = Some(status::Decision {
+                    value: value.map(Milli::to_f64),
+                    active: decision.activity.is_active(),
+                    activity: decision.activity.to_string(),
+                    rule: decision.rule.to_string(),
+                    arithmetic: decision.arithmetic(trigger.target),
+                    proposal: decision.proposal,
+                    within_tolerance: decision
+                        .proposal
+                        .and(value)
+                        .is_some_and(|value| decision.formula.tolerates(value, trigger.target)),
+                })
+            }
+            Err(reason) => workload.error = Some(reason.to_string()),
+        }
+        workload
+    }
+
+    /// The senders that are current. Under a filter, only the GPUs that its namespace holds.
+    pub fn nodes(&self, filter: &Filter) -> Vec<Node> {
+        let (reports, now) = (self.view.reports().read(), clock::now());
+        let node = |(name, history): (&str, &History)| {
+            let snapshot = history.fresh(now)?;
+            let wanted = |device: &&Device| {
+                filter.namespace.is_empty()
+                    || snapshot.pod.is_some()
+                    || device.claims.iter().any(|claim| claim.namespace == filter.namespace)
+            };
+            let gpus =
+                snapshot.devices().unwrap_or_default().iter().filter(wanted).map(|device| gpu(device, history, now));
+            let name = if snapshot.pod.is_some() { format!("sidecar-{name:.6}") } else { name.into() };
+            Some(Node { name, fault: snapshot.devices.as_ref().err().map(ToString::to_string), gpus: gpus.collect() })
+        };
+        let mut nodes: Vec<_> = reports.iter().filter_map(node).collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        nodes
+    }
+}
+
+fn pods(seen: &Observation, question: &Question, reports: &Reports) -> Vec<Pod> {
+    let means = window::summarize(&seen.pods, seen.now, question.trigger.window, None).pods;
+    let counts = |pod: &PodSeries| pod.phase != Phase::Gone || pod.ready.held_after(seen.now - question.trigger.window);
+    let describe = |(pod, mean): (&PodSeries, Result<Milli, _>)| {
+        let name = pod.name.strip_prefix("pod ").unwrap_or(&pod.name);
+        let snapshot = reports.of(&pod.node).and_then(|history| history.fresh(seen.now));
+        let is_sidecar = pod.uid.is_empty();
+        let own = |device: &&Device| {
+            is_sidecar
+                || device.claims.iter().any(|claim| claim.pod == name && claim.namespace == question.object.namespace)
+                || device.users.iter().any(|user| user.pod_uid == pod.uid)
+        };
+        let state = match (pod.phase, pod.ready.holds(), &mean) {
+            (Phase::Gone, ..) => "gone",
+            (Phase::Terminating, ..) => "draining",
+            (_, false, _) => "starting",
+            (_, _, Ok(_)) => "measured",
+            (_, _, Err(_)) => "silent",
+        };
+        Pod {
+            name: name.into(),
+            node: if is_sidecar { String::new() } else { pod.node.to_string() },
+            gpus: snapshot
+                .iter()
+                .flat_map(|seen| seen.devices().unwrap_or_default())
+                .filter(own)
+                .map(|gpu| gpu.id.to_string())
+                .collect(),
+            state: state.into(),
+            value: mean.as_ref().ok().map(|mean| mean.to_f64()),
+            age_seconds: pod
+                .track
+                .samples
+                .iter()
+                .rfind(|(_, value)| value.is_ok())
+                .map(|(at, _)| seen.now.since(*at).as_secs_f64()),
+            reason: mean.err().filter(|_| state == "silent").as_ref().map(ToString::to_string),
+        }
+    };
+    let mut pods: Vec<_> = seen.pods.iter().zip(means).filter(|(pod, _)| counts(pod)).map(describe).collect();
+    pods.sort_by(|a, b| a.name.cmp(&b.name));
+    pods
+}
+
+fn gpu(device: &Device, history: &History, now: Moment) -> Gpu {
+    let percent = |device: &Device, metric| device.read(metric).ok().map(Milli::to_f64);
+    let mut past = vec![None; RECENT.div_duration_f64(STEP) as usize];
+    for (at, snapshot) in history.since(now - RECENT) {
+        let same = snapshot.devices().unwrap_or_default().iter().find(|other| other.id == device.id);
+        if let Some(slot) = past.iter_mut().nth_back(now.since(*at).div_duration_f64(STEP) as usize) {
+            *slot = same.and_then(|same| percent(same, GpuMetric::Utilization));
+        }
+    }
+    let utilization = percent(device, GpuMetric::Utilization);
+    let missing = |why| GpuMetric::ALL.into_iter().filter(move |metric| device.readings[*metric] == Err(why));
+    let coding = [GpuMetric::Encoder, GpuMetric::Decoder].into_iter().filter_map(|metric| percent(device, metric));
+    let mut holders: Vec<_> = device.claims.iter().map(|claim| format!("{}/{}", claim.namespace, claim.pod)).collect();
+    holders.dedup();
+    Gpu {
+        id: device.id.to_string(),
+        utilization,
+        memory_used: percent(device, GpuMetric::MemoryUsed),
+        idle: !holders.is_empty()
+            && utilization.is_some()
+            && past.iter().flatten().copied().chain(coding).all(|used| used < IDLE_PERCENT),
+        lost: missing(Missing::Lost).next().is_some(),
+        unsupported: missing(Missing::Unsupported)
+            .chain(missing(Missing::NoPermission))
+            .map(|metric| metric.to_string())
+            .collect(),
+        history: past,
+        holders,
+    }
+}

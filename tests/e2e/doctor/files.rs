@@ -1,0 +1,123 @@
+use std::{fs, io::Write};
+
+use serde_json::{Value, json};
+
+use super::{assert_has, findings};
+use crate::{manifests::in_project, support::process::gpu_scaler};
+
+fn check(content: impl AsRef<[u8]>) -> Vec<String> {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(content.as_ref()).unwrap();
+    findings(gpu_scaler(&["doctor", "-f", "-"]).stdin(file.reopen().unwrap()))
+}
+
+fn object(metadata: Value, more: Value) -> Value {
+    let mut trigger = json!({"type": "external-push", "metadata": {"scalerAddress": "gpu-scaler.keda:6000"}});
+    trigger["metadata"].as_object_mut().unwrap().extend(metadata.as_object().unwrap().clone());
+    let mut spec = json!({"scaleTargetRef": {"name": "chat"}, "minReplicaCount": 1, "triggers": [trigger]});
+    spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "chat"}, "spec": spec})
+}
+
+#[test]
+fn the_examples_give_no_warning() {
+    assert_eq!(findings(gpu_scaler(&["doctor", "-f"]).arg(in_project("deploy/examples"))), [""; 0]);
+}
+
+#[test]
+fn each_mistake_is_named_with_its_object_and_key() {
+    let none = || json!({});
+    for (object, parts) in [
+        (
+            object(json!({"targetVaule": "80"}), none()),
+            ["spec.triggers[0].metadata: targetVaule", "did you mean targetValue"],
+        ),
+        (object(json!({"targetValue": 80}), none()), ["metadata.targetValue is not a string", "targetValue: \"80\""]),
+        (object(json!({"targetValue": "91"}), none()), ["failure target", "can never scale up"]),
+        (object(json!({"targetValue": "0.7"}), none()), ["warning target", "did you mean 70"]),
+        (object(json!({"scalerAddress": "http://gpu-scaler.keda:6000"}), none()), ["scaler-address", "no scheme"]),
+        (object(json!({"scalerAddress": "gpu-scaler.keda:6001"}), none()), ["scaler-address", "6000"]),
+        (object(none(), json!({"fallback": {"replicas": 3}})), ["warning fallback", "currentReplicasIfHigher"]),
+        (object(none(), json!({"minReplicaCount": 0})), ["warning waking", "kept at one replica"]),
+        (
+            object(json!({"scaleToZero": "always"}), json!({"minReplicaCount": null})),
+            ["warning waking", "stays at zero"],
+        ),
+        (object(none(), json!({"triggers": null})), ["failure object", "indentation"]),
+    ] {
+        let found = check(object.to_string());
+        assert_has(&found, &[&parts[..], &["standard input: ScaledObject chat"]].concat());
+        assert_eq!(found.len(), 1, "{found:#?}");
+    }
+    assert_eq!(check(object(json!({"targetValue": "90", "windowFromEnv": "W"}), none()).to_string()), [""; 0]);
+}
+
+#[test]
+fn other_objects_in_the_files_are_taken_into_account() {
+    let containers = json!([{"image": "vllm/vllm-openai:v0.9"}]);
+    let items = json!([
+        object(json!({}), json!({})),
+        {"kind": "Deployment", "metadata": {"name": "chat"}, "spec": {"template": {"spec": {"containers": containers}}}},
+        {"kind": "Rollout", "metadata": {"name": "canary"}, "spec": {"workloadRef": {"name": "chat"}}},
+        {"kind": "HorizontalPodAutoscaler", "metadata": {"name": "old"}, "spec": {"scaleTargetRef": {"name": "chat"}}},
+    ]);
+    let found = check(json!({"kind": "List", "items": items}).to_string());
+    assert_has(&found, &["warning metric", "up to the maximum, 100", "metric: requests"]);
+    assert_has(&found, &["failure scale-target", "kind: Rollout, name: canary"]);
+    assert_has(&found, &["failure one-hpa", "old"]);
+}
+
+#[test]
+fn a_prometheus_triggers_classic_mistakes_are_found_and_its_equivalent_is_valid() {
+    let metadata = json!({"query": "avg(DCGM_FI_PROF_GR_ENGINE_ACTIVE{pod=~\"chat-.*\"})", "threshold": "0.75"});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(
+        &file,
+        object(json!({}), json!({"triggers": [{"type": "prometheus", "metadata": metadata}]})).to_string(),
+    )
+    .unwrap();
+    let found = findings(gpu_scaler(&["doctor", "-f"]).arg(file.path()));
+    ["failure divided-twice", "warning pod-label", "warning no-data"]
+        .iter()
+        .for_each(|check| assert_has(&found, &[check]));
+
+    let text = String::from_utf8(gpu_scaler(&["doctor", "-f"]).arg(file.path()).output().unwrap().stdout).unwrap();
+    let printed = text.split("this trigger is:\n").nth(1).unwrap().split("\n\n").next().unwrap();
+    let triggers = crate::manifests::documents(printed).remove(0);
+    assert_eq!(
+        (&triggers[0]["metadata"]["metric"], &triggers[0]["metadata"]["targetValue"]),
+        (&json!("gpu_utilization"), &json!("75"))
+    );
+    assert_eq!(check(object(json!({}), json!({"triggers": triggers})).to_string()), [""; 0]);
+}
+
+#[test]
+fn a_manifest_reads_the_same_however_it_was_saved() {
+    let yaml = fs::read_to_string(in_project("deploy/examples/deployment.yaml")).unwrap().replace("\"70\"", "\"95\"");
+    let json = serde_json::to_string_pretty(&crate::manifests::documents(&yaml)[0]).unwrap();
+    let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
+    let expected = check(&yaml);
+    assert_has(&expected, &["can never scale up"]);
+    for saved in [
+        windows.clone().into_bytes(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        [b"# caf\xe9\n", yaml.as_bytes(), b"\x1a"].concat(),
+        format!("---\n# empty\n---\nkind: Secret\n--- \n{windows}...\n").into_bytes(),
+        json.replace("  ", "\t").into_bytes(),
+        format!("{{\"kind\": \"Secret\"}}\n{json}").into_bytes(),
+        format!("{{\"kind\": \"ScaledObjectList\", \"items\": [{json}]}}").into_bytes(),
+    ] {
+        assert_eq!(check(&saved), expected, "{}", saved.escape_ascii());
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_fails_and_the_others_are_still_checked() {
+    assert_has(&check("kind: ScaledObject\nspec:\n  a: [1\n"), &["failure file", "line"]);
+    assert_has(&check("just words"), &["failure file", "plain text"]);
+    assert_has(&check(""), &["warning file", "none of the 0 objects"]);
+    let found = findings(gpu_scaler(&["doctor", "-f", "absent.yaml"]).arg(in_project("deploy/examples/llm.yaml")));
+    assert_has(&found, &["absent.yaml | failure file"]);
+    assert_eq!(found.len(), 1);
+}

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::screen::{Output, Screen, Style};
 use crate::{
-    core::object::name,
+    core::{object::name, text::counted},
     diagnosis::{
         checks::{self, Level, Section},
         session,
@@ -68,6 +68,9 @@ fn draw(screen: &mut Screen, report: &Report) {
         }
         screen.blank();
     }
-    let plural = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    screen.heading(&format!("{}, {}", plural(report.failures, "failure"), plural(report.warnings, "warning")));
+    screen.heading(&format!(
+        "{}, {}",
+        counted(report.failures as u64, "failure"),
+        counted(report.warnings as u64, "warning")
+    ));
 }

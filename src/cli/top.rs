@@ -8,7 +8,10 @@ use serde::Serialize;
 
 use super::screen::{Output, Screen, number, sparkline};
 use crate::{
-    core::status::{Node, Workload},
+    core::{
+        status::{Node, Workload},
+        text::counted,
+    },
     diagnosis::{facts, object::Object, scalers::Scalers, session},
 };
 
@@ -162,6 +165,6 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
         );
     } else if idle > 0 && only.is_none() {
         screen.blank();
-        screen.heading(&format!("Allocated but idle: {idle} GPU{}", if idle == 1 { "" } else { "s" }));
+        screen.heading(&format!("Allocated but idle: {}", counted(idle as u64, "GPU")));
     }
 }

@@ -98,6 +98,8 @@ pub enum Gap {
     Fault(Arc<str>),
     #[error("its first reading has not arrived yet")]
     Pending,
+    #[error("it has only just become Ready, and dcgm-exporter may still show its model's loading")]
+    Settling,
     #[error("it has no GPU: none is allocated to it, and none runs a process of it")]
     NoGpu,
     #[error("it has no GPU in the container that the trigger names")]

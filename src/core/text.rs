@@ -20,6 +20,11 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(text, 80))
 }
 
+/// `1 replica`, `2 replicas`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A text file as editors and shells save it: UTF-8, or UTF-16 with a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {

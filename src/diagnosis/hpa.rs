@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{facts::Fact, json::Json};
-use crate::core::status::Decision;
+use crate::core::{status::Decision, text::counted};
 
 pub fn external_metrics(hpa: &Value) -> Vec<String> {
     hpa.list("/spec/metrics")
@@ -55,12 +55,12 @@ pub fn reasons(hpa: &Value, decision: Option<&Decision>) -> Vec<String> {
     if let Some(failed) = [able, active].into_iter().find(|condition| condition["status"] == "False") {
         let holding = decision.is_some_and(|decision| decision.value.is_none());
         let why = if holding { "the scaler asks it to, with an empty list" } else { failed.text("/message") };
-        return vec![format!("It keeps {current} replicas, because {why}.")];
+        return vec![format!("It keeps {}, because {why}.", counted(current, "replica"))];
     }
 
     let mut reasons = vec![match desired.cmp(&current) {
-        std::cmp::Ordering::Equal => format!("It wants {desired} replicas, and has them."),
-        _ => format!("It is going from {current} replicas to {desired}."),
+        std::cmp::Ordering::Equal => format!("It is content with {}.", counted(desired, "replica")),
+        _ => format!("It is changing the replicas from {current} to {desired}."),
     }];
     let window = hpa.at("/spec/behavior/scaleDown/stabilizationWindowSeconds").as_u64().unwrap_or(300);
     reasons.extend(match able.text("/reason") {
@@ -76,7 +76,7 @@ pub fn reasons(hpa: &Value, decision: Option<&Decision>) -> Vec<String> {
         "TooFewReplicas" => Some(format!("Minimum: it would go below {}.", number("/spec/minReplicas"))),
         _ => Some("Rate limit: behavior allows no bigger step at once.".into()),
     });
-    if decision.is_some_and(|decision| decision.within_tolerance) {
+    if desired == current && decision.is_some_and(|decision| decision.within_tolerance) {
         reasons.push("Tolerance: the value is too near the target for it to act.".into());
     }
     if hpa.list("/spec/metrics").len() > 1 {

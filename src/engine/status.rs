@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::Engine;
+use super::{Engine, NoAnswer};
 use crate::{
     core::{
         gpu::{
             history::{History, Reports},
             snapshot::{Device, Missing},
         },
-        index::Question,
+        index::{NotFound, Question},
         metric::GpuMetric,
         object::ObjectName,
         observation::{Observation, Phase, PodSeries, Replicas},
@@ -67,10 +67,14 @@ impl Engine {
         let distinct: BTreeMap<_, _> = all
             .map(|(question, told)| ((question.object.clone(), without_env(&question.metadata)), (question, told)))
             .collect();
-        distinct.into_values().map(|(question, last_told)| Workload { last_told, ..self.workload(&question) }).collect()
+        distinct
+            .into_values()
+            .filter_map(|(question, last_told)| Some(Workload { last_told, ..self.workload(&question)? }))
+            .collect()
     }
 
-    fn workload(&self, question: &Question) -> Workload {
+    /// `None` for an object that has been deleted since it was asked about.
+    fn workload(&self, question: &Question) -> Option<Workload> {
         let trigger = &question.trigger;
         let mut workload = Workload {
             namespace: question.object.namespace.clone(),
@@ -88,7 +92,8 @@ impl Engine {
             .observe(&Question { trigger: Trigger { window: span, ..trigger.clone() }, ..question.clone() })
         {
             Ok(seen) => seen,
-            Err(reason) => return Workload { error: Some(reason.to_string()), ..workload },
+            Err(NoAnswer::NotFound(NotFound::Object(_))) => return None,
+            Err(reason) => return Some(Workload { error: Some(reason.to_string()), ..workload }),
         };
         if let Replicas::Scale { spec, .. } = seen.replicas {
             workload.replicas = Some(spec);
@@ -114,7 +119,7 @@ impl Engine {
             }
             Err(reason) => workload.error = Some(reason.to_string()),
         }
-        workload
+        Some(workload)
     }
 
     /// The senders that are current. Under a filter, only the GPUs that its namespace holds.

@@ -2,7 +2,7 @@
 
 use super::decision::SilentPod;
 use crate::core::{
-    observation::{Phase, PodSeries},
+    observation::{Gap, Phase, PodSeries},
     units::Milli,
     window::Summary,
 };
@@ -21,6 +21,8 @@ pub struct Census {
     pub sum: Milli,
     /// Ready, with no fresh data. A draining pod counts, as it may still carry a share of the load.
     pub silent: u32,
+    /// Serving, but for too short a time for the source to tell its load from its start.
+    pub settling: u32,
     pub example: Option<SilentPod>,
     pub unsupported: Option<SilentPod>,
 }
@@ -44,6 +46,7 @@ impl Census {
                 Ok(_) => {}
                 Err(gap) => {
                     census.silent += 1;
+                    census.settling += u32::from(live && *gap == Gap::Settling);
                     let silent = || SilentPod { name: pod.name.clone(), why: gap.clone() };
                     census.example.get_or_insert_with(silent);
                     if live && gap.is_lasting() {

@@ -98,7 +98,7 @@ impl fmt::Display for Rule {
             Self::Measured => "at or below the target",
             Self::Overloaded => "above the target: never fewer",
             Self::SilentPods => "silent pods keep their replicas",
-            Self::NoneReady => "no pod is Ready, so the replicas hold",
+            Self::NoneReady => "no pod is serving yet, so the replicas hold",
             Self::AtZero => "no replicas",
             Self::Query => "the query's result, as it is",
             Self::Formula => "the plain load, for scalingModifiers",

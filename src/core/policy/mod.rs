@@ -87,7 +87,7 @@ fn apply_table(
     }
     let Some(load) = load.filter(|_| census.measured > 0) else {
         return match &census.example {
-            Some(example) if census.serving > 0 => {
+            Some(example) if census.serving > census.settling => {
                 Err(Undecided::AllSilent { ready: census.serving, example: example.clone() })
             }
             _ if modifiers => Err(Undecided::FormulaWithoutPods),

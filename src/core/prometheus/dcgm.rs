@@ -21,6 +21,8 @@ const UTIL: &str = "DCGM_FI_DEV_GPU_UTIL";
 const USED: &str = "DCGM_FI_DEV_FB_USED";
 const FREE: &str = "DCGM_FI_DEV_FB_FREE";
 const RESERVED: &str = "DCGM_FI_DEV_FB_RESERVED";
+/// How often the exporter usually reads its GPUs, and so how much older than its scrape a value can be.
+const COLLECTION: std::time::Duration = std::time::Duration::from_secs(30);
 const PER_MIB: f64 = 1.0 / 1_048_576.0;
 
 /// Series to add up, and the factor to our unit.
@@ -202,8 +204,13 @@ pub fn samples(
         let why = "dcgm-exporter gives its GPU to another pod; for shared GPUs, set KUBERNETES_VIRTUAL_GPUS=true there";
         return vec![(*at, Err(Gap::Fault(why.into())))];
     }
+    let lag = (pod.interval * 2).min(COLLECTION);
     let mut most = 0;
     let samples = pod.scrapes.iter().map(|(at, snapshot)| {
+        if !ready.contains(*at - lag) {
+            most = 0;
+            return (*at, Err(Gap::Settling));
+        }
         let gpus = held(snapshot, namespace, name).count();
         most = if ready.contains(*at) { most.max(gpus) } else { 0 };
         let value = holder.value(snapshot, metric, trigger.aggregation).map_err(|gap| match gap {

@@ -44,9 +44,9 @@ pub struct PodScrapes<T> {
 }
 
 impl<T> PodScrapes<T> {
-    /// From its first scrape until the next would be overdue.
+    /// From before its first scrape until the next would be overdue.
     pub fn span(&self) -> Option<std::ops::Range<Moment>> {
-        Some(self.scrapes.first()?.0..self.scrapes.last()?.0 + self.interval + SLACK)
+        Some(self.scrapes.first()?.0 - LONGEST_FRESH..self.scrapes.last()?.0 + self.interval + SLACK)
     }
 
     /// One scrape may be missed.

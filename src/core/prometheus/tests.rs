@@ -4,7 +4,7 @@ use super::{dcgm, pages, scrapes::Series};
 use crate::core::{
     engines::{figures, timeline},
     metric::{EngineMetric, GpuMetric},
-    observation::Samples,
+    observation::{Gap, Samples},
     time::{Moment, Spans},
     trigger::Trigger,
     units::Milli,
@@ -57,7 +57,7 @@ fn a_page_cannot_speak_for_another_namespaces_pod() {
 
 fn gpu(all: &[Series], pod: &str, metric: GpuMetric) -> Samples {
     let mut ready = Spans::default();
-    ready.set(true, Moment(0));
+    ready.set(true, Moment(-30_000));
     dcgm::samples(
         &dcgm::read(all, "ml", metric)[pod],
         ["ml", pod],
@@ -92,4 +92,12 @@ fn a_pod_whose_gpu_vanishes_is_silent() {
     ];
     let samples = gpu(&all, "p", GpuMetric::Utilization);
     assert!(samples[0].1 == Ok(Milli::whole(55)) && samples[1].1.is_err());
+}
+
+#[test]
+fn what_the_exporter_collected_before_a_pod_was_ready_is_not_load() {
+    let all =
+        [series("DCGM_FI_DEV_GPU_UTIL,UUID=a,namespace=ml,pod=p", [(-25_000, 100.0), (-10_000, 100.0), (5_000, 40.0)])];
+    let values: Vec<_> = gpu(&all, "p", GpuMetric::Utilization).into_iter().map(|(_, value)| value).collect();
+    assert_eq!(values, [Err(Gap::Settling), Err(Gap::Settling), Ok(Milli::whole(40))]);
 }

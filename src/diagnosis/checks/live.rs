@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Section, manifest, some_of};
 use crate::{
-    core::status::Workload,
+    core::{status::Workload, text::counted},
     diagnosis::{
         facts::Surroundings,
         hpa,
@@ -31,8 +31,10 @@ pub fn check(section: &mut Section, object: &Object, around: &Surroundings, scal
     let target = object.target();
     match &around.scale {
         _ if manifest::rollout(section, object, around.rollouts.iter()) => return,
-        Ok(Some(scale)) => section
-            .ok("scale-target", format!("{target} has {} replicas", scale.at("/spec/replicas").as_u64().unwrap_or(0))),
+        Ok(Some(scale)) => section.ok(
+            "scale-target",
+            format!("{target} has {}", counted(scale.at("/spec/replicas").as_u64().unwrap_or(0), "replica")),
+        ),
         Ok(None) => section.fail(
             "scale-target",
             format!("{target} does not exist"),
@@ -113,7 +115,7 @@ pub fn value(section: &mut Section, workload: &Workload) {
         }
         (_, Some(_)) if !silent.is_empty() => section.warn(
             "value",
-            format!("{metric}: {} silent pods. {}", silent.len(), silent[0]),
+            format!("{metric}: {}. {}", counted(silent.len() as u64, "silent pod"), silent[0]),
             "each keeps a replica until it reports",
         ),
         (_, decision) => match decision.as_ref().and_then(|decision| decision.value) {

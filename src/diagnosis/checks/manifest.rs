@@ -17,6 +17,9 @@ use crate::{
     net::address::Address,
 };
 
+pub const KINDS: [&str; 2] = ["ScaledObject", "ScaledJob"];
+const COUNTS: [&str; 5] =
+    ["minReplicaCount", "maxReplicaCount", "idleReplicaCount", "pollingInterval", "cooldownPeriod"];
 /// Words in an image or a command that give away an LLM server.
 const LLM_SERVERS: [&str; 9] = [
     "vllm",
@@ -38,6 +41,22 @@ pub fn check(
     template: &Value,
     pod_labels: &[String],
 ) {
+    if !KINDS.contains(&object.json.text("/kind")) || object.json.name().is_empty() {
+        return section.fail(
+            "object",
+            "kind is misspelled, or metadata.name is missing",
+            "write kind: ScaledObject or ScaledJob, and a name",
+        );
+    }
+    if let Some(key) =
+        COUNTS.into_iter().find(|key| !(object.json["spec"][key].is_null() || object.json["spec"][key].is_u64()))
+    {
+        return section.fail(
+            "object",
+            format!("spec.{key} is not a whole number, so the API server will refuse it"),
+            "write it without quotes",
+        );
+    }
     if object.triggers().next().is_none() || !object.is_job() && object.target().name.is_empty() {
         return section.fail(
             "object",

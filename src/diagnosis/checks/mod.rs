@@ -85,8 +85,11 @@ pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
             }
         }
     }
-    let (scaled, others): (Vec<_>, Vec<_>) =
-        all.iter().partition(|object| ["ScaledObject", "ScaledJob"].contains(&object.json.text("/kind")));
+    let (scaled, others): (Vec<_>, Vec<_>) = all.iter().partition(|object| {
+        manifest::KINDS
+            .iter()
+            .any(|kind| kind.eq_ignore_ascii_case(object.json.text("/kind").trim_matches(|c: char| !c.is_alphabetic())))
+    });
     for object in &scaled {
         let nearby =
             || all.iter().map(|other| &other.json).filter(|other| other.namespace() == object.json.namespace());

@@ -43,6 +43,7 @@ fn each_mistake_is_named_with_its_object_and_key() {
             object(json!({"scaleToZero": "always"}), json!({"minReplicaCount": null})),
             ["warning waking", "stays at zero"],
         ),
+        (object(none(), json!({"minReplicaCount": "1"})), ["spec.minReplicaCount", "without quotes"]),
         (object(none(), json!({"triggers": null})), ["failure object", "indentation"]),
     ] {
         let found = check(object.to_string());

@@ -255,3 +255,10 @@ fn with_slow_scrapes_load_is_neither_lost_nor_doubled_when_pods_come_and_go() {
         assert!((679.0..=680.0).contains(&load.to_f64()), "{before} to {after}: {load}");
     }
 }
+
+#[test]
+fn a_pod_that_is_settling_holds_its_replica_and_is_no_error() {
+    let settling = PodSeries { track: Track::failing(Gap::Settling, NOW), ..silent() };
+    assert_eq!(outcome(&[], &seen(&[(1, settling.clone())])), Some((70.0, 1)));
+    assert_eq!(outcome(&[], &seen(&[(1, settling), (2, ready(10.0))])), Some((90.0, 2)));
+}

@@ -77,7 +77,9 @@ async fn e1_and_e2_requests_are_the_load_and_a_slow_pod_delays_no_other() {
     // Three triggers, and one scrape a second.
     assert!((sites[1].requests.lock().len() - before) as u64 <= began.elapsed().as_secs() + 3);
 
-    space.admin.apply(&space.pod("chat-3", "a", false)).await;
+    let mut unready = pod_at(&space, "chat-3", &sites[3]);
+    unready["status"]["conditions"][0]["status"] = "False".into();
+    space.admin.apply(&unready).await;
     eventually(async || {
         let before = sites[3].requests.lock().len();
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;

@@ -1,36 +1,44 @@
-//! A page with the size and shape of vLLM's: a few gauges and counters among many histograms.
+//! What the benchmarks that run the real binary share. Everything stays on loopback.
+#![allow(dead_code)]
 
-use std::fmt::Write;
+pub mod api;
+pub mod page;
+pub mod process;
 
-pub fn vllm_page(running: u32) -> String {
-    let labels = "engine=\"0\",model_name=\"meta-llama/Llama-3.1-8B-Instruct\"";
-    let mut page = String::new();
-    let mut family = |name: &str, kind: &str, lines: &[(String, String, f64)]| {
-        let _ = writeln!(page, "# HELP {name} A sentence about as long as the usual help text.\n# TYPE {name} {kind}");
-        for (suffix, more, value) in lines {
-            let _ = writeln!(page, "{name}{suffix}{{{labels}{more}}} {value:?}");
-        }
-    };
-    let one = |suffix: &str, value| (suffix.to_owned(), String::new(), value);
-    for (name, value) in
-        [("num_requests_running", running.into()), ("num_requests_waiting", 0.0), ("kv_cache_usage_perc", 0.4)]
-    {
-        family(&format!("vllm:{name}"), "gauge", &[one("", value)]);
-    }
-    let reasons =
-        ["stop", "length", "abort"].map(|reason| ("_total".into(), format!(",finished_reason=\"{reason}\""), 9120.0));
-    family("vllm:request_success", "counter", &reasons);
-    for number in 0..14 {
-        family(&format!("vllm:some_counter_{number}"), "counter", &[one("_total", 8.1e6), one("_created", 1.76e9)]);
-    }
-    let histograms = (0..19).map(|number| format!("vllm:request_stage_{number}_seconds"));
-    for name in histograms.chain(["vllm:request_queue_time_seconds".into()]) {
-        let buckets = (1..=22).map(|bound| ("_bucket".into(), format!(",le=\"{bound}.5\""), 27360.0));
-        family(
-            &name,
-            "histogram",
-            &buckets.chain([one("_count", 27360.0), one("_sum", 812.25), one("_created", 1.76e9)]).collect::<Vec<_>>(),
-        );
-    }
-    page
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use tokio::net::TcpListener;
+use tonic::{Status, transport::Channel};
+
+pub mod wire {
+    tonic::include_proto!("externalscaler");
+    tonic::include_proto!("gpuscaler.agent.v1");
+}
+
+pub type Keda = wire::external_scaler_client::ExternalScalerClient<Channel>;
+
+pub async fn serve(address: &str, router: axum::Router) -> Result<SocketAddr> {
+    let listener = TcpListener::bind(address).await?;
+    let address = listener.local_addr()?;
+    let listener = axum::serve::ListenerExt::tap_io(listener, |socket| drop(socket.set_nodelay(true)));
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(address)
+}
+
+pub async fn value(keda: &Keda, object: &wire::ScaledObjectRef) -> Result<Option<f64>, Status> {
+    let request = wire::GetMetricsRequest { scaled_object_ref: Some(object.clone()), metric_name: String::new() };
+    Ok(keda
+        .clone()
+        .get_metrics(request)
+        .await?
+        .into_inner()
+        .metric_values
+        .first()
+        .map(|value| value.metric_value_float))
+}
+
+pub fn quantile(values: &mut [f64], share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() as f64 * share).ceil() as usize).clamp(1, values.len()) - 1]
 }

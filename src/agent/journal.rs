@@ -1,6 +1,6 @@
 //! The recent snapshots, kept so that a new receiver is warm at once.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, future::ready, sync::Arc};
 
 use futures::{Stream, StreamExt, stream};
 use prost::Message;
@@ -8,42 +8,78 @@ use tokio::sync::watch;
 
 use crate::{
     core::{
-        gpu::snapshot::Snapshot,
+        gpu::{
+            snapshot::Snapshot,
+            wish::{Wish, Wishes},
+        },
         time::{HISTORY, Moment},
     },
     net::clock,
-    wire::{self, agent as pb},
+    wire::{self, agent as pb, delta::Encoder},
 };
 
 /// Encoded, which is a tenth of the size.
 type Entry = (Moment, Arc<[u8]>);
 
 #[derive(Clone, Default)]
-pub struct Journal(watch::Sender<VecDeque<Entry>>);
+pub struct Journal {
+    entries: watch::Sender<VecDeque<Entry>>,
+    /// What any receiver has wanted lately.
+    pub wishes: Arc<Wishes>,
+}
 
 impl Journal {
     pub fn publish(&self, snapshot: &Snapshot) {
         let (now, bytes) = (clock::now(), wire::snapshot::encode(snapshot).encode_to_vec());
-        self.0.send_modify(|entries| {
+        self.entries.send_modify(|entries| {
             entries.drain(..entries.partition_point(|(at, _)| now.since(*at) > HISTORY));
             entries.push_back((now, bytes.into()));
         });
     }
 
-    /// The history, oldest first, and then the latest snapshot whenever the reader is ready for one.
-    /// A slow reader skips some, and delays nobody.
-    pub fn follow(&self) -> impl Stream<Item = pb::Report> + use<> {
-        let mut entries = self.0.subscribe();
-        let history = entries.borrow_and_update().clone();
-        let news = stream::unfold(entries, async |mut entries| {
-            entries.changed().await.ok()?;
-            let latest = entries.borrow_and_update().back().cloned()?;
-            Some((latest, entries))
-        });
-        stream::iter(history).chain(news).filter_map(async |(at, bytes)| {
+    /// As much history as is wished for, oldest first, and then the latest snapshot whenever the reader is ready for
+    /// one. A slow reader skips some, and delays nobody. Nothing comes before the first wish.
+    pub fn follow(&self, wish: watch::Receiver<Option<Wish>>) -> impl Stream<Item = pb::Report> + use<> {
+        let reader = Reader { entries: self.entries.subscribe(), wishes: self.wishes.clone(), wish, served: None };
+        let batches = stream::unfold(reader, async |mut reader| Some((stream::iter(reader.next().await?), reader)));
+        let mut encoder = Encoder::default();
+        batches.flatten().filter_map(move |(at, bytes)| {
             let age_ms = clock::now().since(at).as_millis().try_into().unwrap_or(u32::MAX);
-            Some(stamp(pb::report::Body::Snapshot(pb::Snapshot { age_ms, ..pb::Snapshot::decode(&*bytes).ok()? })))
+            let snapshot = pb::Snapshot::decode(&*bytes).ok();
+            ready(snapshot.map(|snapshot| stamp(encoder.encode(pb::Snapshot { age_ms, ..snapshot }))))
         })
+    }
+}
+
+struct Reader {
+    entries: watch::Receiver<VecDeque<Entry>>,
+    wishes: Arc<Wishes>,
+    wish: watch::Receiver<Option<Wish>>,
+    served: Option<Wish>,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Option<Vec<Entry>> {
+        loop {
+            let is_news = tokio::select! {
+                changed = self.wish.changed() => changed.map(|()| false),
+                changed = self.entries.changed(), if self.served.is_some() => changed.map(|()| true),
+            };
+            let (now, is_news, wish) = (clock::now(), is_news.ok()?, (*self.wish.borrow_and_update())?);
+            self.wishes.add(wish, now);
+            if self.served.replace(wish).is_none_or(|served| wish.exceeds(served)) {
+                return Some(
+                    self.entries
+                        .borrow_and_update()
+                        .iter()
+                        .filter(|(at, _)| now.since(*at) <= wish.history)
+                        .cloned()
+                        .collect(),
+                );
+            } else if is_news {
+                return Some(self.entries.borrow_and_update().back().cloned().into_iter().collect());
+            }
+        }
     }
 }
 

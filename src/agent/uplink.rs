@@ -2,8 +2,8 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use futures::{FutureExt, Stream, StreamExt, stream};
-use tokio::{sync::oneshot, time::timeout};
+use futures::{StreamExt, stream};
+use tokio::{sync::watch, time::timeout};
 use tonic::{
     Request, Status,
     transport::{Certificate, ClientTlsConfig, Endpoint},
@@ -13,7 +13,10 @@ use super::journal::{Journal, stamp};
 use crate::{
     core::text::with_causes,
     net::token::Token,
-    wire::agent::{Hello, Report, ingest_client::IngestClient, report::Body},
+    wire::{
+        agent::{Hello, ingest_client::IngestClient, report::Body},
+        snapshot::decode_wish,
+    },
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
@@ -39,11 +42,11 @@ impl Uplink {
     /// Streams until the receiver ends it. `welcomed` gets the receiver's id once it has accepted us.
     pub async fn stream_to(&self, address: SocketAddr, welcomed: impl FnOnce(String)) -> Result<(), Status> {
         let endpoint = self.endpoint(address).await.map_err(Status::unavailable)?;
+        let (wish, wishes) = watch::channel(None);
         let opening = async {
             let channel = timeout(CONNECT_TIME, endpoint.connect()).await.map_err(|_| late("connecting"))?;
             let channel = channel.map_err(|error| Status::unavailable(with_causes(&error)))?;
-            let (go, accepted) = oneshot::channel();
-            let snapshots = once_accepted(accepted, self.journal.clone());
+            let snapshots = self.journal.follow(wishes);
             let mut request = Request::new(stream::iter([stamp(Body::Hello(self.hello.clone()))]).chain(snapshots));
             if let Some(token) = &self.token {
                 let header = format!("Bearer {}", token.read().await.map_err(Status::unavailable)?).parse();
@@ -51,12 +54,14 @@ impl Uplink {
             }
             let mut replies = IngestClient::new(channel).stream(request).await?.into_inner();
             let welcome = replies.message().await?.ok_or_else(|| Status::unavailable("it is shutting down"))?;
-            let _ = go.send(());
             Ok::<_, Status>((welcome, replies))
         };
         let (welcome, mut replies) = timeout(WELCOME_TIME, opening).await.map_err(|_| late("the greeting"))??;
+        wish.send_replace(Some(decode_wish(&welcome)));
         welcomed(welcome.receiver);
-        while replies.message().await?.is_some() {}
+        while let Some(welcome) = replies.message().await? {
+            wish.send_replace(Some(decode_wish(&welcome)));
+        }
         Ok(())
     }
 
@@ -70,11 +75,6 @@ impl Uplink {
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(server_name);
         endpoint.tls_config(tls).map_err(|error| with_causes(&error))
     }
-}
-
-/// Nothing is sent to a receiver that may yet refuse us.
-fn once_accepted(accepted: oneshot::Receiver<()>, journal: Journal) -> impl Stream<Item = Report> {
-    accepted.map(move |outcome| stream::iter(outcome.map(|()| journal.follow())).flatten()).flatten_stream()
 }
 
 fn late(step: &str) -> Status {

@@ -75,7 +75,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         tls: options.ca_file.map(|ca_file| Trust { ca_file, server_name }),
     };
     let listing = discovery::start(options.scalers, uplink);
-    let mut monitor = options.nvml.start(true)?;
+    let mut monitor = options.nvml.start(true, journal.wishes.clone())?;
 
     // In a roll-out the old agent is stopped once the new one is ready, so ready has to mean heard.
     let heard = move || {

@@ -1,6 +1,6 @@
 //! The flags that several commands share.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use clap::{ArgAction, Args, builder::BoolishValueParser};
@@ -9,6 +9,7 @@ use tracing::info;
 
 use crate::{
     cluster::api::Api,
+    core::gpu::wish::Wishes,
     core::object::{ObjectName, name},
     gpu,
     net::{address::Address, token::Token},
@@ -66,10 +67,11 @@ pub struct Nvml {
 }
 
 impl Nvml {
-    pub fn start(self, processes: bool) -> anyhow::Result<gpu::Monitor> {
+    pub fn start(self, processes: bool, wishes: Arc<Wishes>) -> anyhow::Result<gpu::Monitor> {
         let libraries = self.library.nvml_library;
         let injected = in_pod() && libraries.iter().all(|path| path.is_relative());
-        let options = gpu::Options { libraries, injected, processes, patience: self.nvml_timeout };
+        let options =
+            gpu::Options { libraries, injected, processes, wishes: Some(wishes), patience: self.nvml_timeout };
         gpu::Monitor::start(options).context("cannot start the NVML thread")
     }
 }

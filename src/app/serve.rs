@@ -15,6 +15,7 @@ use super::{
 use crate::{
     cluster::{Cluster, api::Api, certificate, healer::Healer, review::Reviewer},
     core::{
+        gpu::history::Reports,
         object::{ObjectName, name},
         trigger::Source,
     },
@@ -155,7 +156,7 @@ impl Agents {
             "agents' tokens would cross the network in the clear; give --agent-tls-secret or --agent-tls-cert-file"
         );
         let reviewer = Reviewer::new(api("--agent-service-account")?, account);
-        Ok((Port { listener, tls }, Auth::ServiceAccount(Box::new(reviewer))))
+        Ok((Port { listener, tls }, Auth::ServiceAccount(reviewer.into())))
     }
 }
 
@@ -167,7 +168,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let tls = from_files(tls_cert_file, tls_key_file, tls_client_ca_file).await?;
     let api = options.kubernetes.api().await?;
     let cluster = api.clone().map(|api| Cluster::of_workloads(api, options.namespace));
-    let reports = SharedReports::default();
+    // Each agent takes a file descriptor, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
+    let reports = SharedReports::new(Reports::frugal().into());
     let view = Arc::new(options.sources.view(cluster.clone(), reports.clone())?);
     let engine = Engine::new(view.clone(), view.default_source);
     tokio::spawn(view.clone().keep_warm());

@@ -133,7 +133,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     life.serve_keda(Port { listener: keda, tls: None }, scaler);
 
     let which = options.which_gpus();
-    let mut monitor = options.nvml.start(false)?;
+    let mut monitor = options.nvml.start(false, journal.wishes.clone())?;
     let live = Checks::default().with("nvml", move || monitor.liveness.borrow().clone());
     life.serve_health(http, live, Checks::default(), Some(subject));
 
@@ -148,6 +148,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         while monitor.sweeps.changed().await.is_ok() {
             let sweep = monitor.sweeps.borrow_and_update().clone();
             let snapshot = tokio::task::block_in_place(|| own_pod.snapshot(&sweep));
+            to_siblings.wishes.add(reports.read().wish(&id, clock::now()), clock::now());
             to_siblings.publish(&snapshot);
             if let Err(error) = reports.write().record(&id, 0, clock::now(), snapshot) {
                 warn!("{error}");

@@ -29,6 +29,7 @@ pub async fn run(library: NvmlLibrary) -> anyhow::Result<()> {
         libraries: library.nvml_library,
         injected: false,
         processes: true,
+        wishes: None,
         patience: Duration::MAX,
     })?;
     let mut gpus = Vec::new();

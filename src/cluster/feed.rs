@@ -4,7 +4,7 @@
 //! after an error. Replica counts must be known to be current, so each watch here lasts a few seconds, and each
 //! renewal is the proof.
 
-use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashSet, hash::BuildHasher, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::core::{
@@ -107,7 +107,7 @@ impl Feed {
         loop {
             let page: Page<Item<K>> = self.cluster.api.send(self.request.list(&params), PAGE_TIME).await?;
             for object in page.items.into_iter().flatten() {
-                listed.insert((object.metadata.namespace.clone(), K::key(&object).to_owned()));
+                listed.insert(listed.hasher().hash_one((object.metadata.namespace.as_str(), K::key(&object))));
                 self.apply::<K>(object);
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -118,14 +118,16 @@ impl Feed {
         }
     }
 
-    fn remove_unlisted<K: Kind>(&self, listed: &HashSet<(String, String)>) {
+    fn remove_unlisted<K: Kind>(&self, listed: &HashSet<u64>) {
         let mut state = self.cluster.state.write();
         for (name, namespace) in
             state.index.namespaces().filter(|(name, _)| self.scope.is_empty() || **name == self.scope)
         {
-            for key in K::keys(namespace).into_iter().map(|key| (name.clone(), key)).filter(|key| !listed.contains(key))
+            for key in K::keys(namespace)
+                .iter()
+                .filter(|key| !listed.contains(&listed.hasher().hash_one((name.as_str(), key.as_str()))))
             {
-                K::remove(namespace, &key.1, clock::now());
+                K::remove(namespace, key, clock::now());
             }
         }
     }

@@ -7,6 +7,10 @@ use std::{
 };
 
 use base64::prelude::*;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use k8s_openapi::api::authentication::v1::TokenReview;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -49,12 +53,14 @@ pub enum Refusal {
 
 type Verdict = Result<NodePass, Refusal>;
 
+/// Under way or done. It gives the verdict, and the time until which that stands.
+type Review = Shared<BoxFuture<'static, (Moment, Verdict)>>;
+
 pub struct Reviewer {
     api: Api,
     user: String,
     slots: Semaphore,
-    /// Each verdict with the time until which it stands.
-    verdicts: Mutex<HashMap<Arc<str>, (Moment, Verdict)>>,
+    verdicts: Mutex<HashMap<Box<str>, Review>>,
 }
 
 impl Reviewer {
@@ -63,30 +69,49 @@ impl Reviewer {
         Self { api, user, slots: Semaphore::new(AT_ONCE), verdicts: Mutex::default() }
     }
 
-    pub async fn check(&self, token: &str) -> Verdict {
+    /// Callers with the same token share one review, which goes on even if they all give up.
+    pub async fn check(self: &Arc<Self>, token: &str) -> Verdict {
         // The API server allows a minute's grace, and junk is not worth a request.
         let expires = expiry(token).filter(|at| *at > clock::now()).ok_or(Refusal::Invalid)?;
-        if let Some((_, verdict)) = self.verdicts.lock().get(token).filter(|(until, _)| clock::now() < *until) {
-            return verdict.clone();
-        }
+        let stands = |review: &Review| review.peek().is_none_or(|(until, _)| clock::now() < *until);
+        let review = {
+            let mut verdicts = self.verdicts.lock();
+            if verdicts.len() >= verdicts.capacity().min(MOST_REMEMBERED) {
+                verdicts.retain(|_, review| stands(review));
+            }
+            match verdicts.get(token).filter(|review| stands(review)) {
+                Some(review) => review.clone(),
+                None if verdicts.len() >= MOST_REMEMBERED => {
+                    return Err(Refusal::Unchecked("too many tokens at once".into()));
+                }
+                None => {
+                    let review = self.clone().review(token.into(), expires).boxed().shared();
+                    tokio::spawn(review.clone());
+                    verdicts.insert(token.into(), review.clone());
+                    review
+                }
+            }
+        };
+        review.await.1
+    }
+
+    async fn review(self: Arc<Self>, token: String, expires: Moment) -> (Moment, Verdict) {
         let _slot = self.slots.acquire().await;
         let request = json!({
             "apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview",
             "spec": {"token": token, "audiences": [AUDIENCE]},
         });
-        let review = self.api.create("/apis/authentication.k8s.io/v1/tokenreviews", &request).await;
-        let verdict = self.judge(review.map_err(|failure| Refusal::Unchecked(failure.to_string()))?, expires);
-
-        let now = clock::now();
-        let until = if verdict.is_ok() { expires.min(now + ACCEPTED_FOR) } else { now + REFUSED_FOR };
-        let mut verdicts = self.verdicts.lock();
-        if verdicts.len() == verdicts.capacity() {
-            verdicts.retain(|_, (until, _)| now < *until);
-        }
-        if verdicts.len() < MOST_REMEMBERED {
-            verdicts.insert(token.into(), (until, verdict.clone()));
-        }
-        verdict
+        // Boxed, so that the thousands that may be waiting for a slot stay small.
+        let review = Box::pin(self.api.create("/apis/authentication.k8s.io/v1/tokenreviews", &request)).await;
+        let verdict = review
+            .map_err(|failure| Refusal::Unchecked(failure.to_string()))
+            .and_then(|review| self.judge(review, expires));
+        let until = match verdict {
+            Ok(_) => expires.min(clock::now() + ACCEPTED_FOR),
+            Err(Refusal::Unchecked(_)) => clock::now(),
+            Err(_) => clock::now() + REFUSED_FOR,
+        };
+        (until, verdict)
     }
 
     fn judge(&self, review: TokenReview, expires: Moment) -> Verdict {

@@ -55,6 +55,44 @@ impl GpuMetric {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MetricSet(u16);
+
+impl MetricSet {
+    pub const ALL: Self = Self((1 << GpuMetric::ALL.len()) - 1);
+
+    pub const fn of(metric: GpuMetric) -> Self {
+        Self(1 << metric as u16)
+    }
+
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    /// How many members come before this one, if it is one.
+    pub fn position(self, metric: GpuMetric) -> Option<usize> {
+        let bit = Self::of(metric).0;
+        (self.0 & bit != 0).then(|| Self(self.0 & (bit - 1)).len())
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = GpuMetric> {
+        GpuMetric::ALL.into_iter().filter(move |metric| self.position(*metric).is_some())
+    }
+}
+
+impl std::ops::BitAnd for MetricSet {
+    type Output = Self;
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl FromIterator<GpuMetric> for MetricSet {
+    fn from_iter<I: IntoIterator<Item = GpuMetric>>(metrics: I) -> Self {
+        Self(metrics.into_iter().fold(0, |bits, metric| bits | Self::of(metric).0))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EngineMetric {
     Requests,
     RequestsWaiting,

@@ -8,6 +8,7 @@ pub mod index;
 pub mod metric;
 pub mod object;
 pub mod observation;
+pub mod pairs;
 pub mod policy;
 pub mod prometheus;
 pub mod selector;

@@ -51,7 +51,7 @@ pub struct Setting {
 pub struct PodSeries {
     pub name: String,
     /// Empty without Kubernetes.
-    pub uid: String,
+    pub uid: Arc<str>,
     /// Who reports its GPUs: its node, or its own sidecar.
     pub node: Arc<str>,
     pub phase: Phase,

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
+use super::pairs::Pairs;
+
 pub type Labels = BTreeMap<String, String>;
 
 /// Never empty, so it cannot select a whole namespace by accident.
@@ -21,9 +23,16 @@ struct Requirement {
 pub struct BadSelector;
 
 impl Selector {
-    pub fn matches(&self, labels: &Labels) -> bool {
+    /// The labels that must be there, each with the values that it may have.
+    pub fn required(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.0.iter().filter(|own| !own.negated).filter_map(|own| Some((own.key.as_str(), own.values.as_deref()?)))
+    }
+
+    pub fn matches(&self, labels: &Pairs) -> bool {
         self.0.iter().all(|Requirement { key, values, negated }| {
-            let found = labels.get(key).is_some_and(|value| values.as_ref().is_none_or(|set| set.contains(value)));
+            let found = labels
+                .get(key)
+                .is_some_and(|value| values.as_ref().is_none_or(|set| set.iter().any(|allowed| allowed == value)));
             found != *negated
         })
     }
@@ -76,7 +85,7 @@ mod tests {
 
     #[test]
     fn every_operator_selects_as_kubernetes_does() {
-        let labels = Labels::from([("app".into(), "chat".into()), ("a.io/tier".into(), "gpu".into())]);
+        let labels = Pairs::from_iter([("app", "chat"), ("a.io/tier", "gpu")]);
         for (text, selected) in [
             ("app=chat", true),
             (" app == chat , a.io/tier ", true),

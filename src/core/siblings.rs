@@ -11,6 +11,7 @@ use super::{
         history::{History, Reports},
         share::combine,
         snapshot::{PodState, Snapshot},
+        wish::Wish,
     },
     metric::GpuMetric,
     observation::{Gap, Phase, PodSeries, Track},
@@ -75,7 +76,12 @@ impl Family<'_> {
             let present = !history.has_left() && (entry.is_some() || history.fresh(now).is_some());
             let (name, link) = entry.unwrap_or_else(|| ("a sibling that --peers does not list".into(), None));
 
-            let recent: Vec<_> = history.since(window::horizon(now, trigger.window)).collect();
+            let recent =
+                history.since(window::horizon(now, trigger.window)).map(|(at, packed)| (*at, packed.to_snapshot()));
+            let recent: Vec<_> = recent.collect();
+            if let Signal::Gpu(metric) = trigger.signal {
+                history.wishes.add(Wish::of(metric, trigger.window), now);
+            }
             let mut ready = Spans::default();
             recent.iter().for_each(|(at, snapshot)| ready.set(snapshot.pod == Some(PodState::Ready), *at));
             if history.fresh(now).is_none() {
@@ -91,14 +97,14 @@ impl Family<'_> {
                 _ => Vec::new(),
             };
             let track = Track { samples, unheard: link.map_or(Gap::Pending, silence), ..Track::default() };
-            pods.push(PodSeries { name, uid: String::new(), node: id.into(), phase, ready, track });
+            pods.push(PodSeries { name, uid: "".into(), node: id.into(), phase, ready, track });
         }
         pods
     }
 
     /// How many Ready siblings report each GPU, so that none is counted twice.
     fn sharers(&self, members: &BTreeSet<&str>, now: Moment) -> HashMap<&str, usize> {
-        let fresh = members.iter().filter_map(|id| self.reports.of(id)?.fresh(now));
+        let fresh = members.iter().filter_map(|id| Some(&*self.reports.of(id)?.fresh(now)?.shape));
         let ready = fresh.filter(|snapshot| snapshot.pod == Some(PodState::Ready));
         let mut counts = HashMap::new();
         for device in ready.flat_map(|snapshot| snapshot.devices().unwrap_or_default()) {
@@ -119,7 +125,7 @@ fn own_gpus(
 }
 
 /// Snapshots and scrapes keep different time, so one page can come twice.
-fn pages<'a>(snapshots: &[&'a (Moment, Snapshot)]) -> Vec<(Moment, &'a Page)> {
+fn pages(snapshots: &[(Moment, Snapshot)]) -> Vec<(Moment, &Page)> {
     let dated =
         snapshots.iter().filter_map(|(at, snapshot)| snapshot.page.as_deref().map(|(age, page)| (*at - *age, page)));
     let mut pages: Vec<_> = dated.collect();
@@ -132,7 +138,7 @@ fn unreached(name: String, link: &Link, now: Moment) -> PodSeries {
     ready.set(true, now);
     PodSeries {
         name,
-        uid: String::new(),
+        uid: "".into(),
         node: "".into(),
         phase: Phase::Live,
         ready,

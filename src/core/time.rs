@@ -58,14 +58,11 @@ pub struct Spans(Vec<ops::Range<Moment>>);
 impl Spans {
     /// Records the state from `at` on. Repeating the present state changes nothing.
     pub fn set(&mut self, holds: bool, at: Moment) {
-        match self.0.last_mut() {
-            Some(last) if last.end == Moment::NEVER => {
-                if !holds {
-                    last.end = at.max(last.start);
-                }
-            }
-            _ if holds => {
+        match (self.0.last_mut().filter(|last| last.end == Moment::NEVER), holds) {
+            (Some(open), false) => open.end = at.max(open.start),
+            (None, true) => {
                 self.0.retain(|span| span.end >= at - HISTORY);
+                self.0.reserve_exact(1);
                 self.0.push(at..Moment::NEVER);
             }
             _ => {}

@@ -1,6 +1,9 @@
 //! Finds the scaler's pods, and asks each for its status through a port-forward.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    time::Duration,
+};
 
 use anyhow::{Context, bail, ensure};
 use axum::body::Body;
@@ -67,9 +70,10 @@ impl Scalers {
         let mut pods = BTreeMap::new();
         if let Some(api) = &session.api {
             for name in objects.iter().flat_map(Object::triggers).filter_map(|trigger| trigger.service()) {
-                if !found.services.contains_key(&name) {
+                if let Entry::Vacant(entry) = found.services.entry(name) {
+                    let name = entry.key();
                     let service = service(api, name.namespace.as_deref().unwrap_or(keda_namespace), &name.name).await;
-                    found.services.insert(name, service.map_err(|failure| failure.to_string()));
+                    entry.insert(service.map_err(|failure| failure.to_string()));
                 }
             }
             // Someone who may see only their own namespace still finds what their triggers name.

@@ -3,6 +3,7 @@
 pub mod demo;
 mod error;
 mod queries;
+mod recent;
 pub mod serve;
 pub mod sidecar;
 pub mod status;
@@ -51,6 +52,7 @@ pub trait View: Send + Sync + 'static {
     fn expect_again(&self, _question: &Question) {}
 }
 
+#[derive(Clone)]
 pub struct Answer {
     pub decision: Decision,
     /// KEDA before 2.18 acts on a pushed `false` without asking the object's other triggers.
@@ -61,19 +63,20 @@ pub struct Answer {
 pub struct Engine {
     view: Arc<dyn View>,
     told: Arc<Mutex<told::Log>>,
+    recent: Arc<Mutex<recent::Recent>>,
     pub default_source: Source,
 }
 
 impl Engine {
     pub fn new(view: Arc<dyn View>, default_source: Source) -> Self {
-        Self { view, told: Arc::default(), default_source }
+        Self { view, told: Arc::default(), recent: Arc::default(), default_source }
     }
 
     pub fn reports(&self) -> &SharedReports {
         self.view.reports()
     }
 
-    pub fn note_told(&self, question: &Question, outcome: &Result<Decision, NoAnswer>) {
+    pub fn note_told(&self, question: &Arc<Question>, outcome: &Result<Decision, NoAnswer>) {
         self.told.lock().record(question, outcome);
     }
 
@@ -100,8 +103,27 @@ impl Engine {
         Ok(Answer { decision: decide(&question.trigger, &seen)?, may_push_inactive: !seen.setting.other_triggers })
     }
 
+    /// For a call from outside. The outer error is that there is no such question.
+    pub async fn ask(
+        &self,
+        object: ObjectName,
+        metadata: Metadata,
+    ) -> Result<(Arc<Question>, Result<Decision, NoAnswer>), NoAnswer> {
+        if let Some((question, answer)) =
+            self.recent.lock().get([&object.namespace, &object.name], &metadata, clock::now())
+        {
+            return Ok((question, Ok(answer.decision)));
+        }
+        let question = Arc::new(self.question(object, metadata)?);
+        let outcome = self.answer(&question).await;
+        if let Ok(answer) = &outcome {
+            self.recent.lock().put(question.clone(), answer.clone(), clock::now());
+        }
+        Ok((question, outcome.map(|answer| answer.decision)))
+    }
+
     /// The gate: answers as soon as the data is there, or fails with the reason why it is not.
-    pub async fn answer(&self, question: &Question) -> Result<Answer, NoAnswer> {
+    async fn answer(&self, question: &Question) -> Result<Answer, NoAnswer> {
         let deadline = Instant::now() + GATE;
         loop {
             let began = Instant::now();

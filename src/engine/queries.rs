@@ -130,7 +130,7 @@ impl ServeView {
             let track = track(&Ok(data.clone()), question, name, &ready, now);
             PodSeries {
                 name: format!("pod {name}"),
-                uid: String::new(),
+                uid: "".into(),
                 node: "".into(),
                 phase: if live { Phase::Live } else { Phase::Gone },
                 ready,

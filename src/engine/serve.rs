@@ -9,6 +9,7 @@ use crate::{
     cluster::Cluster,
     core::{
         engines::timeline,
+        gpu::wish::Wish,
         index::{Question, Tracked},
         object::ObjectName,
         observation::{Observation, Track},
@@ -99,9 +100,11 @@ impl View for ServeView {
     }
 }
 
-/// Agents send their readings unasked.
+/// Agents send what the default trigger needs unasked.
 fn needs_keeping_warm(question: &Question) -> bool {
-    question.trigger.source != Source::Nvml || question.trigger.can_wake()
+    let trigger = &question.trigger;
+    let usual = matches!(trigger.signal, Signal::Gpu(metric) if !Wish::of(metric, trigger.window).exceeds(Wish::USUAL));
+    trigger.source != Source::Nvml || trigger.can_wake() || !usual
 }
 
 impl ServeView {

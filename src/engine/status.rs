@@ -1,12 +1,12 @@
 //! The engine's state, described for `explain`, `doctor` and `top`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use super::{Engine, NoAnswer};
 use crate::{
     core::{
         gpu::{
-            history::{History, Reports},
+            history::{History, RECENT, Reports},
             snapshot::{Device, Missing},
         },
         index::{NotFound, Question},
@@ -23,7 +23,6 @@ use crate::{
     net::clock,
 };
 
-const RECENT: Duration = Duration::from_secs(60);
 const IDLE_PERCENT: f64 = 2.0;
 
 /// What is asked for. An empty part stands for all.
@@ -126,7 +125,7 @@ impl Engine {
     pub fn nodes(&self, filter: &Filter) -> Vec<Node> {
         let (reports, now) = (self.view.reports().read(), clock::now());
         let node = |(name, history): (&str, &History)| {
-            let snapshot = history.fresh(now)?;
+            let snapshot = history.fresh(now)?.to_snapshot();
             let wanted = |device: &&Device| {
                 filter.namespace.is_empty()
                     || snapshot.pod.is_some()
@@ -148,12 +147,12 @@ fn pods(seen: &Observation, question: &Question, reports: &Reports) -> Vec<Pod> 
     let counts = |pod: &PodSeries| pod.phase != Phase::Gone || pod.ready.held_after(seen.now - question.trigger.window);
     let describe = |(pod, mean): (&PodSeries, Result<Milli, _>)| {
         let name = pod.name.strip_prefix("pod ").unwrap_or(&pod.name);
-        let snapshot = reports.of(&pod.node).and_then(|history| history.fresh(seen.now));
+        let snapshot = reports.of(&pod.node).and_then(|history| history.fresh(seen.now)).map(|packed| &*packed.shape);
         let is_sidecar = pod.uid.is_empty();
         let own = |device: &&Device| {
             is_sidecar
                 || device.claims.iter().any(|claim| claim.pod == name && claim.namespace == question.object.namespace)
-                || device.users.iter().any(|user| user.pod_uid == pod.uid)
+                || device.users.iter().any(|user| *user.pod_uid == *pod.uid)
         };
         let state = match (pod.phase, pod.ready.holds(), &mean) {
             (Phase::Gone, ..) => "gone",
@@ -190,10 +189,12 @@ fn pods(seen: &Observation, question: &Question, reports: &Reports) -> Vec<Pod> 
 fn gpu(device: &Device, history: &History, now: Moment) -> Gpu {
     let percent = |device: &Device, metric| device.read(metric).ok().map(Milli::to_f64);
     let mut past = vec![None; RECENT.div_duration_f64(STEP) as usize];
-    for (at, snapshot) in history.since(now - RECENT) {
-        let same = snapshot.devices().unwrap_or_default().iter().find(|other| other.id == device.id);
+    for (at, packed) in history.since(now - RECENT) {
+        let row = packed.shape.devices().unwrap_or_default().iter().position(|other| other.id == device.id);
         if let Some(slot) = past.iter_mut().nth_back(now.since(*at).div_duration_f64(STEP) as usize) {
-            *slot = same.and_then(|same| percent(same, GpuMetric::Utilization));
+            *slot = row
+                .and_then(|row| packed.reading(row, GpuMetric::Utilization).ok())
+                .map(|value| f64::from(value) / 1000.0);
         }
     }
     let utilization = percent(device, GpuMetric::Utilization);

@@ -1,6 +1,6 @@
 //! What KEDA was last told about each trigger. It is kept for `explain` alone, and no decision reads it.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::NoAnswer;
 use crate::{
@@ -19,12 +19,12 @@ const LIFE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Log {
-    entries: HashMap<(ObjectName, Fingerprint), (Moment, Question, Told)>,
+    entries: HashMap<(ObjectName, Fingerprint), (Moment, Arc<Question>, Told)>,
     swept: Moment,
 }
 
 impl Log {
-    pub fn record(&mut self, question: &Question, outcome: &Result<Decision, NoAnswer>) {
+    pub fn record(&mut self, question: &Arc<Question>, outcome: &Result<Decision, NoAnswer>) {
         let (now, key) = (clock::now(), (question.object.clone(), Fingerprint::of(&question.metadata)));
         if now.since(self.swept) > LIFE / 4 {
             self.entries.retain(|_, (at, ..)| now.since(*at) <= LIFE);
@@ -48,7 +48,9 @@ impl Log {
         let age = |at: &Moment| clock::now().since(*at);
         let recent = self.entries.values().filter(|(at, ..)| age(at) <= LIFE);
         recent
-            .map(|(at, question, told)| (question.clone(), Told { seconds_ago: age(at).as_secs_f64(), ..told.clone() }))
+            .map(|(at, question, told)| {
+                (Question::clone(question), Told { seconds_ago: age(at).as_secs_f64(), ..told.clone() })
+            })
             .collect()
     }
 }

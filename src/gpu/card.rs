@@ -27,6 +27,7 @@ struct Counters<'nvml> {
 #[derive(Default)]
 pub struct CardReader<'nvml> {
     pub with_processes: bool,
+    pub with_pcie: bool,
     earlier: Counters<'nvml>,
     kept: Counters<'nvml>,
 }
@@ -66,7 +67,8 @@ impl<'nvml> CardReader<'nvml> {
                 readings[metric] = counted[metric];
             }
         }
-        readings[PcieMibps] = counted[PcieMibps].or_else(|_| pcie(card));
+        readings[PcieMibps] =
+            counted[PcieMibps].or_else(|_| if self.with_pcie { pcie(card) } else { Err(Missing::Pending) });
         let nvlink = self.nvlink(card, &gpu.id);
         gpu.readings[NvlinkMibps] = counted[NvlinkMibps].or(nvlink);
         self.read_own(card, &mut gpu);

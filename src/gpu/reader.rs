@@ -95,6 +95,8 @@ fn sweep_until_fault(
     reader.with_processes = options.processes;
     loop {
         let began = Instant::now();
+        let wanted = options.wishes.as_ref().map(|wishes| wishes.current(crate::net::clock::now()).metrics);
+        reader.with_pcie = wanted.is_none_or(|metrics| metrics.position(GpuMetric::PcieMibps).is_some());
         let gpus = match sweep(nvml, &mut reader, known) {
             Ok(gpus) => gpus,
             Err(fault) => return ControlFlow::Continue(fault),

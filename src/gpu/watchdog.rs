@@ -1,6 +1,6 @@
 //! Passes on what the NVML thread finds, and speaks for it when it hangs.
 
-use std::{io, path::PathBuf, thread, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use tokio::{
     sync::{mpsc, watch},
@@ -9,7 +9,10 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::reader::{self, Fault, Outcome};
-use crate::core::{gpu::inventory::Sweep, time::STEP};
+use crate::core::{
+    gpu::{inventory::Sweep, wish::Wishes},
+    time::STEP,
+};
 
 const STALL: Duration = Duration::from_secs(3);
 
@@ -19,6 +22,8 @@ pub struct Options {
     /// A container runtime supplies the library, which it does only when it creates the container.
     pub injected: bool,
     pub processes: bool,
+    /// `None` reads everything, however costly.
+    pub wishes: Option<Arc<Wishes>>,
     /// How long a fault that only a restart can mend may last before liveness fails.
     pub patience: Duration,
 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::net::{TcpListener, lookup_host};
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 
@@ -52,13 +52,14 @@ impl fmt::Display for Address {
 impl Address {
     pub async fn bind(&self) -> io::Result<TcpListener> {
         if !self.host.is_empty() {
-            return TcpListener::bind((self.host.as_str(), self.port)).await;
+            let mut outcome = Err(io::ErrorKind::NotFound.into());
+            for address in lookup_host((self.host.as_str(), self.port)).await? {
+                outcome = outcome.or_else(|_| listen(address));
+            }
+            return outcome;
         }
         // The IPv6 socket takes IPv4 too, but some kernels have no IPv6.
-        match TcpListener::bind((Ipv6Addr::UNSPECIFIED, self.port)).await {
-            Ok(listener) => Ok(listener),
-            Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, self.port)).await,
-        }
+        listen((Ipv6Addr::UNSPECIFIED, self.port).into()).or_else(|_| listen((Ipv4Addr::UNSPECIFIED, self.port).into()))
     }
 
     /// One address for each host. A dual-stack name lists every host twice, so only one family is kept.
@@ -69,6 +70,14 @@ impl Address {
         let (v4, v6): (BTreeSet<_>, _) = found.partition(SocketAddr::is_ipv4);
         Ok(if v4.is_empty() { v6 } else { v4 })
     }
+}
+
+/// With room in the queue for a whole fleet of agents that connect at once.
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)
 }
 
 #[cfg(test)]

@@ -1,11 +1,6 @@
 //! Finds a pod's metrics page among the likely ones, and stays with it.
 
-use std::{
-    collections::HashMap,
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -13,7 +8,10 @@ use tokio::{sync::OnceCell, time::Instant};
 
 use super::page::{Failure, Fetcher};
 use crate::core::{
-    engines::exposition::{Names, Sample},
+    engines::{
+        endpoints::Candidates,
+        exposition::{Names, Sample},
+    },
     observation::Gap,
 };
 
@@ -21,7 +19,6 @@ use crate::core::{
 const SEARCH_PAUSE: Duration = Duration::from_secs(5);
 const FAILURES_UNTIL_SEARCH: u32 = 3;
 
-pub type Candidates = (IpAddr, Vec<(u16, Vec<String>)>);
 type Outcome = Result<Vec<Sample>, Failure>;
 
 /// One second's requests to one pod. A page that several triggers want is fetched once.

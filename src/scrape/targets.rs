@@ -19,7 +19,7 @@ use super::{
 use crate::{
     core::{
         engines::{
-            endpoints::Hint,
+            endpoints::{Candidates, Hint},
             exposition::{Names, Sample},
             figures::{self, Page},
             series::Series,
@@ -46,11 +46,11 @@ pub struct Want<'a> {
     pub window: Duration,
 }
 
-type Key = (String, Hint);
+type Key = (Arc<str>, Hint);
 
 #[derive(Default)]
 struct Target {
-    candidates: Option<super::finder::Candidates>,
+    candidates: Option<Candidates>,
     running: bool,
     /// By the series' text, which is empty for the engine.
     tracks: BTreeMap<String, Track>,
@@ -227,7 +227,7 @@ fn read(series: Option<&Series>, samples: &[Sample]) -> Page {
 
 impl Target {
     /// `None` ends the task.
-    fn next_round(&mut self) -> Option<(super::finder::Candidates, Vec<Option<Series>>)> {
+    fn next_round(&mut self) -> Option<(Candidates, Vec<Option<Series>>)> {
         let wanted = self.tracks.values().filter(|track| clock::now().since(track.wanted) <= WANT_LIFE);
         let series: Vec<_> = wanted.map(|track| track.series.clone()).collect();
         let round = self.candidates.clone().filter(|_| !series.is_empty()).map(|candidates| (candidates, series));

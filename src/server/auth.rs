@@ -13,7 +13,7 @@ use crate::{
 pub enum Auth {
     Anyone,
     Shared(Token),
-    ServiceAccount(Box<Reviewer>),
+    ServiceAccount(std::sync::Arc<Reviewer>),
 }
 
 /// What a sender's credentials allow.

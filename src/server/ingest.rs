@@ -17,14 +17,15 @@ use tracing::debug;
 use super::auth::Auth;
 use crate::{
     core::{
+        gpu::wish::Wish,
         text::quoted,
         time::{HISTORY, Moment},
     },
     engine::SharedReports,
     net::clock,
     wire::{
-        VERSION,
         agent::{Report, Welcome, ingest_server, report::Body},
+        delta::Decoder,
         snapshot,
         stopwatch::Stopwatch,
     },
@@ -67,39 +68,58 @@ impl ingest_server::Ingest for Ingest {
         }
         debug!(reporter = %quoted(&reporter), version = %quoted(&hello.version), "a stream of readings opened");
 
-        let stopwatch = Stopwatch::new(stopwatch_ms, clock::now());
-        let receiving = receive(messages, self.reports.clone(), reporter, stopwatch, pass.expires);
-        let failure = stream::once(receiving).filter_map(async |outcome| outcome.err().map(Err));
-        let welcome = Welcome { receiver: self.id.clone(), version: VERSION.into() };
-        let replies = stream::iter([Ok(welcome)]).chain(failure);
+        let (stream, stopwatch) = (STREAMS.fetch_add(1, Ordering::Relaxed), Stopwatch::new(stopwatch_ms, clock::now()));
+        let sender = Sender {
+            messages,
+            reports: self.reports.clone(),
+            reporter,
+            stream,
+            stopwatch,
+            expires: pass.expires,
+            told: None,
+            decoder: Decoder::default(),
+        };
+        let replies = stream::try_unfold((sender, self.id.clone()), async |(mut sender, id)| {
+            Ok(sender.next_wish().await?.map(|wish| (snapshot::encode_wish(wish, &id), (sender, id))))
+        });
         Ok(Response::new(replies.take_until(self.stop.clone().cancelled_owned()).boxed()))
     }
 }
 
-/// Ends with OK when the credentials expire, so that the sender comes back at once with new ones.
-async fn receive(
-    mut messages: Streaming<Report>,
+struct Sender {
+    messages: Streaming<Report>,
     reports: SharedReports,
     reporter: String,
-    mut stopwatch: Stopwatch,
+    stream: u64,
+    stopwatch: Stopwatch,
     expires: Option<Moment>,
-) -> Result<(), Status> {
-    let stream = STREAMS.fetch_add(1, Ordering::Relaxed);
-    let idle = |_| Status::deadline_exceeded(format!("nothing was sent for {IDLE:?}"));
-    while let Some(report) = timeout(IDLE, messages.message()).await.map_err(idle)?? {
-        let now = clock::now();
-        if expires.is_some_and(|at| now >= at) {
-            break;
-        }
-        let Some(Body::Snapshot(sent)) = report.body else { continue };
-        let at = stopwatch.sent_at(report.stopwatch_ms, now) - Duration::from_millis(sent.age_ms.into());
-        let snapshot = snapshot::decode(sent).map_err(|error| Status::resource_exhausted(error.to_string()))?;
-        if now.since(at) <= HISTORY {
-            let recorded = reports.write().record(&reporter, stream, at, snapshot);
-            recorded.map_err(|error| Status::resource_exhausted(error.to_string()))?;
+    told: Option<Wish>,
+    decoder: Decoder,
+}
+
+impl Sender {
+    /// Takes in snapshots until there is something new to ask for. `None` ends the stream with OK, as when the
+    /// credentials expire, so that the sender comes back at once with new ones.
+    async fn next_wish(&mut self) -> Result<Option<Wish>, Status> {
+        let idle = |_| Status::deadline_exceeded(format!("nothing was sent for {IDLE:?}"));
+        loop {
+            let wish = Some(self.reports.read().wish(&self.reporter, clock::now()));
+            if std::mem::replace(&mut self.told, wish) != wish {
+                return Ok(wish);
+            }
+            let report = timeout(IDLE, self.messages.message()).await.map_err(idle)??;
+            let now = clock::now();
+            let Some(report) = report.filter(|_| self.expires.is_none_or(|at| now < at)) else { return Ok(None) };
+            let decoded =
+                self.decoder.decode(report.body).map_err(|error| Status::resource_exhausted(error.to_string()))?;
+            let Some((age, snapshot)) = decoded else { continue };
+            let at = self.stopwatch.sent_at(report.stopwatch_ms, now) - age;
+            if now.since(at) <= HISTORY {
+                let recorded = self.reports.write().record(&self.reporter, self.stream, at, snapshot);
+                recorded.map_err(|error| Status::resource_exhausted(error.to_string()))?;
+            }
         }
     }
-    Ok(())
 }
 
 /// `chat` and `ml/chat` are the same.

@@ -49,13 +49,14 @@ impl Scaler {
         self.engine.question(ObjectName::new(object.namespace, object.name), object.scaler_metadata)
     }
 
-    async fn decide(&self, question: &Question) -> Result<Decision, NoAnswer> {
-        let outcome = self.engine.answer(question).await.map(|answer| answer.decision);
+    async fn decide(&self, object: ScaledObjectRef) -> Result<(Arc<Question>, Result<Decision, NoAnswer>), NoAnswer> {
+        let (question, outcome) =
+            self.engine.ask(ObjectName::new(object.namespace, object.name), object.scaler_metadata).await?;
         match &outcome {
             Ok(decision) => debug!(object = %question.object, "{decision}"),
             Err(reason) => debug!(object = %question.object, "no answer: {reason}"),
         }
-        outcome
+        Ok((question, outcome))
     }
 }
 
@@ -95,13 +96,13 @@ impl ExternalScaler for Scaler {
 
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
         let from_keda = request.get_ref().scaled_object_ref.iter().any(|object| self.note_caller(&request, object));
-        let question = self.question(request.into_inner().scaled_object_ref.ok_or(NoAnswer::NoObject)?)?;
-        let outcome = self.decide(&question).await;
+        let (question, outcome) =
+            self.decide(request.into_inner().scaled_object_ref.ok_or(NoAnswer::NoObject)?).await?;
         if from_keda {
             self.engine.note_told(&question, &outcome);
         }
         let value = outcome?.value.map(|value| MetricValue {
-            metric_name: question.trigger.name,
+            metric_name: question.trigger.name.clone(),
             metric_value: whole(value.whole),
             metric_value_float: value.exact.to_f64(),
         });
@@ -110,7 +111,7 @@ impl ExternalScaler for Scaler {
 
     async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
         self.note_caller(&request, request.get_ref());
-        let decision = self.decide(&self.question(request.into_inner())?).await?;
+        let decision = self.decide(request.into_inner()).await?.1?;
         Ok(Response::new(IsActiveResponse { result: decision.activity.is_active() }))
     }
 

@@ -67,7 +67,7 @@ fn count_states(registry: &mut Registry, engine: &Engine) {
 
     let (mut reading, mut faulty) = (0, 0);
     for snapshot in engine.reports().read().iter().filter_map(|(_, history)| history.fresh(clock::now())) {
-        *(if snapshot.devices.is_ok() { &mut reading } else { &mut faulty }) += 1;
+        *(if snapshot.shape.devices.is_ok() { &mut reading } else { &mut faulty }) += 1;
     }
     gauges(
         registry,

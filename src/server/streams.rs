@@ -21,6 +21,9 @@ use crate::{
 
 const MOST_STREAMS: usize = 10_000;
 const LOOK: Duration = Duration::from_millis(200);
+/// Only waking is urgent, since KEDA waits out a cooldown before it acts on idleness. So an active stream pauses this
+/// long for each stream that is open.
+const PAUSE_WHILE_ACTIVE: Duration = Duration::from_millis(3);
 /// Each `true` restarts KEDA's cooldown, and KEDA drops one that comes before the HPA has the metric.
 const REPEAT: Duration = Duration::from_secs(10);
 
@@ -58,7 +61,7 @@ impl Streams {
         }
         let slot = (self.slots.clone().try_acquire_owned())
             .map_err(|_| Status::resource_exhausted(format!("{MOST_STREAMS} streams are open, which is the limit")))?;
-        let watcher = Watcher { engine, question, last: None };
+        let watcher = Watcher { engine, question, slots: self.slots.clone(), last: None };
         let messages = stream::unfold((watcher, slot), async |(mut watcher, slot)| {
             let result = watcher.next().await;
             Some((Ok(IsActiveResponse { result }), (watcher, slot)))
@@ -70,11 +73,13 @@ impl Streams {
 struct Watcher {
     engine: Engine,
     question: Question,
+    slots: Arc<Semaphore>,
     last: Option<(bool, Instant)>,
 }
 
 impl Watcher {
     async fn next(&mut self) -> bool {
+        sleep(self.pause()).await;
         loop {
             let began = Instant::now();
             if let Ok(answer) = self.engine.answer_now(&self.question) {
@@ -87,7 +92,13 @@ impl Watcher {
                 }
             }
             // A large workload with a long window is looked at less often, so that it cannot hog a thread.
-            sleep((began.elapsed() * 20).clamp(LOOK, REPEAT / 5)).await;
+            sleep((began.elapsed() * 20).clamp(LOOK, REPEAT / 5).max(self.pause())).await;
         }
+    }
+
+    fn pause(&self) -> Duration {
+        let Some((true, since)) = self.last else { return Duration::ZERO };
+        let open = (MOST_STREAMS - self.slots.available_permits()) as u32;
+        (PAUSE_WHILE_ACTIVE * open).min(REPEAT.saturating_sub(since.elapsed()))
     }
 }

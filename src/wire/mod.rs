@@ -1,5 +1,6 @@
 //! The generated gRPC types, and their translation to and from the core's.
 
+pub mod delta;
 pub mod snapshot;
 pub mod stopwatch;
 

@@ -5,10 +5,12 @@ use std::time::Duration;
 use super::agent::{self as pb, reading};
 use crate::core::{
     engines::figures::{Figures, Page, plausible},
-    gpu::snapshot::{Claim, Device, Missing, PodState, Readings, Snapshot, User},
-    metric::{GpuMetric, Metric},
+    gpu::snapshot::{Claim, Device, Missing, PodState, Reading, Readings, Snapshot, User},
+    gpu::wish::Wish,
+    metric::{GpuMetric, Metric, MetricSet},
     observation::Gap,
     text::printable,
+    time::HISTORY,
 };
 
 const MOST_DEVICES: usize = 256;
@@ -125,29 +127,29 @@ pub fn decode(snapshot: pb::Snapshot) -> Result<Snapshot, TooLarge> {
     if snapshot.devices.len() > MOST_DEVICES || holders > MOST_HOLDERS {
         return Err(TooLarge);
     }
-    let name = |text: &str| printable(text, LONGEST_NAME);
-    let claim = |claim: &pb::Claim| Claim {
-        namespace: name(&claim.namespace),
-        pod: name(&claim.pod),
-        container: name(&claim.container),
+    let name = |text: String| if is_plain(&text) { text } else { printable(&text, LONGEST_NAME) };
+    let claim = |claim: pb::Claim| Claim {
+        namespace: name(claim.namespace),
+        pod: name(claim.pod),
+        container: name(claim.container),
         doubtful: claim.doubtful,
-        slot: name(&claim.slot),
+        slot: name(claim.slot),
     };
-    let user = |user: &pb::User| User {
-        pod_uid: name(&user.pod_uid),
-        container_id: name(&user.container_id),
+    let user = |user: pb::User| User {
+        pod_uid: name(user.pod_uid),
+        container_id: name(user.container_id),
         readings: decode_readings(&user.readings),
     };
-    let device = |device: &pb::Device| Device {
-        id: name(&device.id).into(),
+    let device = |device: pb::Device| Device {
+        id: name(device.id).into(),
         mig: device.mig,
         readings: decode_readings(&device.readings),
-        claims: device.claims.iter().map(claim).collect(),
-        users: device.users.iter().map(user).collect(),
+        claims: exactly(device.claims, claim),
+        users: exactly(device.users, user),
         users_known: device.users_known,
     };
     let devices = match snapshot.fault.as_str() {
-        "" => Ok(snapshot.devices.iter().map(device).collect()),
+        "" => Ok(exactly(snapshot.devices, device)),
         fault => Err(printable(fault, 500).into()),
     };
     Ok(Snapshot {
@@ -157,19 +159,56 @@ pub fn decode(snapshot: pb::Snapshot) -> Result<Snapshot, TooLarge> {
     })
 }
 
+fn is_plain(text: &str) -> bool {
+    text.len() <= LONGEST_NAME && text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
+}
+
+/// `collect` would reuse the decoder's list with all of its spare room, and the first snapshot of a shape is kept.
+fn exactly<T, U>(items: Vec<T>, convert: impl Fn(T) -> U) -> Vec<U> {
+    let mut converted = Vec::with_capacity(items.len());
+    converted.extend(items.into_iter().map(convert));
+    converted
+}
+
+fn metric(number: i32) -> Option<GpuMetric> {
+    GpuMetric::ALL.get(usize::try_from(number).ok()?.checked_sub(1)?).copied()
+}
+
+pub fn encode_wish(wish: Wish, receiver: &str) -> pb::Welcome {
+    let wanted = wish.metrics.iter().map(|metric| metric as i32 + 1).collect();
+    pb::Welcome {
+        receiver: receiver.into(),
+        version: super::VERSION.into(),
+        history_ms: wish.history.as_millis() as u32,
+        wanted,
+    }
+}
+
+pub fn decode_wish(welcome: &pb::Welcome) -> Wish {
+    match welcome.history_ms {
+        0 => Wish { metrics: MetricSet::ALL, history: HISTORY },
+        ms => Wish {
+            metrics: welcome.wanted.iter().copied().filter_map(metric).collect(),
+            history: Duration::from_millis(ms.into()),
+        },
+    }
+}
+
 fn decode_readings(listed: &[pb::Reading]) -> Readings {
     let mut readings = Readings::all(Missing::Unsupported);
     for reading in listed {
-        let Some((_, metric)) = (1..).zip(GpuMetric::ALL).find(|(number, _)| *number == reading.metric) else {
-            continue;
-        };
-        readings[metric] = match reading.result {
-            Some(reading::Result::Value(value)) if value <= 100_000 || !Metric::Gpu(metric).is_percent() => Ok(value),
-            Some(reading::Result::Missing(why)) => Err(variant(&MISSING, why).unwrap_or(Missing::Failed)),
-            _ => Err(Missing::Failed),
-        };
+        let Some(metric) = metric(reading.metric) else { continue };
+        readings[metric] = decode_reading(metric, reading.result);
     }
     readings
+}
+
+pub fn decode_reading(metric: GpuMetric, result: Option<reading::Result>) -> Reading {
+    match result {
+        Some(reading::Result::Value(value)) if value <= 100_000 || !Metric::Gpu(metric).is_percent() => Ok(value),
+        Some(reading::Result::Missing(why)) => Err(variant(&MISSING, why).unwrap_or(Missing::Failed)),
+        _ => Err(Missing::Failed),
+    }
 }
 
 #[cfg(test)]

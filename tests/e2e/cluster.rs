@@ -290,3 +290,26 @@ async fn what_is_missing_is_named_and_picked_up_when_it_comes() {
     space.admin.apply(&space.scaled_object("chat", &[our_trigger()])).await;
     keda.becomes(140.0).await;
 }
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn a_costly_reading_is_taken_and_a_metrics_history_is_sent_only_once_a_trigger_wants_it() {
+    let space = Space::new(&SHARED).await;
+    let node = chat(&space, &[0]).await;
+    // If PCIe were read now, no sweep would ever be in time.
+    node.gpus.play("gpu GPU-0 util=5 enc=60 pcie_ms=600000");
+    let (scaler, _agents) = start(&space, &[&node]).await;
+    let keda = space.keda(&scaler, "chat").await;
+    keda.becomes(5.0).await;
+    node.gpus.play("gpu GPU-0 util=6 pcie=100");
+    keda.becomes(6.0).await;
+    keda.metric("gpu_pcie_mibps").becomes(200.0).await;
+
+    // The encoder's busy seconds were dropped, and the agent now sends them again.
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let long = keda.metric("gpu_encoder").with(&[("window", "5m")]);
+    crate::support::eventually(async || {
+        crate::support::ensure(long.value().await.unwrap(), |value| *value > Some(0.0))
+    })
+    .await;
+}

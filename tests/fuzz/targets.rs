@@ -22,7 +22,7 @@ use crate::{
         trigger::{Aggregation, Metadata, Trigger},
         units::Milli,
     },
-    wire::{agent as pb, snapshot, stopwatch::Stopwatch},
+    wire::{agent as pb, delta, snapshot, stopwatch::Stopwatch},
 };
 
 fn assert_printable(text: &str) {
@@ -113,17 +113,20 @@ fn agent_messages() {
         device.users.push(User { pod_uid: pod.into(), container_id: "i".into(), readings });
     }
     device.users_known = true;
-    let seeds = [Ok(vec![device]), Err("the driver is hung".into())].map(|devices| {
-        let body = pb::report::Body::Snapshot(snapshot::encode(&Snapshot { devices, pod: None, page: None }));
+    let [good, hung] = [Ok(vec![device]), Err("the driver is hung".into())]
+        .map(|devices| snapshot::encode(&Snapshot { devices, pod: None, page: None }));
+    let mut encoder = delta::Encoder::default();
+    let seeds = [good.clone(), good.clone(), hung].map(|snapshot| {
+        let body = encoder.encode(snapshot);
         pb::Report { stopwatch_ms: u64::MAX - 1, body: Some(body) }.encode_to_vec()
     });
     fuzz(&seeds, |input| {
-        let Ok(pb::Report { stopwatch_ms, body: Some(pb::report::Body::Snapshot(sent)) }) = pb::Report::decode(input)
-        else {
-            return false;
-        };
+        let Ok(pb::Report { stopwatch_ms, body }) = pb::Report::decode(input) else { return false };
         assert!(Stopwatch::new(1 << 62, Moment(0)).sent_at(stopwatch_ms, Moment(5)) <= Moment(5));
-        let Ok(snapshot) = snapshot::decode(sent) else { return false };
+        let mut decoder = delta::Decoder::default();
+        decoder.decode(Some(pb::report::Body::Snapshot(good.clone()))).unwrap();
+        let Ok(Some((_, packed))) = decoder.decode(body) else { return false };
+        let snapshot = packed.to_snapshot();
         let holder = Holder { namespace: "n", name: "p", uid: "p", container: None };
         for metric in GpuMetric::ALL {
             match holder.value(&snapshot, metric, Aggregation::Avg) {

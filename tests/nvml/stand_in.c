@@ -10,6 +10,7 @@
  *
  * Readings: util, bandwidth, mib, total, watts, celsius, enc, dec, pcie and nvlink (MiB/s each way); and through
  * GPM, graphics, sm, tensor, dram, gpm_pcie and gpm_nvlink. One that is not given reads as on an idle card.
+ * pcie_ms makes the PCIe call take that long; on real cards it takes 20.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -142,7 +143,12 @@ int nvmlDeviceGetMemoryInfo_v2(Line *device, Memory *memory) {
 
 int nvmlDeviceGetPowerUsage(Line *card, unsigned *mw) { return number(card, "watts", 60, 1000, mw); }
 int nvmlDeviceGetTemperature(Line *card, int sensor, unsigned *out) { return sensor ? INVALID : number(card, "celsius", 30, 1, out); }
-int nvmlDeviceGetPcieThroughput(Line *card, int way, unsigned *kib) { return way > 1 ? INVALID : number(card, "pcie", 0, 1024, kib); }
+
+int nvmlDeviceGetPcieThroughput(Line *card, int way, unsigned *kib) {
+    READ(wait, card, "pcie_ms", 0);
+    if (wait) usleep(wait * 1000);
+    return way > 1 ? INVALID : number(card, "pcie", 0, 1024, kib);
+}
 
 static int coder(Line *device, const char *key, unsigned *percent, unsigned *period) {
     TRY(whole_card(device));

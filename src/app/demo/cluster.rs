@@ -49,7 +49,7 @@ pub struct Row {
 
 struct Workload {
     demand: Demand,
-    question: Question,
+    question: Arc<Question>,
     hpa: Controller,
     /// When each pod becomes Ready.
     pods: Vec<Moment>,
@@ -64,7 +64,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(index: Arc<RwLock<Index>>, engine: Engine) -> Result<Self, NoAnswer> {
         let workload = |demand: Demand| {
-            let question = engine.question(ObjectName::new(NAMESPACE, demand.0), metadata())?;
+            let question = engine.question(ObjectName::new(NAMESPACE, demand.0), metadata())?.into();
             Ok(Workload { demand, question, hpa: Controller::new(1..=10, STABILIZATION), pods: vec![Moment(0); 2] })
         };
         let workloads = WORKLOADS.into_iter().map(workload).collect::<Result<_, NoAnswer>>()?;
@@ -120,20 +120,21 @@ impl Cluster {
                 let (pod, node, ready) = (format!("{name}-{number}"), number % NODES.len(), *ready_at <= now);
                 // Loading a model keeps a GPU busy, and must not count as load.
                 devices[node].push(gpu(&pod, if ready { share } else { 100.0 }));
-                let labels = [("app".into(), name.into())].into();
+                let labels = [("app", name)].into_iter().collect();
                 let record = Pod {
-                    name: pod.clone(),
-                    uid: pod.clone(),
+                    name: pod.as_str().into(),
+                    uid: pod.as_str().into(),
                     node: NODES[node].into(),
                     labels,
                     ready,
                     ..Pod::default()
                 };
-                namespace.apply_pod(record, now);
+                namespace.pods.apply(record, now);
                 present.push(pod);
             }
         }
-        namespace.pod_uids().iter().filter(|uid| !present.contains(uid)).for_each(|uid| namespace.remove_pod(uid, now));
+        let gone: Vec<String> = namespace.pods.uids().map(Into::into).filter(|uid| !present.contains(uid)).collect();
+        gone.iter().for_each(|uid| namespace.pods.leave(uid, now));
         devices.map(|devices| Snapshot { devices: Ok(devices), pod: None, page: None })
     }
 }

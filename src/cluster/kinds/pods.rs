@@ -74,31 +74,31 @@ impl Kind for Pods {
     }
 
     fn apply(namespace: &mut Namespace, pod: Item<Self>, now: Moment) {
-        let uid = Self::key(&pod).to_owned();
+        let uid = Self::key(&pod).into();
         let reach = reach(&pod);
         let Status { phase, conditions, container_statuses, init_container_statuses, .. } = pod.status;
         let condition = conditions.iter().find(|condition| condition.r#type == "Ready");
         let containers = container_statuses.into_iter().chain(init_container_statuses);
         let record = Pod {
-            name: pod.metadata.name,
+            name: pod.metadata.name.as_str().into(),
             uid,
             reach,
             node: pod.spec.node_name.into(),
-            labels: pod.metadata.labels,
+            labels: pod.metadata.labels.iter().collect(),
             ready: phase == "Running" && condition.is_some_and(|condition| condition.status == "True"),
             ready_changed: condition.and_then(|condition| moment(condition.last_transition_time.as_deref()?, now)),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             containers: containers.filter_map(|c| Some((c.name, c.id.split_once("://")?.1.to_owned()))).collect(),
         };
-        namespace.apply_pod(record, now);
+        namespace.pods.apply(record, now);
     }
 
     fn remove(namespace: &mut Namespace, uid: &str, now: Moment) {
-        namespace.remove_pod(uid, now);
+        namespace.pods.leave(uid, now);
     }
 
     fn keys(namespace: &Namespace) -> Vec<String> {
-        namespace.pod_uids()
+        namespace.pods.uids().map(Into::into).collect()
     }
 }
 
@@ -110,10 +110,12 @@ fn reach(pod: &Item<Pods>) -> Reach {
         ip: pod.status.pod_ip.parse().ok(),
         on_host: pod.spec.host_network || !pod.status.pod_ip.is_empty() && pod.status.pod_ip == pod.status.host_ip,
         ports: tcp
-            .filter_map(|port| Some((port.name.clone().unwrap_or_default(), port.container_port.try_into().ok()?)))
+            .filter_map(|port| {
+                Some((port.name.as_deref().unwrap_or_default().into(), port.container_port.try_into().ok()?))
+            })
             .collect(),
         annotated_port: annotations.scrape_port.as_ref().and_then(|port| port.trim().parse().ok()),
-        annotated_path: annotations.scrape_path.clone(),
+        annotated_path: annotations.scrape_path.as_deref().map(Into::into),
     }
 }
 

@@ -28,10 +28,10 @@ pub struct Reach {
     /// It has its node's address.
     pub on_host: bool,
     /// TCP ports, with their names.
-    pub ports: Vec<(String, u16)>,
+    pub ports: Box<[(Box<str>, u16)]>,
     /// From `prometheus.io/port` and `prometheus.io/path`.
     pub annotated_port: Option<u16>,
-    pub annotated_path: Option<String>,
+    pub annotated_path: Option<Box<str>>,
 }
 
 /// It cannot end the URL's host, or put anything but a path and a query into the request.
@@ -41,15 +41,12 @@ pub fn is_path(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~%?=&:,+".contains(c))
 }
 
+/// A pod's address, and for each port the paths to try, likeliest first.
+pub type Candidates = (IpAddr, Vec<(u16, Vec<String>)>);
+
 impl Reach {
-    /// The address, and for each port the paths to try, likeliest first.
-    ///
     /// Inside a cluster, a loopback address would be the scaler's own pod.
-    pub fn candidates(
-        &self,
-        hint: &Hint,
-        allow_loopback: bool,
-    ) -> Result<(IpAddr, Vec<(u16, Vec<String>)>), &'static str> {
+    pub fn candidates(&self, hint: &Hint, allow_loopback: bool) -> Result<Candidates, &'static str> {
         if self.on_host {
             return Err("it uses the host's network, and a node is never scraped; use source: prometheus");
         }
@@ -79,7 +76,7 @@ impl Reach {
         match &hint.port {
             Some(Port::Number(port)) => return Ok(vec![*port]),
             Some(Port::Name(wanted)) => {
-                let found = self.ports.iter().find(|(name, _)| name == wanted);
+                let found = self.ports.iter().find(|(name, _)| **name == **wanted);
                 return found.map(|(_, port)| vec![*port]).ok_or("it has no port with the name that the trigger gives");
             }
             None => {}

@@ -213,12 +213,12 @@ fn reach(ip: &str) -> Reach {
 #[test]
 fn ports_are_tried_likeliest_first_and_istios_last() {
     let pod = Reach {
-        ports: vec![
+        ports: Box::new([
             ("admin".into(), 81),
             ("http".into(), 8000),
             ("metrics".into(), 9000),
             ("http-envoy-prom".into(), 15090),
-        ],
+        ]),
         annotated_port: Some(15020),
         annotated_path: Some("/stats/prometheus".into()),
         ..reach("10.0.0.1")

@@ -5,13 +5,24 @@ use std::{
     time::Duration,
 };
 
-use super::snapshot::{PodState, Snapshot};
-use crate::core::time::{FRESH, HISTORY, Moment};
+use super::{
+    packed::Packed,
+    snapshot::PodState,
+    wish::{Wish, Wishes},
+};
+use crate::core::{
+    metric::MetricSet,
+    time::{FRESH, HISTORY, Moment},
+};
 
 /// Snapshots closer than this are one and the same: history sent again, or two agents during a roll-out.
 /// It also bounds what a sender can make us keep.
 const SPACING: Duration = Duration::from_millis(450);
 const OVERLAP: Duration = Duration::from_secs(2);
+/// How much of each GPU's utilization `top` can show.
+pub const RECENT: Duration = Duration::from_secs(60);
+/// Every metric is kept for this long, so that a new trigger has a value at once.
+const WHOLE: Duration = Duration::from_millis(1500);
 pub const MOST_REPORTERS: usize = 10_000;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,28 +31,43 @@ pub struct TooManyReporters;
 
 /// Streams only ever add to it, so a dying one cannot erase its successor's data.
 #[derive(Default)]
-pub struct Reports(HashMap<String, History>);
+pub struct Reports {
+    histories: HashMap<String, History>,
+    /// Keep only what some trigger wants. A sidecar cannot, as it knows no trigger until it is asked.
+    frugal: bool,
+}
 
 #[derive(Default)]
 pub struct History {
     /// Oldest first.
-    entries: VecDeque<(Moment, Snapshot)>,
+    entries: VecDeque<(Moment, Packed)>,
     /// When readings last came, and on which stream.
     healthy: Option<(Moment, u64)>,
+    pub wishes: Wishes,
 }
 
 impl Reports {
+    pub fn frugal() -> Self {
+        Self { frugal: true, ..Self::default() }
+    }
+
+    /// What to ask of a sender.
+    pub fn wish(&self, reporter: &str, now: Moment) -> Wish {
+        let wish = self.of(reporter).map_or(Wish::USUAL, |history| history.wishes.current(now));
+        if self.frugal { wish } else { Wish { history: HISTORY, ..wish } }
+    }
+
     pub fn record(
         &mut self,
         reporter: &str,
         stream: u64,
         at: Moment,
-        snapshot: Snapshot,
+        snapshot: impl Into<Packed>,
     ) -> Result<(), TooManyReporters> {
-        if let Some(history) = self.0.get_mut(reporter) {
-            history.record(stream, at, snapshot);
-        } else if self.0.len() < MOST_REPORTERS {
-            self.0.entry(reporter.into()).or_default().record(stream, at, snapshot);
+        if let Some(history) = self.histories.get_mut(reporter) {
+            history.record(stream, at, snapshot, self.frugal);
+        } else if self.histories.len() < MOST_REPORTERS {
+            self.histories.entry(reporter.into()).or_default().record(stream, at, snapshot, self.frugal);
         } else {
             return Err(TooManyReporters);
         }
@@ -49,60 +75,101 @@ impl Reports {
     }
 
     pub fn of(&self, reporter: &str) -> Option<&History> {
-        self.0.get(reporter)
+        self.histories.get(reporter)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &History)> {
-        self.0.iter().map(|(reporter, history)| (reporter.as_str(), history))
+        self.histories.iter().map(|(reporter, history)| (reporter.as_str(), history))
     }
 
     pub fn expire(&mut self, now: Moment) {
-        self.0.retain(|_, history| history.latest().is_some_and(|(at, _)| now.since(*at) <= HISTORY));
+        self.histories.retain(|_, history| history.entries.back().is_some_and(|(at, _)| now.since(*at) <= HISTORY));
     }
 }
 
 impl History {
-    fn record(&mut self, stream: u64, at: Moment, snapshot: Snapshot) {
-        let leaving = snapshot.pod == Some(PodState::Leaving) && !self.has_left();
-        if snapshot.devices.is_ok() {
+    fn record(&mut self, stream: u64, at: Moment, snapshot: impl Into<Packed>, frugal: bool) {
+        let mut packed: Packed = snapshot.into();
+        let leaving = packed.shape.pod == Some(PodState::Leaving) && !self.has_left();
+        if packed.shape.devices.is_ok() {
             self.healthy = self.healthy.max(Some((at, stream)));
         } else if !leaving && self.healthy.is_some_and(|(when, other)| other != stream && at.since(when) < OVERLAP) {
             // A new agent that is still starting must not talk over the one that it is about to replace.
             return;
         }
-        let place = self.entries.partition_point(|(taken, _)| *taken <= at - SPACING);
-        match self.entries.get(place) {
-            _ if leaving => self.entries.push_back((self.latest().map_or(at, |(last, _)| at.max(*last)), snapshot)),
-            Some((taken, _)) if *taken < at + SPACING => {}
-            _ => self.entries.insert(place, (at, snapshot)),
+        let latest = self.entries.back().map_or(at, |(last, _)| at.max(*last));
+        let wish =
+            if frugal { self.wishes.current(latest) } else { Wish { metrics: MetricSet::ALL, history: HISTORY } };
+        let metrics = if latest.since(at) > WHOLE { wish.metrics } else { MetricSet::ALL };
+        let (at, place) = match leaving {
+            true => (latest, self.entries.len()),
+            false => (
+                at,
+                self.entries.len() - self.entries.iter().rev().take_while(|(taken, _)| *taken > at - SPACING).count(),
+            ),
+        };
+        let neighbours = self.entries.range(place.saturating_sub(1)..).take(2).map(|(_, packed)| packed);
+        packed.share_shape(neighbours);
+        packed.keep(metrics);
+        match self.entries.get_mut(place).filter(|(taken, _)| *taken < at + SPACING) {
+            // It is sent again when a metric that was dropped is wanted after all.
+            Some((_, known)) if known.metrics & wish.metrics != wish.metrics => *known = packed,
+            Some(_) => {}
+            None => {
+                // Doubling would waste up to half of every node's list.
+                if self.entries.len() == self.entries.capacity() {
+                    self.entries.reserve_exact(8);
+                }
+                self.entries.insert(place, (at, packed));
+            }
         }
-        let oldest = self.latest().map_or(at, |(latest, _)| *latest) - HISTORY;
-        self.entries.drain(..self.entries.partition_point(|(taken, _)| *taken < oldest));
+        self.trim(latest, wish);
     }
 
-    pub fn since(&self, from: Moment) -> impl Iterator<Item = &(Moment, Snapshot)> {
-        self.entries.range(self.entries.partition_point(|(taken, _)| *taken < from)..)
+    fn trim(&mut self, latest: Moment, wish: Wish) {
+        let aged = self.entries.iter_mut().rev().skip_while(|(taken, _)| latest.since(*taken) <= WHOLE);
+        for (_, packed) in aged.take_while(|(_, packed)| packed.metrics & wish.metrics != packed.metrics) {
+            packed.keep(wish.metrics);
+        }
+        while self.entries.pop_front_if(|(taken, _)| latest.since(*taken) > wish.history.max(RECENT)).is_some() {}
+        if self.entries.capacity() > 2 * self.entries.len() + 8 {
+            self.entries.shrink_to_fit();
+        }
     }
 
-    pub fn fresh(&self, now: Moment) -> Option<&Snapshot> {
-        self.latest().filter(|(at, _)| now.since(*at) <= FRESH).map(|(_, snapshot)| snapshot)
+    pub fn since(&self, from: Moment) -> impl ExactSizeIterator<Item = &(Moment, Packed)> {
+        self.entries
+            .range(self.entries.len() - self.entries.iter().rev().take_while(|(taken, _)| *taken >= from).count()..)
+    }
+
+    pub fn fresh(&self, now: Moment) -> Option<&Packed> {
+        self.entries.back().filter(|(at, _)| now.since(*at) <= FRESH).map(|(_, packed)| packed)
     }
 
     pub fn has_left(&self) -> bool {
-        self.latest().is_some_and(|(_, snapshot)| snapshot.pod == Some(PodState::Leaving))
-    }
-
-    fn latest(&self) -> Option<&(Moment, Snapshot)> {
-        self.entries.back()
+        self.entries.back().is_some_and(|(_, packed)| packed.shape.pod == Some(PodState::Leaving))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::core::gpu::snapshot::Snapshot;
+    use std::sync::Arc;
 
-    fn good() -> Snapshot {
-        Snapshot { devices: Ok(vec![]), pod: None, page: None }
+    use super::*;
+    use crate::core::{
+        gpu::snapshot::{Device, Missing, Readings, User},
+        metric::GpuMetric::*,
+    };
+
+    fn good(value: u32) -> Snapshot {
+        let mut readings = Readings::all(Missing::Lost);
+        (readings[Utilization], readings[Encoder], readings[Decoder]) =
+            (Ok(value), Ok(value + 1), Err(Missing::Unsupported));
+        let mut device = Device::new("GPU-a".into(), false, readings);
+        readings[Utilization] = Ok(0);
+        device.users.push(User { pod_uid: "u".into(), container_id: "c".into(), readings });
+        Snapshot { devices: Ok(vec![device]), pod: None, page: None }
     }
 
     fn times(history: &History) -> Vec<i64> {
@@ -113,33 +180,55 @@ mod tests {
     fn history_sent_again_fills_only_the_gaps() {
         let mut history = History::default();
         for (stream, at) in [(1, 0), (1, 1000), (2, 4000), (2, 10), (2, 990), (2, 2000), (1, 3000)] {
-            history.record(stream, Moment(at), good());
+            history.record(stream, Moment(at), good(at as u32), false);
         }
         assert_eq!(times(&history), [0, 1000, 2000, 3000, 4000]);
+        for (at, packed) in &history.entries {
+            assert_eq!(packed.to_snapshot(), good(at.0 as u32));
+            assert!(Arc::ptr_eq(&packed.shape, &history.entries[0].1.shape));
+        }
     }
 
     #[test]
     fn a_starting_agent_does_not_talk_over_its_predecessor() {
         let mut history = History::default();
         let starting = Snapshot { devices: Err("starting".into()), pod: None, page: None };
-        history.record(1, Moment(0), good());
-        history.record(2, Moment(600), starting.clone());
-        assert_eq!(history.fresh(Moment(700)), Some(&good()));
-        history.record(1, Moment(1000), starting.clone());
-        assert_eq!(history.fresh(Moment(1000)), Some(&starting));
+        history.record(1, Moment(0), good(1), true);
+        history.record(2, Moment(600), starting.clone(), true);
+        assert_eq!(history.fresh(Moment(700)).unwrap().to_snapshot(), good(1));
+        history.record(1, Moment(1000), starting.clone(), true);
+        assert_eq!(history.fresh(Moment(1000)).unwrap().to_snapshot(), starting);
+    }
+
+    #[test]
+    fn only_what_is_wanted_is_kept_and_the_rest_can_be_sent_again() {
+        let mut reports = Reports::frugal();
+        let send = |reports: &mut Reports, node, seconds: std::ops::Range<i64>| {
+            seconds.for_each(|second| reports.record(node, 1, Moment(second * 1000), good(7)).unwrap());
+            let history = reports.of(node).unwrap();
+            (
+                history.entries.len(),
+                history.entries.iter().filter(|(_, packed)| packed.reading(0, Encoder) == Ok(8)).count(),
+            )
+        };
+        assert_eq!([send(&mut reports, "a", 0..400), send(&mut reports, "b", 0..400)], [(61, 2); 2]);
+        reports.of("a").unwrap().wishes.add(Wish::of(Encoder, Duration::from_secs(300)), Moment(399_000));
+        assert!(reports.wish("a", Moment(399_000)).exceeds(Wish::USUAL));
+        assert_eq!([send(&mut reports, "a", 0..400), send(&mut reports, "b", 0..400)], [(306, 306), (61, 2)]);
+        assert_eq!(send(&mut reports, "a", 400..500), (61, 2));
     }
 
     #[test]
     fn a_flood_is_kept_within_bounds_and_then_forgotten() {
         let mut reports = Reports::default();
-        for at in (0..900_000).step_by(10) {
-            reports.record("node", 1, Moment(at), good()).unwrap();
+        for at in (0..900_000).step_by(50) {
+            reports.record("node", 1, Moment(at), good(1)).unwrap();
         }
         assert!(times(reports.of("node").unwrap()).len() < 700);
         for n in 1..MOST_REPORTERS {
-            reports.record(&n.to_string(), 1, Moment(0), good()).unwrap();
+            reports.record(&n.to_string(), 1, Moment(0), good(1)).unwrap();
         }
-        assert_eq!(reports.record("one more", 1, Moment(0), good()), Err(TooManyReporters));
+        assert_eq!(reports.record("one more", 1, Moment(0), good(1)), Err(TooManyReporters));
         reports.expire(Moment(900_000));
         assert_eq!(reports.iter().count(), 1);
     }

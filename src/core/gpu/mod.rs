@@ -6,5 +6,7 @@ pub mod device_id;
 pub mod history;
 pub mod inventory;
 pub mod ownership;
+pub mod packed;
 pub mod share;
 pub mod snapshot;
+pub mod wish;

@@ -2,8 +2,19 @@
 //!
 //! The kubelet names pods by namespace and name, and cgroups name them by UID. The two meet here.
 
-use super::snapshot::{Claim, Device, Snapshot, User};
-use crate::core::{metric::GpuMetric, observation::Gap, trigger::Aggregation, units::Milli};
+use std::sync::Arc;
+
+use super::{
+    packed::Packed,
+    snapshot::{Claim, Device, Snapshot, User},
+};
+use crate::core::{
+    metric::GpuMetric,
+    observation::{Gap, Samples},
+    time::Moment,
+    trigger::Aggregation,
+    units::Milli,
+};
 
 pub struct Holder<'a> {
     pub namespace: &'a str,
@@ -21,10 +32,63 @@ pub struct Container<'a> {
 
 /// Fails if any of the pod's GPUs does, because the missing one may be the busiest.
 pub fn combine(values: impl Iterator<Item = Result<Milli, Gap>>, how: Aggregation) -> Result<Option<Milli>, Gap> {
-    Ok(how.apply(values.collect::<Result<Vec<_>, _>>()?.into_iter()))
+    let mut failure = None;
+    let combined = how.apply(values.map_while(|value| value.map_err(|gap| failure = Some(gap)).ok()));
+    failure.map_or(Ok(combined), Err)
+}
+
+/// How to read a run of snapshots that have one shape.
+enum Plan {
+    /// The pod has these devices to itself, as it nearly always does.
+    Own(Vec<usize>),
+    /// Anything else is worked out in full, on a copy of the shape.
+    Shared(Snapshot),
 }
 
 impl Holder<'_> {
+    pub fn samples<'a>(
+        &self,
+        history: impl ExactSizeIterator<Item = &'a (Moment, Packed)>,
+        metric: GpuMetric,
+        how: Aggregation,
+    ) -> Samples {
+        let mut planned: Option<(&Arc<Snapshot>, Plan)> = None;
+        let mut samples = Samples::with_capacity(history.len());
+        for (at, packed) in history {
+            planned.take_if(|(shape, _)| !Arc::ptr_eq(shape, &packed.shape));
+            let value = match &mut planned.get_or_insert_with(|| (&packed.shape, self.plan(&packed.shape))).1 {
+                Plan::Own(rows) => packed.shape.devices().and_then(|devices| {
+                    let values = rows.iter().map(|row| devices[*row].interpret(packed.reading(*row, metric), metric));
+                    combine(values, how)?.ok_or(Gap::NoGpu)
+                }),
+                Plan::Shared(copy) => {
+                    packed.fill(copy, metric);
+                    self.value(copy, metric, how)
+                }
+            };
+            samples.push((*at, value));
+        }
+        samples
+    }
+
+    fn plan(&self, shape: &Snapshot) -> Plan {
+        let devices = shape.devices.as_deref().unwrap_or_default();
+        let involved = |device: &Device| {
+            device.claims.iter().any(|claim| self.is(claim)) || device.users.iter().any(|user| user.pod_uid == self.uid)
+        };
+        let alone = |device: &Device| {
+            !device.claims.is_empty()
+                && device.claims.iter().all(|claim| self.holds(claim) && !claim.doubtful)
+                && device.users.iter().all(|user| user.pod_uid.is_empty() || self.runs(user))
+        };
+        let rows: Vec<usize> = (0..devices.len()).filter(|row| involved(&devices[*row])).collect();
+        if !rows.is_empty() && rows.iter().all(|row| alone(&devices[*row])) {
+            Plan::Own(rows)
+        } else {
+            Plan::Shared(shape.clone())
+        }
+    }
+
     pub fn value(&self, snapshot: &Snapshot, metric: GpuMetric, how: Aggregation) -> Result<Milli, Gap> {
         let devices = snapshot.devices()?;
         let running = |device: &Device| device.users.iter().any(|user| self.runs(user));

@@ -94,9 +94,17 @@ impl Device {
         Self { id, mig, readings, claims: Vec::new(), users: Vec::new(), users_known: false }
     }
 
+    pub fn owners(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.users.iter().map(|user| (user.pod_uid.as_str(), user.container_id.as_str()))
+    }
+
     /// The reading for the whole device.
     pub fn read(&self, metric: GpuMetric) -> Result<Milli, Gap> {
-        self.readings[metric].map(|value| Milli::new(value.into())).map_err(|missing| {
+        self.interpret(self.readings[metric], metric)
+    }
+
+    pub fn interpret(&self, reading: Reading, metric: GpuMetric) -> Result<Milli, Gap> {
+        reading.map(|value| Milli::new(value.into())).map_err(|missing| {
             let device = self.id.clone();
             match missing {
                 Missing::Unsupported => Gap::Unsupported { device, metric, mig: self.mig },

@@ -1,10 +1,11 @@
 //! What is known of a cluster, in small records split by namespace.
 
 mod pod;
+mod pods;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 pub use self::pod::{Pod, Tracked};
 use super::{
@@ -47,27 +48,7 @@ pub struct Namespace {
     pub objects: HashMap<String, ScaledObject>,
     pub scales: HashMap<Target, Scale>,
     pub hpas: HashMap<String, Hpa>,
-    /// By UID. A pod stays for as long as a window can reach back to it.
-    pods: BTreeMap<String, Tracked>,
-}
-
-impl Namespace {
-    pub fn apply_pod(&mut self, pod: Pod, now: Moment) {
-        match self.pods.get_mut(&pod.uid) {
-            Some(tracked) => tracked.update(pod, now),
-            None => drop(self.pods.insert(pod.uid.clone(), Tracked::new(pod, now))),
-        }
-    }
-
-    pub fn pod_uids(&self) -> Vec<String> {
-        self.pods.keys().cloned().collect()
-    }
-
-    pub fn remove_pod(&mut self, uid: &str, now: Moment) {
-        if let Some(tracked) = self.pods.get_mut(uid) {
-            tracked.leave(now);
-        }
-    }
+    pub pods: pods::Pods,
 }
 
 impl Index {
@@ -111,7 +92,7 @@ impl Index {
 
     pub fn expire(&mut self, now: Moment) {
         self.0.retain(|_, namespace| {
-            namespace.pods.retain(|_, tracked| tracked.matters_after(now - HISTORY));
+            namespace.pods.forget_before(now - HISTORY);
             !(namespace.pods.is_empty()
                 && namespace.objects.is_empty()
                 && namespace.scales.is_empty()
@@ -138,8 +119,10 @@ impl Index {
         // A pod that has left is still in the others' samples until they are taken anew.
         let lag = if ask.trigger.source == Source::Prometheus { LONGEST_FRESH } else { FRESH };
         let from = now - ask.trigger.window - lag;
-        let pods: Vec<_> = (namespace.pods.values())
-            .filter(|tracked| selector.is_some_and(|s| s.matches(&tracked.pod.labels)) && tracked.matters_after(from))
+        let pods: Vec<_> = selector
+            .into_iter()
+            .flat_map(|selector| namespace.pods.select(selector))
+            .filter(|tracked| tracked.matters_after(from))
             .map(|tracked| tracked.series(track(tracked)))
             .collect();
         if pods.is_empty() && ask.trigger.pod_selector.is_some() && scale.spec > 0 && scale.status > 0 {
@@ -147,10 +130,11 @@ impl Index {
         }
         let replicas = Replicas::Scale { spec: scale.spec, status: scale.status };
         let mut setting = object.setting(&ask.metadata).ok_or(NotFound::Trigger)?;
-        setting.hpa_ready_pods = scale.selector.as_ref().filter(|_| ask.trigger.pod_selector.is_some()).map(|own| {
-            namespace.pods.values().filter(|tracked| tracked.ready.holds() && own.matches(&tracked.pod.labels)).count()
-                as u32
-        });
+        setting.hpa_ready_pods = scale
+            .selector
+            .as_ref()
+            .filter(|_| ask.trigger.pod_selector.is_some())
+            .map(|own| namespace.pods.select(own).filter(|tracked| tracked.ready.holds()).count() as u32);
         Ok(Observation { now, replicas, setting, pods, demand: None })
     }
 }

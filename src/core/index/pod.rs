@@ -8,28 +8,29 @@ use crate::core::{
     gpu::{
         history::Reports,
         share::{Container, Holder},
+        wish::Wish,
     },
     metric::GpuMetric,
     observation::{Gap, Phase, PodSeries, Track},
-    selector::Labels,
+    pairs::Pairs,
     time::{Moment, Spans},
     window,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
-    pub name: String,
-    pub uid: String,
+    pub name: Box<str>,
+    pub uid: Arc<str>,
     /// Empty until it is scheduled.
     pub node: Arc<str>,
-    pub labels: Labels,
+    pub labels: Pairs,
     /// Running and Ready.
     pub ready: bool,
     /// When the pod says that it last became Ready, or ceased to be.
     pub ready_changed: Option<Moment>,
     pub terminating: bool,
     /// Container names with the runtime's ids for them.
-    pub containers: Vec<(String, String)>,
+    pub containers: Pairs,
     pub reach: Reach,
 }
 
@@ -66,13 +67,15 @@ impl Tracked {
     pub fn gpu_track(&self, ask: &Question, metric: GpuMetric, reports: &Reports, now: Moment) -> Track {
         let pod = &self.pod;
         let container = ask.trigger.container.as_deref().map(|name| {
-            let ids = pod.containers.iter().filter(|(known, _)| known == name).map(|(_, id)| id.as_str());
+            let ids = pod.containers.iter().filter(|(known, _)| *known == name).map(|(_, id)| id);
             Container { name, ids: ids.collect() }
         });
         let holder = Holder { namespace: &ask.object.namespace, name: &pod.name, uid: &pod.uid, container };
         let from = window::horizon(now, ask.trigger.window);
-        let snapshots = reports.of(&pod.node).into_iter().flat_map(|history| history.since(from));
-        let samples = snapshots.map(|(at, seen)| (*at, holder.value(seen, metric, ask.trigger.aggregation))).collect();
+        let samples = reports.of(&pod.node).map_or_else(Vec::new, |history| {
+            history.wishes.add(Wish::of(metric, ask.trigger.window), now);
+            holder.samples(history.since(from), metric, ask.trigger.aggregation)
+        });
         Track { samples, unheard: Gap::NoAgent(pod.node.clone()), ..Track::default() }
     }
 
@@ -83,7 +86,7 @@ impl Tracked {
             (false, false) => Phase::Live,
         };
         PodSeries {
-            name: format!("pod {}", self.pod.name),
+            name: ["pod ", &self.pod.name].concat(),
             uid: self.pod.uid.clone(),
             node: self.pod.node.clone(),
             phase,

@@ -63,15 +63,15 @@ impl Cluster {
         namespace.objects.insert(name.into(), ScaledObject::new(target));
         for (number, node) in nodes.iter().enumerate() {
             let pod = Pod {
-                name: format!("{name}-{number}"),
-                uid: format!("uid-{name}-{number}"),
+                name: format!("{name}-{number}").into(),
+                uid: format!("uid-{name}-{number}").into(),
                 node: (*node).into(),
-                labels: metadata(&[("app", name)]),
+                labels: [("app", name)].into_iter().collect(),
                 ready: true,
-                containers: ["main", "side"].map(|name| (name.into(), format!("id-{name}"))).into(),
+                containers: ["main", "side"].into_iter().map(|name| (name, format!("id-{name}"))).collect(),
                 ..Pod::default()
             };
-            namespace.apply_pod(pod, Moment(0));
+            namespace.pods.apply(pod, Moment(0));
         }
         self
     }
@@ -197,9 +197,9 @@ fn a_pod_selector_that_matches_nothing_is_an_error_and_not_a_hold() {
 #[test]
 fn departed_pods_are_forgotten_once_no_window_reaches_them() {
     let mut index = chat(&["a"]).index;
-    index.namespace("ml").remove_pod("uid-chat-0", NOW);
+    index.namespace("ml").pods.leave("uid-chat-0", NOW);
     index.expire(NOW + crate::core::time::LONGEST_WINDOW);
-    assert_eq!(index.namespace("ml").pods.len(), 1);
+    assert_eq!(index.namespace("ml").pods.uids().count(), 1);
     index.expire(NOW + HISTORY);
     assert!(index.namespace("ml").pods.is_empty());
 }
@@ -246,4 +246,33 @@ fn memory_that_no_process_accounts_for_is_not_zero() {
         chat(&["a"]).node("a", vec![device]).load("chat", &[("metric", "gpu_memory_used"), ("targetValue", "50")]),
         45.0
     );
+}
+
+#[test]
+fn selection_follows_changes_of_labels_and_reused_slots() {
+    let mut pods = pods::Pods::default();
+    let pod = |uid: &str, app: &str| Pod {
+        uid: uid.into(),
+        labels: [("app", app), ("team", "ml")].into_iter().collect(),
+        ..Pod::default()
+    };
+    [("a", "chat"), ("b", "chat"), ("c", "render"), ("a", "render")]
+        .into_iter()
+        .for_each(|(uid, app)| pods.apply(pod(uid, app), NOW));
+    pods.leave("b", NOW);
+    pods.forget_before(NOW);
+    pods.apply(pod("d", "embed"), NOW);
+    for (selector, expected) in [
+        ("app=chat", ""),
+        ("team=ml,app=render", "ac"),
+        ("app in (embed,embed,x)", "d"),
+        ("app!=render", "d"),
+        ("team", "adc"),
+    ] {
+        assert_eq!(
+            pods.select(&selector.parse().unwrap()).map(|tracked| &*tracked.pod.uid).collect::<String>(),
+            expected,
+            "{selector}"
+        );
+    }
 }

@@ -21,7 +21,7 @@ pub type Metadata = BTreeMap<String, String>;
 
 const UTILIZATION: Signal = Signal::Gpu(GpuMetric::Utilization);
 const DEFAULT_TARGET: Milli = Milli::whole(70);
-const DEFAULT_WINDOW: Duration = Duration::from_secs(15);
+pub const DEFAULT_WINDOW: Duration = Duration::from_secs(15);
 /// Prometheus usually scrapes every 15 or 30 s.
 const PROMETHEUS_WINDOW: Duration = Duration::from_secs(60);
 

@@ -1,0 +1,113 @@
+//! The hot paths, one at a time. Their source is compiled in, since the library keeps it private.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../src/core/mod.rs"]
+mod core;
+#[path = "support/page.rs"]
+mod page;
+#[allow(dead_code, unused_imports)]
+#[path = "../src/wire/mod.rs"]
+mod wire;
+
+use divan::{Bencher, black_box, counter::BytesCount};
+use prost::Message;
+
+use self::core::{
+    engines::{exposition, table},
+    gpu::{
+        history::Reports,
+        snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
+    },
+    index::{Index, Pod, Question, Scale},
+    metric::GpuMetric,
+    object::{ObjectName, ScaledObject, Target},
+    policy::decide,
+    time::Moment,
+    trigger::{Metadata, Source, Trigger},
+};
+use self::wire::{
+    agent::Report,
+    delta::{Decoder, Encoder},
+};
+
+fn main() {
+    divan::main();
+}
+
+fn snapshot(node: usize) -> Snapshot {
+    let mut readings = Readings::all(Missing::Unsupported);
+    GpuMetric::ALL.into_iter().for_each(|metric| readings[metric] = Ok(60_000));
+    let device = |gpu: usize| {
+        let (id, pod) = (format!("GPU-{gpu:036}"), format!("pod-{node:016}-{gpu}"));
+        let claims =
+            vec![Claim { namespace: "ml".into(), pod, container: "main".into(), doubtful: false, slot: id.clone() }];
+        let users = vec![User { pod_uid: format!("{node:034}-{gpu}"), container_id: "c".repeat(64), readings }];
+        Device { claims, users, users_known: true, ..Device::new(id.into(), false, readings) }
+    };
+    Snapshot { devices: Ok((0..8).map(device).collect()), pod: None, page: None }
+}
+
+fn metadata() -> Metadata {
+    [("scalerAddress", "gpu-scaler.keda:6000"), ("targetValue", "70")]
+        .map(|(key, value)| (key.into(), value.into()))
+        .into()
+}
+
+#[divan::bench]
+fn parse_a_trigger(bencher: Bencher<'_, '_>) {
+    let metadata = metadata();
+    bencher.bench(|| assert!(Trigger::parse_for(black_box(&metadata), Source::Nvml).is_ok()));
+}
+
+#[divan::bench(args = ["whole", "numbers"], sample_count = 2000)]
+fn decode_and_keep_a_snapshot_of_8_gpus(bencher: Bencher<'_, '_>, form: &str) {
+    let (mut encoder, mut decoder, mut reports, mut at) =
+        (Encoder::default(), Decoder::default(), Reports::frugal(), 0);
+    let [whole, numbers] = [(); 2].map(|()| encoder.encode(wire::snapshot::encode(&snapshot(0))));
+    assert!(decoder.decode(Some(whole.clone())).is_ok());
+    let bytes = Report { stopwatch_ms: 0, body: Some(if form == "whole" { whole } else { numbers }) }.encode_to_vec();
+    bencher.bench_local(|| {
+        at += 1000;
+        let decoded = Report::decode(&bytes[..]).ok().and_then(|report| decoder.decode(report.body).ok()?);
+        assert_eq!(decoded.map(|(_, snapshot)| reports.record("node", 1, Moment(at), snapshot)), Some(Ok(())));
+    });
+}
+
+/// From the index to the decision, with no remembered answer.
+#[divan::bench(args = [0, 100_000], sample_count = 2000)]
+fn decide_for_8_pods_among_others(bencher: Bencher<'_, '_>, others: usize) {
+    let (mut index, mut reports, target) = (Index::default(), Reports::frugal(), Target::apps("Deployment", "chat"));
+    let namespace = index.namespace("ml");
+    namespace.scales.insert(target.clone(), Scale { spec: 8, status: 8, selector: "team=ml,app=chat".parse().ok() });
+    namespace.objects.insert("chat".into(), ScaledObject::new(target));
+    for node in 0..8 + others {
+        let labels = [("app", if node < 8 { "chat" } else { "other" }), ("team", "ml")].into_iter().collect();
+        let (name, uid) = (format!("pod-{node:016}-3").into(), format!("{node:034}-3").into());
+        namespace
+            .pods
+            .apply(Pod { name, uid, node: node.to_string().into(), labels, ready: true, ..Pod::default() }, Moment(0));
+    }
+    for (node, second) in (0..8).flat_map(|node| (0..=60).map(move |second| (node, second))) {
+        assert!(reports.record(&node.to_string(), 1, Moment(second * 1000), snapshot(node)).is_ok());
+    }
+    let Ok(trigger) = Trigger::parse_for(&metadata(), Source::Nvml) else { unreachable!() };
+    let (question, now) =
+        (Question { object: ObjectName::new("ml", "chat"), metadata: metadata(), trigger }, Moment(60_000));
+    bencher.bench(|| {
+        let seen = index.observe(&question, now, |pod| pod.gpu_track(&question, GpuMetric::Utilization, &reports, now));
+        assert_eq!(
+            seen.ok().and_then(|seen| decide(&question.trigger, &seen).ok()?.value).map(|value| value.whole),
+            Some(480)
+        );
+    });
+}
+
+#[divan::bench(sample_count = 2000)]
+fn parse_a_vllm_page_in_chunks_of_16_kib(bencher: Bencher<'_, '_>) {
+    let (page, names) = (page::vllm_page(3), exposition::Names::new(table::all_names()));
+    bencher.counter(BytesCount::of_str(&page)).bench(|| {
+        let mut parser = exposition::Parser::new(&names);
+        let fed = page.as_bytes().chunks(16 << 10).try_for_each(|chunk| parser.feed(chunk));
+        assert_eq!(fed.and_then(|()| parser.finish()).map(|samples| samples.len()), Ok(8));
+    });
+}

@@ -1,0 +1,36 @@
+//! A page with the size and shape of vLLM's: a few gauges and counters among many histograms.
+
+use std::fmt::Write;
+
+pub fn vllm_page(running: u32) -> String {
+    let labels = "engine=\"0\",model_name=\"meta-llama/Llama-3.1-8B-Instruct\"";
+    let mut page = String::new();
+    let mut family = |name: &str, kind: &str, lines: &[(String, String, f64)]| {
+        let _ = writeln!(page, "# HELP {name} A sentence about as long as the usual help text.\n# TYPE {name} {kind}");
+        for (suffix, more, value) in lines {
+            let _ = writeln!(page, "{name}{suffix}{{{labels}{more}}} {value:?}");
+        }
+    };
+    let one = |suffix: &str, value| (suffix.to_owned(), String::new(), value);
+    for (name, value) in
+        [("num_requests_running", running.into()), ("num_requests_waiting", 0.0), ("kv_cache_usage_perc", 0.4)]
+    {
+        family(&format!("vllm:{name}"), "gauge", &[one("", value)]);
+    }
+    let reasons =
+        ["stop", "length", "abort"].map(|reason| ("_total".into(), format!(",finished_reason=\"{reason}\""), 9120.0));
+    family("vllm:request_success", "counter", &reasons);
+    for number in 0..14 {
+        family(&format!("vllm:some_counter_{number}"), "counter", &[one("_total", 8.1e6), one("_created", 1.76e9)]);
+    }
+    let histograms = (0..19).map(|number| format!("vllm:request_stage_{number}_seconds"));
+    for name in histograms.chain(["vllm:request_queue_time_seconds".into()]) {
+        let buckets = (1..=22).map(|bound| ("_bucket".into(), format!(",le=\"{bound}.5\""), 27360.0));
+        family(
+            &name,
+            "histogram",
+            &buckets.chain([one("_count", 27360.0), one("_sum", 812.25), one("_created", 1.76e9)]).collect::<Vec<_>>(),
+        );
+    }
+    page
+}

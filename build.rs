@@ -10,9 +10,11 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let keda = protox::compile(["externalscaler.proto"], ["proto"])?;
     fs::write(out.join("externalscaler.bin"), keda.encode_to_vec())?;
-    tonic_prost_build::configure().btree_map(".").compile_fds(keda)?;
+    // Whoever includes the code says which codec that is.
+    let builder = || tonic_prost_build::configure().codec_path("super::Codec");
+    builder().btree_map(".").compile_fds(keda)?;
 
-    let others = protox::compile(["agent.proto", "podresources.proto"], ["proto"])?;
-    tonic_prost_build::configure().compile_fds(others)?;
+    builder().compile_fds(protox::compile(["agent.proto"], ["proto"])?)?;
+    tonic_prost_build::configure().compile_fds(protox::compile(["podresources.proto"], ["proto"])?)?;
     Ok(())
 }

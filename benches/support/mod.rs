@@ -12,6 +12,8 @@ use tokio::net::TcpListener;
 use tonic::{Status, transport::Channel};
 
 pub mod wire {
+    use tonic_prost::ProstCodec as Codec;
+
     tonic::include_proto!("externalscaler");
     tonic::include_proto!("gpuscaler.agent.v1");
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    observation::{Gap, PodSeries, Track},
+    observation::{Gap, PodSeries, Samples, Track},
     time::{FRESH, Moment, STEP},
     units::Milli,
 };
@@ -27,66 +27,100 @@ pub fn horizon(now: Moment, window: Duration) -> Moment {
 
 /// No sample counts for more than `cap`.
 pub fn summarize(pods: &[PodSeries], now: Moment, window: Duration, cap: Option<Milli>) -> Summary {
-    let steps = window.div_duration_f64(STEP).ceil().max(1.0) as u32;
-    let moments = || (0..steps).map(|step| now - STEP * step);
-    let capped = |value: Milli| value.min(cap.unwrap_or(value));
-    let mean = |pod| Milli::mean(moments().filter_map(|at| sample_at(pod, at).ok()).map(|(_, value)| capped(value)));
-    let means: Vec<_> = pods.iter().map(mean).collect();
+    summarize_by(pods, |pod| &pod.track.samples, now, window, cap)
+}
 
-    let totals: Vec<_> = moments().map(|at| total_at(pods, &means, at, capped)).collect();
-    let fresh = |(pod, mean): (_, Option<Milli>)| {
-        sample_at(pod, now).map(|(_, latest)| mean.unwrap_or(latest)).map_err(Clone::clone)
-    };
-    Summary {
-        load: Milli::mean(totals.iter().flatten().copied()),
-        totals,
-        pods: pods.iter().zip(means).map(fresh).collect(),
+/// The same for other samples than the trigger's own, taken at the same times.
+pub fn summarize_by(
+    pods: &[PodSeries],
+    samples: impl Fn(&PodSeries) -> &Samples,
+    now: Moment,
+    window: Duration,
+    cap: Option<Milli>,
+) -> Summary {
+    let steps = window.div_duration_f64(STEP).ceil().max(1.0) as u32;
+    let moments: Vec<_> = (0..steps).map(|step| now - STEP * step).collect();
+    let capped = |value: Milli| value.min(cap.unwrap_or(value));
+    let mut tallies = vec![Tally::default(); moments.len()];
+    let (mut row, mut means) = (Vec::with_capacity(moments.len()), Vec::with_capacity(pods.len()));
+    for pod in pods {
+        let mut earlier = &samples(pod)[..];
+        row.clear();
+        row.extend(moments.iter().map(|at| {
+            earlier = until(earlier, *at);
+            sample_at(pod, earlier, *at).ok().map(|(_, value)| capped(value))
+        }));
+        let mean = Milli::mean(row.iter().flatten().copied());
+        let lag = now.0 - (now - pod.track.fresh).0;
+        for ((at, sample), tally) in moments.iter().zip(&row).zip(&mut tallies) {
+            tally.seen |= sample.is_some();
+            // A pod's own mean stands in for its gaps, which comes to the same as skipping them.
+            let (value, ready) = (sample.or(mean), pod.ready.contains(*at));
+            if pod.ready.changes_within(Moment(at.0 - lag)..=*at) {
+                let value = if ready { value } else { last_while_ready(pod, until(samples(pod), *at)).map(capped) };
+                tally.changing.push((pod, value.unwrap_or_default()));
+            } else if ready {
+                tally.steady = tally.steady + value.unwrap_or_default();
+            }
+        }
+        let latest = sample_at(pod, until(samples(pod), now), now);
+        means.push(latest.map(|(_, latest)| mean.unwrap_or(latest)).map_err(Clone::clone));
     }
+
+    let total = |(at, tally): (&Moment, &Tally<'_>)| {
+        let steady = pods.iter().filter(|pod| !pod.ready.changes_within(*at - pod.track.fresh..=*at));
+        let sampled = steady.filter_map(|pod| Some(sample_at(pod, until(samples(pod), *at), *at).ok()?.0));
+        tally.seen.then(|| tally.steady + weigh(&tally.changing, sampled, *at))
+    };
+    let totals: Vec<_> = moments.iter().zip(&tallies).map(total).collect();
+    Summary { load: Milli::mean(totals.iter().flatten().copied()), totals, pods: means }
+}
+
+/// One moment of the window.
+#[derive(Clone, Default)]
+struct Tally<'a> {
+    seen: bool,
+    steady: Milli,
+    /// Pods that have only just become Ready or ceased to be, with their values.
+    changing: Vec<(&'a PodSeries, Milli)>,
 }
 
 /// Samples are taken at different times, up to half a minute apart with Prometheus. Until a pod is sampled again
 /// it still shows its share from before another pod came or went. So that other pod counts to the degree that it
 /// was Ready when the rest were sampled. If 10 of 20 leave and 3 of the others are not yet sampled, they count 30%.
-fn total_at(pods: &[PodSeries], means: &[Option<Milli>], at: Moment, capped: impl Fn(Milli) -> Milli) -> Option<Milli> {
-    let (mut total, mut seen) = (Milli::ZERO, false);
-    let (mut sampled, mut changing) = (Vec::new(), Vec::new());
-    for (pod, mean) in pods.iter().zip(means) {
-        let sample = sample_at(pod, at).ok();
-        seen |= sample.is_some();
-        // A pod's own mean stands in for its gaps, which comes to the same as skipping them.
-        let value = sample.map(|(_, value)| capped(value)).or(*mean);
-        if pod.ready.changes_within(at - pod.track.fresh..=at) {
-            changing.push((pod, if pod.ready.contains(at) { value } else { last_while_ready(pod, at).map(&capped) }));
-        } else if pod.ready.contains(at) {
-            total = total + value.unwrap_or_default();
-            sampled.extend(sample.map(|(taken, _)| taken));
-        }
+fn weigh(changing: &[(&PodSeries, Milli)], sampled: impl Iterator<Item = Moment>, at: Moment) -> Milli {
+    if changing.is_empty() {
+        return Milli::ZERO;
     }
+    let mut sampled: Vec<_> = sampled.collect();
     if sampled.is_empty() {
         sampled.push(at);
     }
-    let weighted = changing.into_iter().map(|(pod, value)| {
-        value.unwrap_or_default() * sampled.iter().filter(|taken| pod.ready.contains(**taken)).count() as u32
-    });
-    seen.then_some(total + weighted.sum::<Milli>() / sampled.len() as u32)
+    let weighted = |(pod, value): &(&PodSeries, Milli)| {
+        *value * sampled.iter().filter(|taken| pod.ready.contains(**taken)).count() as u32
+    };
+    changing.iter().map(weighted).sum::<Milli>() / sampled.len() as u32
 }
 
-fn until(pod: &PodSeries, at: Moment) -> &[(Moment, Result<Milli, Gap>)] {
-    &pod.track.samples[..pod.track.samples.partition_point(|(taken, _)| *taken <= at)]
+type Sample = (Moment, Result<Milli, Gap>);
+
+/// A window is walked back one step at a time, so the end is nearly always the last sample or the one before.
+fn until(samples: &[Sample], at: Moment) -> &[Sample] {
+    match samples {
+        [.., (last, _)] if *last <= at => samples,
+        [.., (before, _), _] if *before <= at => &samples[..samples.len() - 1],
+        _ => &samples[..samples.partition_point(|(taken, _)| *taken <= at)],
+    }
 }
 
-fn last_while_ready(pod: &PodSeries, at: Moment) -> Option<Milli> {
-    until(pod, at)
-        .iter()
-        .rev()
-        .filter(|(taken, _)| pod.ready.contains(*taken))
-        .find_map(|(_, value)| value.clone().ok())
+fn last_while_ready(pod: &PodSeries, samples: &[Sample]) -> Option<Milli> {
+    samples.iter().rev().filter(|(taken, _)| pod.ready.contains(*taken)).find_map(|(_, value)| value.clone().ok())
 }
 
-/// The latest sample, if it is fresh and was taken while the pod was Ready: loading a model is not load.
-fn sample_at(pod: &PodSeries, at: Moment) -> Result<(Moment, Milli), &Gap> {
+/// The last of `samples`, if it is fresh and was taken while the pod was Ready: loading a model is not load.
+fn sample_at<'a>(pod: &'a PodSeries, samples: &'a [Sample], at: Moment) -> Result<(Moment, Milli), &'a Gap> {
     let Track { fresh, unheard, .. } = &pod.track;
-    let (taken, value) = until(pod, at).last().filter(|(taken, _)| at.since(*taken) <= *fresh).ok_or(unheard)?;
+    let (taken, value) = samples.last().filter(|(taken, _)| at.since(*taken) <= *fresh).ok_or(unheard)?;
     let value = *value.as_ref()?;
     if pod.ready.contains(at) && pod.ready.contains(*taken) { Ok((*taken, value)) } else { Err(&Gap::Pending) }
 }

@@ -29,6 +29,8 @@ struct Limits {
     connections: usize,
     streams_per_connection: u32,
     deadline: Duration,
+    /// How many bytes a stream may have under way.
+    window: Option<u32>,
 }
 
 /// Health says SERVING from the first moment: a scaler that is hidden while it is cold loses the metric.
@@ -55,15 +57,21 @@ pub async fn serve_keda(
         .add_service(reflection().build_v1()?.max_decoding_message_size(LARGEST_MESSAGE))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(LARGEST_MESSAGE));
     // KEDA has one connection for everything, so all of its streams and calls must fit into one.
-    let limits = Limits { connections: 512, streams_per_connection: 16_384, deadline: Duration::from_secs(3) };
+    let limits =
+        Limits { connections: 512, streams_per_connection: 16_384, deadline: Duration::from_secs(3), window: None };
     serve(port, routes, limits, stop).await
 }
 
 pub async fn serve_ingest(port: Port, ingest: Ingest, stop: CancellationToken) -> anyhow::Result<()> {
     let routes = Routes::new(IngestServer::new(ingest).max_decoding_message_size(LARGEST_MESSAGE));
-    // Each node has two agents during a roll-out.
-    let limits =
-        Limits { connections: 2 * MOST_REPORTERS, streams_per_connection: 4, deadline: Duration::from_secs(10) };
+    let limits = Limits {
+        // Each node has two agents during a roll-out.
+        connections: 2 * MOST_REPORTERS,
+        streams_per_connection: 4,
+        deadline: Duration::from_secs(10),
+        // Buffers never shrink, so the history that opens a stream would set its memory for good.
+        window: Some(4096),
+    };
     serve(port, routes, limits, stop).await
 }
 
@@ -71,6 +79,7 @@ async fn serve(port: Port, routes: Routes, limits: Limits, stop: CancellationTok
     let connections = incoming(port.listener, port.tls, limits.connections);
     Server::builder()
         .max_concurrent_streams(limits.streams_per_connection)
+        .initial_stream_window_size(limits.window)
         .http2_keepalive_interval(Some(PING))
         .http2_keepalive_timeout(Some(PING))
         .add_routes(layers::wrap(routes, limits.deadline))

@@ -23,7 +23,7 @@ const MOST_STREAMS: usize = 10_000;
 const LOOK: Duration = Duration::from_millis(200);
 /// Only waking is urgent, since KEDA waits out a cooldown before it acts on idleness. So an active stream pauses this
 /// long for each stream that is open.
-const PAUSE_WHILE_ACTIVE: Duration = Duration::from_millis(3);
+const PAUSE_WHILE_ACTIVE: Duration = Duration::from_millis(5);
 /// Each `true` restarts KEDA's cooldown, and KEDA drops one that comes before the HPA has the metric.
 const REPEAT: Duration = Duration::from_secs(10);
 

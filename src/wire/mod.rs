@@ -1,16 +1,21 @@
 //! The generated gRPC types, and their translation to and from the core's.
 
+mod codec;
 pub mod delta;
 pub mod snapshot;
 pub mod stopwatch;
 
 pub mod keda {
+    use super::codec::Lean as Codec;
+
     tonic::include_proto!("externalscaler");
 
     pub const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("externalscaler");
 }
 
 pub mod agent {
+    use super::codec::Lean as Codec;
+
     tonic::include_proto!("gpuscaler.agent.v1");
 }
 

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::snapshot::{Device, Missing, Reading, Readings, Snapshot};
 use crate::core::metric::{GpuMetric, MetricSet};
 
@@ -14,8 +16,9 @@ pub struct Packed {
     /// Some snapshot of the same shape. Its readings mean nothing.
     pub shape: Arc<Snapshot>,
     pub metrics: MetricSet,
-    /// For each metric in the set: every device's reading, and then every user's.
-    numbers: Box<[u32]>,
+    /// For each metric in the set: every device's reading, and then every user's. One metric of 8 GPUs is held
+    /// in place, because following a pointer for each sample costs a cache miss.
+    numbers: SmallVec<[u32; 16]>,
 }
 
 fn devices(snapshot: &Snapshot) -> &[Device] {
@@ -85,9 +88,9 @@ impl Packed {
     pub fn keep(&mut self, wanted: MetricSet) {
         let kept = self.metrics & wanted;
         if kept != self.metrics {
-            let mut numbers = Vec::with_capacity(self.numbers.len() / self.metrics.len() * kept.len());
+            let mut numbers = SmallVec::with_capacity(self.numbers.len() / self.metrics.len() * kept.len());
             kept.iter().for_each(|metric| numbers.extend_from_slice(self.column(metric)));
-            (self.numbers, self.metrics) = (numbers.into(), kept);
+            (self.numbers, self.metrics) = (numbers, kept);
         }
     }
 

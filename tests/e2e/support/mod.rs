@@ -14,6 +14,8 @@ use std::{fmt::Debug, time::Duration};
 use tokio::time::{Instant, sleep};
 
 pub mod wire {
+    use tonic_prost::ProstCodec as Codec;
+
     tonic::include_proto!("externalscaler");
     tonic::include_proto!("v1");
 }

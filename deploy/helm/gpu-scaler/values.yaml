@@ -25,8 +25,9 @@ scaler:
   replicas: 2
   # Make KEDA rebuild an HPA that has lost the metric. It takes the right to patch HPAs.
   healHpa: true
+  # Enough for 500 nodes; docs/performance.md has the sizes for more.
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 200m, memory: 256Mi}
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -17,6 +17,7 @@ mod net;
 mod prometheus;
 mod scrape;
 mod server;
+mod simulation;
 mod wire;
 
 pub use cli::run;

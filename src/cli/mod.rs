@@ -5,6 +5,7 @@ mod doctor;
 mod explain;
 mod gpus;
 mod screen;
+mod simulate;
 mod top;
 
 use std::{
@@ -57,6 +58,8 @@ enum Command {
     Doctor(doctor::Options),
     /// Show workloads, pods and GPUs
     Top(top::Options),
+    /// Try a ScaledObject against a load in virtual time; needs no GPU and no cluster
+    Simulate(Box<simulate::Options>),
     /// Print a shell's completions
     Completions {
         /// The shell
@@ -105,6 +108,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Explain(options) => explain::run(options).await,
             Command::Doctor(options) => return doctor::run(options).await,
             Command::Top(options) => top::run(options).await,
+            Command::Simulate(options) => simulate::run(*options),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "gpu-scaler", &mut script);

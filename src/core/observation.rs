@@ -56,6 +56,8 @@ pub struct PodSeries {
     pub node: Arc<str>,
     pub phase: Phase,
     pub ready: Spans,
+    /// From its creation until it was Ready, where that is known.
+    pub start_up: Option<Duration>,
     pub track: Track,
 }
 
@@ -68,11 +70,21 @@ pub struct Track {
     pub fresh: Duration,
     /// The reason to give when no sample is fresh.
     pub unheard: Gap,
+    /// Only for a forecast of `requests`.
+    pub queue: Option<Box<Queue>>,
+}
+
+/// What tells a backlog from lasting demand.
+#[derive(Clone, Debug)]
+pub struct Queue {
+    pub waiting: Samples,
+    /// Requests a second.
+    pub finishing: Samples,
 }
 
 impl Default for Track {
     fn default() -> Self {
-        Self { samples: Vec::new(), fresh: FRESH, unheard: Gap::Pending }
+        Self { samples: Vec::new(), fresh: FRESH, unheard: Gap::Pending, queue: None }
     }
 }
 

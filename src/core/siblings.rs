@@ -77,10 +77,10 @@ impl Family<'_> {
             let (name, link) = entry.unwrap_or_else(|| ("a sibling that --peers does not list".into(), None));
 
             let recent =
-                history.since(window::horizon(now, trigger.window)).map(|(at, packed)| (*at, packed.to_snapshot()));
+                history.since(window::horizon(now, trigger.history())).map(|(at, packed)| (*at, packed.to_snapshot()));
             let recent: Vec<_> = recent.collect();
             if let Signal::Gpu(metric) = trigger.signal {
-                history.wishes.add(Wish::of(metric, trigger.window), now);
+                history.wishes.add(Wish::of(metric, trigger.history()), now);
             }
             let mut ready = Spans::default();
             recent.iter().for_each(|(at, snapshot)| ready.set(snapshot.pod == Some(PodState::Ready), *at));
@@ -89,15 +89,16 @@ impl Family<'_> {
                 ready.set(present, recent.last().map_or(now, |(at, _)| *at + FRESH).min(now));
             }
             let phase = if present { Phase::Live } else { Phase::Gone };
-            let samples = match trigger.signal {
+            let track = match trigger.signal {
                 Signal::Gpu(metric) => {
-                    recent.iter().map(|(at, seen)| (*at, own_gpus(seen, metric, trigger, &sharers))).collect()
+                    let samples = recent.iter().map(|(at, seen)| (*at, own_gpus(seen, metric, trigger, &sharers)));
+                    Track { samples: samples.collect(), ..Track::default() }
                 }
-                Signal::Engine(metric) => timeline::samples(&pages(&recent), metric, now - trigger.window),
-                _ => Vec::new(),
+                Signal::Engine(metric) => timeline::track(&pages(&recent), metric, trigger, now),
+                _ => Track::default(),
             };
-            let track = Track { samples, unheard: link.map_or(Gap::Pending, silence), ..Track::default() };
-            pods.push(PodSeries { name, uid: "".into(), node: id.into(), phase, ready, track });
+            let track = Track { unheard: link.map_or(Gap::Pending, silence), ..track };
+            pods.push(PodSeries { name, uid: "".into(), node: id.into(), phase, ready, start_up: None, track });
         }
         pods
     }
@@ -142,6 +143,7 @@ fn unreached(name: String, link: &Link, now: Moment) -> PodSeries {
         node: "".into(),
         phase: Phase::Live,
         ready,
+        start_up: None,
         track: Track { unheard: silence(link), ..Track::default() },
     }
 }

@@ -47,7 +47,7 @@ impl ServeView {
             Signal::Series(series) => Subject::Series(namespace, series.clone()),
             _ => Subject::Engines(namespace),
         };
-        Ok(prometheus.get(&question.object.namespace, server, subject, question.trigger.window))
+        Ok(prometheus.get(&question.object.namespace, server, subject, question.trigger.history()))
     }
 
     /// `urgent` says from the result whether the workload's waking now depends on it.
@@ -129,6 +129,7 @@ impl ServeView {
             ready.set(live, span.end);
             let track = track(&Ok(data.clone()), question, name, &ready, now);
             PodSeries {
+                start_up: None,
                 name: format!("pod {name}"),
                 uid: "".into(),
                 node: "".into(),
@@ -190,15 +191,16 @@ pub fn track(data: &PodData, question: &Question, pod: &str, ready: &Spans, now:
                 samples: dcgm::samples(scrapes, [namespace(question), pod], ready, trigger, *metric),
                 fresh: scrapes.fresh(),
                 unheard: unheard.clone(),
+                queue: None,
             })
         }
         (Ok(Data::Pages(pods, unheard)), _, Some((metric, _))) => {
             pods.get(pod).map_or(Track::failing(unheard.clone(), now), |scrapes| {
                 let pages: Vec<_> = scrapes.scrapes.iter().map(|(at, page)| (*at, page)).collect();
                 Track {
-                    samples: timeline::samples(&pages, metric, now - trigger.window),
                     fresh: scrapes.fresh(),
                     unheard: unheard.clone(),
+                    ..timeline::track(&pages, metric, trigger, now)
                 }
             })
         }

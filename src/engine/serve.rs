@@ -103,7 +103,8 @@ impl View for ServeView {
 /// Agents send what the default trigger needs unasked.
 fn needs_keeping_warm(question: &Question) -> bool {
     let trigger = &question.trigger;
-    let usual = matches!(trigger.signal, Signal::Gpu(metric) if !Wish::of(metric, trigger.window).exceeds(Wish::USUAL));
+    let usual =
+        matches!(trigger.signal, Signal::Gpu(metric) if !Wish::of(metric, trigger.history()).exceeds(Wish::USUAL));
     trigger.source != Source::Nvml || trigger.can_wake() || !usual
 }
 
@@ -111,14 +112,9 @@ impl ServeView {
     fn scraped(&self, question: &Question, pod: &Tracked, now: Moment) -> Track {
         let trigger = &question.trigger;
         let Some((metric, series)) = trigger.signal.on_page() else { return Track::default() };
-        let want = Want { hint: &trigger.hint, series, window: trigger.window };
-        match self
-            .scraper
-            .pages(&pod.pod, pod.ready.holds(), &want, |pages| timeline::samples(pages, metric, now - trigger.window))
-        {
-            Ok(samples) => Track { samples, ..Track::default() },
-            Err(gap) => Track::failing(gap, now),
-        }
+        let want = Want { hint: &trigger.hint, series, window: trigger.history() };
+        (self.scraper.pages(&pod.pod, pod.ready.holds(), &want, |pages| timeline::track(pages, metric, trigger, now)))
+            .unwrap_or_else(|gap| Track::failing(gap, now))
     }
 
     /// Scrapes and queries go on for as long as they are looked at. Looking at every trigger, and not only at

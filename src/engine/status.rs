@@ -108,7 +108,7 @@ impl Engine {
                     active: decision.activity.is_active(),
                     activity: decision.activity.to_string(),
                     rule: decision.rule.to_string(),
-                    arithmetic: decision.arithmetic(trigger.target),
+                    arithmetic: decision.arithmetic(trigger),
                     proposal: decision.proposal,
                     within_tolerance: decision
                         .proposal

@@ -14,6 +14,7 @@ mod peers;
 mod prometheus;
 mod security;
 mod service;
+mod simulate;
 mod start_up;
 mod support;
 mod terminal;

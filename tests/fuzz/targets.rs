@@ -22,6 +22,7 @@ use crate::{
         trigger::{Aggregation, Metadata, Trigger},
         units::Milli,
     },
+    simulation::load::{Pattern, table as load_table},
     wire::{agent as pb, delta, snapshot, stopwatch::Stopwatch},
 };
 
@@ -32,7 +33,7 @@ fn assert_printable(text: &str) {
 #[test]
 fn triggers() {
     let seeds = [
-        "targetValue:70.5%\nwindow:1m 30s\nactivationThreshold:5\nscaleToZero:always",
+        "policy:forecast\ntargetValue:70.5%\nwindow:1m 30s\nactivationThreshold:5\nscaleToZero:always",
         "metricFromEnv:GPU-power-watts\nthreshold:3e2\naggregation:max\ncontainer:main\nmetricName:a.b",
         "podSelector:app in (a, b),!c,d!=e\nwindow:30\nscalerAddress:a:1",
         "series:rate(a_b{c=~\"d|e\",f!=\"\"})\nthreshold:2\nport:http\npath:/a?b=c",
@@ -55,6 +56,25 @@ fn triggers() {
             !trigger.name.is_empty()
                 && trigger.name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_' | '.'))
         );
+        true
+    });
+}
+
+#[test]
+fn load_tables() {
+    let seeds = [
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2026-03-01 10:00:00.25,100,20\n2026-03-01T11:00:30+01:00,5,1\n",
+        "Load\n\nDate;Time;Requests\n13.03.2026;10:00;1,5\n13.03.2026;10:01;\"2\"\n",
+        "seconds\trps\n0\t2\n30\t1e1\n",
+        "1772359200000\n1772359260000\n",
+        "time,tokens\n3/1/2026 9:05 PM,7\n3/1/2026 9:06 PM,8\n",
+    ];
+    fuzz(&seeds, |input| {
+        let read = load_table::read(&String::from_utf8_lossy(input));
+        let Ok((pattern, _)) = read.inspect_err(|error| assert_printable(&format!("{error:#}"))) else { return false };
+        let (Pattern::Requests { each, .. } | Pattern::Rates { each, .. }) = pattern;
+        assert!(each.is_sorted_by_key(|(at, _)| *at));
+        assert!(each.iter().all(|(at, amount)| at.is_finite() && *at >= 0.0 && amount.is_finite() && *amount >= 0.0));
         true
     });
 }

@@ -32,6 +32,7 @@ pub struct Meta {
     pub resource_version: String,
     pub labels: Labels,
     pub annotations: Annotations,
+    pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
 }
 

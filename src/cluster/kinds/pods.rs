@@ -58,6 +58,8 @@ struct Container {
     name: String,
     #[serde(rename = "containerID")]
     id: String,
+    #[serde(rename = "restartCount")]
+    restarts: u32,
 }
 
 impl Kind for Pods {
@@ -78,6 +80,10 @@ impl Kind for Pods {
         let reach = reach(&pod);
         let Status { phase, conditions, container_statuses, init_container_statuses, .. } = pod.status;
         let condition = conditions.iter().find(|condition| condition.r#type == "Ready");
+        let ready = phase == "Running" && condition.is_some_and(|condition| condition.status == "True");
+        let changed = condition.and_then(|condition| timestamp(condition.last_transition_time.as_deref()));
+        let first_time = ready && container_statuses.iter().all(|container| container.restarts == 0);
+        let start_up = timestamp(pod.metadata.creation_timestamp.as_deref()).zip(changed).filter(|_| first_time);
         let containers = container_statuses.into_iter().chain(init_container_statuses);
         let record = Pod {
             name: pod.metadata.name.as_str().into(),
@@ -85,8 +91,10 @@ impl Kind for Pods {
             reach,
             node: pod.spec.node_name.into(),
             labels: pod.metadata.labels.iter().collect(),
-            ready: phase == "Running" && condition.is_some_and(|condition| condition.status == "True"),
-            ready_changed: condition.and_then(|condition| moment(condition.last_transition_time.as_deref()?, now)),
+            ready,
+            ready_changed: changed.map(|changed| moment(changed, now)),
+            start_up_seconds: start_up
+                .and_then(|(made, ready)| ready.duration_since(made).ok()?.as_secs().try_into().ok()),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             containers: containers.filter_map(|c| Some((c.name, c.id.split_once("://")?.1.to_owned()))).collect(),
         };
@@ -119,8 +127,11 @@ fn reach(pod: &Item<Pods>) -> Reach {
     }
 }
 
+fn timestamp(text: Option<&str>) -> Option<SystemTime> {
+    humantime::parse_rfc3339(text?).ok()
+}
+
 /// The API cuts times to the second. This takes the second's end, so that no start-up work counts as load.
-fn moment(timestamp: &str, now: Moment) -> Option<Moment> {
-    let end = humantime::parse_rfc3339(timestamp).ok()? + Duration::from_secs(1);
-    Some(now - SystemTime::now().duration_since(end).unwrap_or_default())
+fn moment(timestamp: SystemTime, now: Moment) -> Moment {
+    now - SystemTime::now().duration_since(timestamp + Duration::from_secs(1)).unwrap_or_default()
 }

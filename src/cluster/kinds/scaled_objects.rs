@@ -11,7 +11,6 @@ use crate::{
         object::{DeclaredTrigger, ScaledObject, Target},
         time::Moment,
         trigger::Metadata,
-        units::Milli,
     },
 };
 
@@ -58,9 +57,6 @@ impl Kind for ScaledObjects {
         let Spec { scale_target_ref: TargetRef { api_version, kind, name }, triggers, advanced } = object.spec;
         let or = |given: String, usual: &str| if given.is_empty() { usual.into() } else { given };
         let behavior = &advanced["horizontalPodAutoscalerConfig"]["behavior"];
-        // Where the feature is off, the HPA silently keeps its usual tolerance. Reckoning with too much is safe.
-        let tolerance = |way: &str, usual: Milli| quantity(&behavior[way]["tolerance"]).unwrap_or(usual).max(usual);
-        let usual = Tolerance::default();
         let annotations = &object.metadata.annotations;
         // KEDA reads the flag as Go does, and takes what it cannot read for a yes.
         let paused = annotations
@@ -77,7 +73,7 @@ impl Kind for ScaledObjects {
             scaling_modifiers: advanced["scalingModifiers"]["formula"]
                 .as_str()
                 .is_some_and(|formula| !formula.is_empty()),
-            tolerance: Tolerance { down: tolerance("scaleDown", usual.down), up: tolerance("scaleUp", usual.up) },
+            tolerance: Tolerance::declared(behavior).or_usual(),
         };
         namespace.objects.insert(object.metadata.name, record);
     }
@@ -98,13 +94,4 @@ fn declared(trigger: Trigger) -> DeclaredTrigger {
         declared.metadata.clear();
     }
     declared
-}
-
-/// `0.2`, `"0.2"` or `"200m"`.
-fn quantity(value: &Value) -> Option<Milli> {
-    let number = value.as_f64().or_else(|| {
-        let text = value.as_str()?;
-        text.strip_suffix('m').map_or(text.parse().ok(), |digits| Some(digits.parse::<f64>().ok()? / 1000.0))
-    });
-    Milli::from_f64(number?)
 }

@@ -5,12 +5,21 @@ use std::time::Duration;
 use super::figures::{Figures, Page};
 use crate::core::{
     metric::{EngineMetric, Metric},
-    observation::{Gap, Samples},
+    observation::{Gap, Queue, Samples, Track},
     time::Moment,
+    trigger::{Policy, Trigger},
     units::Milli,
 };
 
-/// `pages` are oldest first. `from` is where the window begins.
+/// `pages` are oldest first.
+pub fn track(pages: &[(Moment, &Page)], metric: EngineMetric, trigger: &Trigger, now: Moment) -> Track {
+    let read = |metric| samples(pages, metric, now - trigger.window);
+    let queue = || Queue { waiting: read(EngineMetric::RequestsWaiting), finishing: read(EngineMetric::RequestRate) };
+    let wanted = trigger.policy == Policy::Forecast && metric == EngineMetric::Requests;
+    Track { samples: read(metric), queue: wanted.then(|| Box::new(queue())), ..Track::default() }
+}
+
+/// `from` is where the window begins.
 pub fn samples(pages: &[(Moment, &Page)], metric: EngineMetric, from: Moment) -> Samples {
     let wait = (metric == EngineMetric::QueueWaitMs).then(|| mean_wait(pages, from)).flatten();
     let mut before: Option<(Moment, f64)> = None;

@@ -118,7 +118,7 @@ impl Index {
 
         // A pod that has left is still in the others' samples until they are taken anew.
         let lag = if ask.trigger.source == Source::Prometheus { LONGEST_FRESH } else { FRESH };
-        let from = now - ask.trigger.window - lag;
+        let from = now - ask.trigger.history() - lag;
         let pods: Vec<_> = selector
             .into_iter()
             .flat_map(|selector| namespace.pods.select(selector))

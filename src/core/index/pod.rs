@@ -1,6 +1,6 @@
 //! A pod's record, with the memory of when it was Ready.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::Question;
 use crate::core::{
@@ -28,6 +28,8 @@ pub struct Pod {
     pub ready: bool,
     /// When the pod says that it last became Ready, or ceased to be.
     pub ready_changed: Option<Moment>,
+    /// From its creation until then, if it is Ready and no container has restarted.
+    pub start_up_seconds: Option<u16>,
     pub terminating: bool,
     /// Container names with the runtime's ids for them.
     pub containers: Pairs,
@@ -71,9 +73,9 @@ impl Tracked {
             Container { name, ids: ids.collect() }
         });
         let holder = Holder { namespace: &ask.object.namespace, name: &pod.name, uid: &pod.uid, container };
-        let from = window::horizon(now, ask.trigger.window);
+        let from = window::horizon(now, ask.trigger.history());
         let samples = reports.of(&pod.node).map_or_else(Vec::new, |history| {
-            history.wishes.add(Wish::of(metric, ask.trigger.window), now);
+            history.wishes.add(Wish::of(metric, ask.trigger.history()), now);
             holder.samples(history.since(from), metric, ask.trigger.aggregation)
         });
         Track { samples, unheard: Gap::NoAgent(pod.node.clone()), ..Track::default() }
@@ -91,6 +93,7 @@ impl Tracked {
             node: self.pod.node.clone(),
             phase,
             ready: self.ready.clone(),
+            start_up: self.pod.start_up_seconds.map(|seconds| Duration::from_secs(seconds.into())),
             track,
         }
     }

@@ -1,21 +1,33 @@
 //! A decision's working, written out for a person.
 
-use super::{Decision, Rule, decision::Terms};
-use crate::core::{hpa::MetricType, units::Milli};
+use std::cmp::Ordering;
+
+use super::{Decision, Rule, decision::Terms, forecast::Forecast};
+use crate::core::{
+    hpa::MetricType,
+    trigger::{Policy, Trigger},
+    units::Milli,
+};
 
 impl Decision {
-    pub fn arithmetic(&self, target: Milli) -> Vec<String> {
+    pub fn arithmetic(&self, trigger: &Trigger) -> Vec<String> {
         let Self { total, silent, measured, .. } = self;
-        let (replicas, load) = (self.formula.spec_replicas, self.load.unwrap_or_default());
+        let (target, replicas) = (trigger.target, self.formula.spec_replicas);
         let (hold, mean) = (format!("{target} x {replicas} replicas"), self.sum / *measured);
-        let mut lines = match self.rule {
-            Rule::Overloaded => vec![format!("mean {mean} > target {target}: max(load {load}, {hold}) = {total}")],
-            Rule::SilentPods => vec![format!("load {load} + {target} x {silent} silent, up to {hold} = {total}")],
-            Rule::Measured if *total == load => vec![format!("mean {mean} <= target {target}: the load, {total}")],
-            Rule::Measured => vec![format!("load {load}, but the present pods' own means add up to {total}")],
-            Rule::NoneReady => vec![format!("{hold} = {total}")],
-            Rule::AtZero | Rule::Formula | Rule::Query => vec![],
+        let (name, load, mut lines) = match &self.forecast {
+            Some(forecast) => {
+                ("forecast", forecast.with_margin(target * replicas), forecast.working(target * replicas))
+            }
+            None => ("load", self.load.unwrap_or_default(), self.why_plain(trigger).into_iter().collect()),
         };
+        lines.extend(match self.rule {
+            Rule::Overloaded => Some(format!("mean {mean} > target {target}: max({name} {load}, {hold}) = {total}")),
+            Rule::SilentPods => Some(format!("{name} {load} + {target} x {silent} silent, up to {hold} = {total}")),
+            Rule::Measured if *total == load => Some(format!("mean {mean} <= target {target}: the {name}, {total}")),
+            Rule::Measured => Some(format!("{name} {load}, but the present pods' own means add up to {total}")),
+            Rule::NoneReady => Some(format!("{hold} = {total}")),
+            Rule::AtZero | Rule::Formula | Rule::Query => None,
+        });
         lines.extend(self.sending());
         if let Some((value, proposal)) = self.value.zip(self.proposal) {
             let (value, formula) = (value.exact, &self.formula);
@@ -32,6 +44,15 @@ impl Decision {
         lines
     }
 
+    fn why_plain(&self, trigger: &Trigger) -> Option<String> {
+        let why = match self.rule {
+            Rule::Formula => "scalingModifiers takes the plain load",
+            Rule::Overloaded | Rule::SilentPods | Rule::Measured => "it needs a minute of readings with no gap",
+            Rule::NoneReady | Rule::AtZero | Rule::Query => return None,
+        };
+        (trigger.policy == Policy::Forecast).then(|| format!("no forecast: {why}"))
+    }
+
     /// What is to be said when the number sent is not simply the total.
     pub(super) fn sending(&self) -> impl Iterator<Item = String> {
         let sent = match (self.value.map(|value| value.exact), self.terms) {
@@ -46,5 +67,25 @@ impl Decision {
         let coarse = self.value.is_some_and(|value| !value.whole_agrees);
         sent.into_iter()
             .chain(coarse.then(|| "KEDA before 2.17 reads whole numbers, and will choose another count".into()))
+    }
+}
+
+impl Forecast {
+    fn working(&self, hold: Milli) -> Vec<String> {
+        let Self { level, ahead, waiting, backlog, margin, .. } = self;
+        let [steady_for, start_up] = [self.steady_for, self.start_up].map(humantime::format_duration);
+        let trend = match ahead.cmp(level) {
+            Ordering::Less => format!("falling, so {ahead}"),
+            Ordering::Equal => "no trend".into(),
+            Ordering::Greater => format!("rising, and a pod takes {start_up} to start, so {ahead}"),
+        };
+        let mut lines = vec![format!("demand {level} over the last {steady_for}; {trend}")];
+        if *backlog > Milli::ZERO {
+            lines.push(format!("{ahead} + {backlog} to clear {waiting} waiting = {}", self.load()));
+        }
+        if self.with_margin(hold) > self.load() {
+            lines.push(format!("{} + {margin} for noise, up to {hold} = {}", self.load(), self.with_margin(hold)));
+        }
+        lines
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::forecast::Forecast;
 use crate::core::{hpa::Formula, observation::Gap, units::Milli};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +14,8 @@ pub struct Decision {
     pub terms: Terms,
     /// The workload's measured load.
     pub load: Option<Milli>,
+    /// What the rule took in its place, under `policy: forecast`.
+    pub forecast: Option<Forecast>,
     /// What the rule made of it.
     pub total: Milli,
     pub measured: u32,
@@ -126,6 +129,9 @@ impl fmt::Display for Decision {
         write!(f, "{} measured, {} silent", self.measured, self.silent)?;
         if let Some(load) = self.load {
             write!(f, ", load {load}")?;
+        }
+        if let Some(forecast) = &self.forecast {
+            write!(f, ", forecast {}", forecast.load())?;
         }
         write!(f, "; {}: {}", self.rule, self.total)?;
         self.sending().try_for_each(|remark| write!(f, "; {remark}"))?;

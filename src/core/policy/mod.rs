@@ -6,17 +6,18 @@
 mod arithmetic;
 mod census;
 mod decision;
+mod forecast;
 mod terms;
 #[cfg(test)]
 mod tests;
 
-use self::census::Census;
 pub use self::decision::{Activity, Decision, Rule, Terms, Undecided};
+use self::{census::Census, forecast::Forecast};
 use super::{
     hpa::Formula,
     metric::EngineMetric,
     observation::{Observation, Replicas},
-    trigger::{ScaleToZero, Signal, Trigger},
+    trigger::{Policy, ScaleToZero, Signal, Trigger},
     units::Milli,
     window,
 };
@@ -41,14 +42,19 @@ pub fn decide(trigger: &Trigger, seen: &Observation) -> Result<Decision, Undecid
         ready_pods: seen.setting.hpa_ready_pods.unwrap_or(census.ready),
     };
 
-    let (rule, total) = apply_table(trigger.target, seen, &census, summary.load, &formula)?;
+    // A formula has a target of its own, and may mean something else by the number.
+    let foresees = trigger.policy == Policy::Forecast && !seen.setting.scaling_modifiers && census.measured > 0;
+    let forecast = foresees.then(|| Forecast::make(trigger, seen)).flatten();
+    let basis = forecast.as_ref().map(|forecast| forecast.with_margin(trigger.target * spec)).or(summary.load);
+    let (rule, total) = apply_table(trigger.target, seen, &census, basis, &formula)?;
     let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
-    let (value, terms) = terms::express(trigger, seen, &formula, &census, total, load);
+    let expected = load.map(|load| forecast.as_ref().map_or(load, Forecast::load));
+    let (value, terms) = terms::express(trigger, seen, &formula, &census, total, expected);
     let activity = activity(trigger, seen, &census, rule, load)?;
     let known = matches!(seen.replicas, Replicas::Scale { spec: 1.., .. }) && !seen.setting.scaling_modifiers;
     let proposal = value.filter(|_| known).map(|value| formula.propose(value.exact, trigger.target));
     let Census { measured, silent, sum, .. } = census;
-    Ok(Decision { value, activity, rule, terms, load, total, measured, silent, sum, formula, proposal })
+    Ok(Decision { value, activity, rule, terms, load, forecast, total, measured, silent, sum, formula, proposal })
 }
 
 fn as_written(trigger: &Trigger, total: Milli) -> Decision {
@@ -60,6 +66,7 @@ fn as_written(trigger: &Trigger, total: Milli) -> Decision {
         rule: Rule::Query,
         terms: Terms::Total,
         load: Some(total),
+        forecast: None,
         total,
         measured: 0,
         silent: 0,

@@ -14,6 +14,7 @@ use super::{
     engines::{endpoints::Hint, series::Series},
     metric::{EngineMetric, GpuMetric, Metric},
     selector::Selector,
+    time::LONGEST_WINDOW,
     units::Milli,
 };
 
@@ -36,6 +37,7 @@ pub struct Trigger {
     pub activation: Milli,
     pub source: Source,
     pub window: Duration,
+    pub policy: Policy,
     pub aggregation: Aggregation,
     pub container: Option<String>,
     pub pod_selector: Option<Selector>,
@@ -84,6 +86,17 @@ impl Signal {
         }
     }
 
+    /// Whether its total over the pods follows the demand, however many pods share that.
+    fn is_load(&self) -> bool {
+        use {EngineMetric::*, GpuMetric::*};
+        matches!(
+            self,
+            Self::Engine(Requests | RequestRate | KvCacheUsed)
+                | Self::Gpu(Utilization | SmActivity | TensorActivity | MemoryBandwidth | Encoder | Decoder)
+                | Self::Series(_)
+        )
+    }
+
     /// How it is read from a metrics page. A named series is read like a queue's length, or like a request counter.
     pub fn on_page(&self) -> Option<(EngineMetric, Option<&Series>)> {
         match self {
@@ -126,6 +139,13 @@ pub enum Source {
     Nvml,
     Prometheus,
     Pods,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// The load over the window.
+    Plain,
+    Forecast,
 }
 
 /// How one pod's GPUs become one number.
@@ -193,6 +213,7 @@ impl Trigger {
             name: entries.get(Key::MetricName, values::metric_name)?.unwrap_or_else(|| signal.name().into()),
             activation: entries.get(Key::Activation, |text| values::number(text, percent))?.unwrap_or_default(),
             window: entries.get(Key::Window, values::window)?.unwrap_or(usual_window),
+            policy: entries.get(Key::Policy, |text| values::policy(text, &signal))?.unwrap_or(Policy::Plain),
             aggregation: entries.get(Key::Aggregation, values::aggregation)?.unwrap_or(Aggregation::Avg),
             container: entries.get(Key::Container, values::container)?,
             pod_selector: entries.get(Key::PodSelector, values::selector)?,
@@ -217,6 +238,11 @@ impl Trigger {
             known.insert("targetValue".into(), "1".into());
         }
         Self::parse_for(&known, default_source)
+    }
+
+    /// How far back a decision looks.
+    pub fn history(&self) -> Duration {
+        if self.policy == Policy::Forecast { LONGEST_WINDOW } else { self.window }
     }
 
     /// The target for KEDA before 2.17, which reads whole numbers only.

@@ -51,6 +51,7 @@ fn a_refusal_names_the_key_the_value_and_the_fix() {
         ("metricName", "a/b", "letters, digits"),
         ("aggregation", "median", "avg or max or min or sum"),
         ("source", "pods", "nvml or prometheus"),
+        ("policy", "predictive", "plain or forecast"),
         ("scaleToZero", "true", "auto or always"),
         ("podSelector", "app: chat", "kubectl -l"),
         ("port", "8000", "only to source: pods"),
@@ -67,6 +68,9 @@ fn keys_are_checked_against_each_other() {
     assert!(refusal(&[("metric", "gpu_power_watts")]).contains("targetValue is required"));
     assert!(refusal(&[("metric", "gpu_power_watts"), ("targetValue", "70%")]).contains("not a percentage"));
     assert!(refusal(&[("query", "up")]).contains("targetValue is required"));
+    for other in [("query", "up"), ("metric", "gpu_memory_used"), ("metric", "queue_wait_ms")] {
+        assert!(refusal(&[other, ("targetValue", "5"), ("policy", "forecast")]).contains("no measure of load"));
+    }
     assert!(refusal(&[("query", "up"), ("metric", "requests")]).contains("remove this or query"));
 }
 

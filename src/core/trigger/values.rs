@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Aggregation, ScaleToZero, Source};
+use super::{Aggregation, Policy, ScaleToZero, Signal, Source};
 use crate::core::{
     engines::{
         endpoints::{self, Port},
@@ -66,6 +66,15 @@ pub fn source(text: &str, natural: Source) -> Result<Source, String> {
 pub fn aggregation(text: &str) -> Result<Aggregation, String> {
     use Aggregation::*;
     choice(text, &[("avg", Avg), ("max", Max), ("min", Min), ("sum", Sum)])
+}
+
+pub fn policy(text: &str, signal: &Signal) -> Result<Policy, String> {
+    let policy = choice(text, &[("plain", Policy::Plain), ("forecast", Policy::Forecast)])?;
+    if policy == Policy::Forecast && !signal.is_load() {
+        let fix = "use requests, request_rate, gpu_utilization or gpu_sm_activity, or remove it";
+        return Err(format!("{} is no measure of load to forecast; {fix}", signal.name()));
+    }
+    Ok(policy)
 }
 
 pub fn scale_to_zero(text: &str) -> Result<ScaleToZero, String> {

@@ -1,4 +1,5 @@
 mod arithmetic;
+mod forecast;
 mod over_time;
 mod properties;
 mod world;
@@ -20,6 +21,7 @@ fn pod(ready_since: Option<Moment>) -> PodSeries {
         name: "pod p".into(),
         phase: Phase::Live,
         ready,
+        start_up: None,
         uid: "u".into(),
         node: "n1".into(),
         track: Track { unheard: Gap::NoAgent("n1".into()), ..Track::default() },

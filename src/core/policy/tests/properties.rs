@@ -3,7 +3,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{world::*, *};
-use crate::core::hpa::MetricType;
+use crate::core::hpa::{MetricType, Tolerance};
 
 #[derive(Clone, Debug)]
 struct Plan {
@@ -14,19 +14,24 @@ struct Plan {
     kind: u8,
     start_up: i64,
     drain: i64,
+    policy: &'static str,
 }
 
 prop_compose! {
     fn plans()(replicas in 1..40u32, target in 20..85u64, window in 1..90u32, kind in 0..3u8,
-               start_up in 1..400i64, drain in 0..90i64) -> Plan {
-        Plan { replicas, target, window, kind, start_up, drain }
+               start_up in 1..400i64, drain in 0..90i64,
+               policy in prop::sample::select(&["plain", "plain", "plain", "forecast"][..])) -> Plan {
+        // A forecast goes through twenty times the samples, so it gets fewer pods.
+        let replicas = if policy == "forecast" { replicas.div_ceil(4) } else { replicas };
+        Plan { replicas, target, window, kind, start_up, drain, policy }
     }
 }
 
 impl Plan {
     /// Each pod carries the target or just under it, so that the replica count is exactly right.
     fn world(&self) -> World {
-        let entries = [("targetValue", &*self.target.to_string()), ("window", &self.window.to_string())];
+        let entries =
+            [("targetValue", &*self.target.to_string()), ("window", &self.window.to_string()), ("policy", self.policy)];
         let mut world = World::new(self.replicas, self.load(), &entries).without_stabilization();
         world.setting.metric_type = if self.kind == 1 { MetricType::Value } else { MetricType::AverageValue };
         (world.sidecars, world.start_up, world.drain) = (self.kind == 2, self.start_up, self.drain);
@@ -40,7 +45,7 @@ impl Plan {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 96, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
+        cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
     })]
 
     #[test]
@@ -77,7 +82,9 @@ proptest! {
         let mut world = plan.world();
         world.load = plan.load() * growth / 100;
         let needed = world.load.div_ceil(plan.target) as u32;
-        prop_assert!(world.run(1200).most <= needed, "{} of {needed}", world.most);
+        // Utilization climbs as pods join, which a forecast takes for a trend.
+        let allowed = if plan.policy == "forecast" { (needed * 115).div_ceil(100) } else { needed };
+        prop_assert!(world.run(1200).most <= allowed, "{} of {needed}", world.most);
         prop_assert!(world.fewest >= plan.replicas);
     }
 
@@ -109,5 +116,23 @@ proptest! {
             prop_assert_eq!(old == formula.propose(value.exact, trigger.target), value.whole_agrees);
             prop_assert!(value.whole_agrees || target % 1000 != 0);
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 32, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_forecast_settles_on_the_count_that_the_load_needs(plan in plans(), percent in 20..200u64) {
+        let plan = Plan { policy: "forecast", replicas: plan.replicas.min(6), start_up: plan.start_up / 4, ..plan };
+        let mut world = plan.world();
+        world.load = plan.load() * percent / 100;
+        let settled = world.run(plan.start_up * 6 + 600).spec;
+        let tolerated = Tolerance::default().around(Milli::whole(plan.target) * settled);
+        prop_assert!(settled == world.load.div_ceil(plan.target) as u32 || tolerated.contains(&Milli::whole(world.load)));
+        (world.fewest, world.most) = (settled, settled);
+        prop_assert_eq!((world.run(300).fewest, world.most), (settled, settled));
     }
 }

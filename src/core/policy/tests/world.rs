@@ -44,7 +44,7 @@ pub struct World {
 }
 
 impl World {
-    /// It has carried this load for longer than the window.
+    /// It has carried this load for longer than the trigger looks back.
     pub fn new(replicas: u32, load: u64, entries: &[(&str, &str)]) -> Self {
         let trigger = trigger(entries);
         let mut world = Self {
@@ -65,7 +65,7 @@ impl World {
             pods: vec![],
             second: 0,
         };
-        (0..world.trigger.window.as_secs() + 5).for_each(|_| world.tick());
+        (0..world.trigger.history().as_secs() + 5).for_each(|_| world.tick());
         world.start_up = 300;
         world
     }
@@ -107,7 +107,7 @@ impl World {
         self.second += 1;
         self.reconcile();
         let (now, second) = (self.now(), self.second);
-        let from = horizon(now, self.trigger.window);
+        let from = horizon(now, self.trigger.history());
         for pod in &mut self.pods {
             if pod.gone_at <= second {
                 pod.series.phase = Phase::Gone;
@@ -144,7 +144,13 @@ impl World {
         }
         while self.count(|_| true) < self.spec + surge && self.count(|pod| !pod.old) < self.spec {
             let ready_at = self.second + self.start_up;
-            self.pods.push(Replica { series: pod(None), old: false, ready_at, gone_at: FOREVER });
+            let start_up = (self.start_up < FOREVER).then(|| Duration::from_secs(self.start_up as u64));
+            self.pods.push(Replica {
+                series: PodSeries { start_up, ..pod(None) },
+                old: false,
+                ready_at,
+                gone_at: FOREVER,
+            });
         }
     }
 

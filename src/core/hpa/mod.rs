@@ -1,8 +1,13 @@
 //! The HPA's own arithmetic for an external metric.
 
-use std::{collections::VecDeque, ops::RangeInclusive, time::Duration};
+mod controller;
 
-use super::{time::Moment, units::Milli};
+use std::ops::RangeInclusive;
+
+use serde_json::Value;
+
+pub use self::controller::{Behavior, Controller};
+use super::units::Milli;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MetricType {
@@ -24,7 +29,27 @@ impl Default for Tolerance {
     }
 }
 
+/// `0.2`, `"0.2"` or `"200m"`.
+fn quantity(value: &Value) -> Option<Milli> {
+    let number = value.as_f64().or_else(|| {
+        let text = value.as_str()?;
+        text.strip_suffix('m').map_or(text.parse().ok(), |digits| Some(digits.parse::<f64>().ok()? / 1000.0))
+    });
+    Milli::from_f64(number?)
+}
+
 impl Tolerance {
+    /// From an HPA's `behavior`.
+    pub fn declared(behavior: &Value) -> Self {
+        let (read, usual) = (|way: &str| quantity(&behavior[way]["tolerance"]), Self::default());
+        Self { down: read("scaleDown").unwrap_or(usual.down), up: read("scaleUp").unwrap_or(usual.up) }
+    }
+
+    /// Where the feature is off, the HPA silently keeps its usual tolerance. Reckoning with too much is safe.
+    pub fn or_usual(self) -> Self {
+        Self { down: self.down.max(Self::default().down), up: self.up.max(Self::default().up) }
+    }
+
     /// The values that the HPA takes for equal to `centre`. At 700 that is 630 to 770.
     pub fn around(self, centre: Milli) -> RangeInclusive<Milli> {
         let margin = |share: Milli| centre.thousandths().saturating_mul(share.thousandths()) / 1000;
@@ -64,32 +89,6 @@ impl Formula {
     }
 }
 
-/// What an HPA with no `behavior` makes of its proposals over time.
-#[derive(Clone, Debug)]
-pub struct Controller {
-    bounds: RangeInclusive<u32>,
-    stabilization: Duration,
-    proposals: VecDeque<(Moment, u32)>,
-}
-
-impl Controller {
-    pub fn new(bounds: RangeInclusive<u32>, stabilization: Duration) -> Self {
-        Self { bounds, stabilization, proposals: VecDeque::new() }
-    }
-
-    /// The new `spec.replicas`. A failed or empty read is `None`: it changes nothing and is not remembered.
-    pub fn sync(&mut self, now: Moment, current: u32, proposal: Option<u32>) -> u32 {
-        let Some(proposal) = proposal else { return current };
-        if self.proposals.is_empty() {
-            self.proposals.push_back((now, current));
-        }
-        self.proposals.retain(|(at, _)| now.since(*at) < self.stabilization);
-        self.proposals.push_back((now, proposal));
-        let highest = self.proposals.iter().map(|(_, replicas)| *replicas).fold(proposal, u32::max);
-        highest.min(current.saturating_mul(2).max(4)).clamp(*self.bounds.start(), *self.bounds.end())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,14 +106,5 @@ mod tests {
             let formula = Formula { spec_replicas: spec, status_replicas: status, ..Formula::default() };
             assert_eq!(formula.propose(Milli::whole(value), Milli::whole(target)), chosen, "{value}");
         }
-    }
-
-    #[test]
-    fn growth_is_limited_and_shrinking_waits_for_the_window() {
-        let mut hpa = Controller::new(1..=100, Duration::from_secs(300));
-        assert_eq!(hpa.sync(Moment(0), 3, Some(20)), 6);
-        assert_eq!(hpa.sync(Moment(15_000), 20, Some(0)), 20);
-        assert_eq!(hpa.sync(Moment(300_000), 20, None), 20);
-        assert_eq!(hpa.sync(Moment(315_000), 20, Some(0)), 1);
     }
 }

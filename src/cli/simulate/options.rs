@@ -1,0 +1,102 @@
+//! The flags of `simulate`.
+
+use std::{ops::Range, path::PathBuf, time::Duration};
+
+use clap::{Args, builder::BoolishValueParser, value_parser};
+
+use crate::{
+    cli::screen::Output,
+    core::time,
+    simulation::{Model, manifest::MOST_REPLICAS},
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// A file with one ScaledObject, or - for standard input
+    pub manifest: PathBuf,
+    /// A CSV file, or a shape in requests a second: steps:2,10,4, ramp:1,20, bursts:2,20 or daily:1,20
+    #[arg(long, env = "GPU_SCALER_LOAD", value_name = "LOAD", help_heading = "Load")]
+    pub load: String,
+    /// How long a shape lasts, or where to cut a file off [default: 1h, 24h for daily, and all of a file]
+    #[arg(long, env = "GPU_SCALER_DURATION", value_name = "TIME", value_parser = span, help_heading = "Load")]
+    pub duration: Option<Duration>,
+    /// Play this many times as much traffic
+    #[arg(long, env = "GPU_SCALER_MULTIPLY", value_name = "N", default_value = "1", value_parser = positive, help_heading = "Load")]
+    pub multiply: f64,
+    /// The same seed gives the same run
+    #[arg(long, env = "GPU_SCALER_SEED", value_name = "N", default_value = "1", help_heading = "Load")]
+    pub seed: u64,
+
+    /// Requests a second that one replica finishes when it is full
+    #[arg(long, env = "GPU_SCALER_CAPACITY", value_name = "RATE", value_parser = positive, help_heading = "Replica")]
+    capacity: f64,
+    /// Requests that one replica runs at once
+    #[arg(long, env = "GPU_SCALER_CONCURRENCY", value_name = "N", default_value = "16", value_parser = value_parser!(u32).range(1..=100_000), help_heading = "Replica")]
+    concurrency: u32,
+    /// From a pod's creation until it is Ready
+    #[arg(long, env = "GPU_SCALER_START_UP", value_name = "TIME", default_value = "2m", value_parser = span, help_heading = "Replica")]
+    start_up: Duration,
+    /// A request that waits longer than this for its turn is late
+    #[arg(long, env = "GPU_SCALER_LATENCY_GOAL", value_name = "TIME", default_value = "2s", value_parser = span, help_heading = "Replica")]
+    latency_goal: Duration,
+
+    /// Replicas at the start [default: enough to be 70% full in the first 5 minutes]
+    #[arg(long, env = "GPU_SCALER_REPLICAS", value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MOST_REPLICAS)), help_heading = "Cluster")]
+    replicas: Option<u32>,
+    /// How often the HPA acts
+    #[arg(long, env = "GPU_SCALER_SYNC_PERIOD", value_name = "TIME", default_value = "15s", value_parser = period, help_heading = "Cluster")]
+    sync_period: Duration,
+    /// A stretch with no readings, such as 20m..25m
+    #[arg(long, env = "GPU_SCALER_OUTAGE", value_name = "FROM..TO", value_parser = stretch, help_heading = "Cluster")]
+    outage: Option<Range<Duration>>,
+
+    /// Try many targets for the first trigger, and recommend one
+    #[arg(long, env = "GPU_SCALER_SWEEP", value_parser = BoolishValueParser::new(), help_heading = "Output")]
+    pub sweep: bool,
+    /// The share of requests that the recommended target may make late
+    #[arg(long, env = "GPU_SCALER_ALLOW_LATE", value_name = "PERCENT", default_value = "1", value_parser = percent, help_heading = "Output")]
+    pub allow_late: f64,
+    /// Leave this first part of the load out of the figures
+    #[arg(long, env = "GPU_SCALER_WARM_UP", value_name = "TIME", default_value = "0s", value_parser = span, help_heading = "Output")]
+    warm_up: Duration,
+    /// Draw the run, or the sweep, into this file
+    #[arg(long, env = "GPU_SCALER_SVG", value_name = "PATH", help_heading = "Output")]
+    pub svg: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl Options {
+    pub fn model(&self) -> Model {
+        let Self { start_up, capacity, concurrency, latency_goal, sync_period, replicas, warm_up, seed, .. } = *self;
+        let outage = self.outage.clone().unwrap_or_default();
+        Model { start_up, capacity, concurrency, latency_goal, sync_period, replicas, outage, warm_up, seed }
+    }
+}
+
+fn span(text: &str) -> Result<Duration, &'static str> {
+    time::parse(text.trim()).ok_or("write a time such as 90s, 5m or 2h")
+}
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let is_whole = |time: &Duration| (1..=3600).contains(&time.as_secs()) && time.subsec_nanos() == 0;
+    span(text).ok().filter(is_whole).ok_or("write whole seconds, from 1s to 1h")
+}
+
+fn stretch(text: &str) -> Result<Range<Duration>, &'static str> {
+    let ends = text.split_once("..").and_then(|(from, to)| Some(span(from).ok()?..span(to).ok()?));
+    ends.filter(|ends| !ends.is_empty()).ok_or("write a start and a later end, such as 20m..25m")
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number| (1e-4..=1e6).contains(number))
+        .ok_or("write a number from 0.0001 to 1000000")
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("write a percentage from 0 to 100")
+}

@@ -1,0 +1,180 @@
+//! A simulation's result, as text and as JSON.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::{
+    cli::screen::{Screen, Style, number},
+    core::{text::counted, trigger::Policy},
+    simulation::{
+        Model,
+        load::Load,
+        manifest::{Manifest, Scaling},
+        outcome::{Event, Figures},
+        sweep::Point,
+    },
+};
+
+const MOST_EVENTS: usize = 20;
+
+/// What was simulated.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setting {
+    name: String,
+    triggers: Vec<String>,
+    seconds: u32,
+    /// Those of the file that were read.
+    columns: Vec<String>,
+    max_replicas: u32,
+    #[serde(skip)]
+    requests: usize,
+    #[serde(skip)]
+    model: Model,
+}
+
+#[derive(Serialize)]
+pub struct Single {
+    #[serde(flatten)]
+    pub setting: Setting,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub events: Vec<Event>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Swept<'a> {
+    #[serde(flatten)]
+    pub setting: Setting,
+    pub allow_late_percent: f64,
+    pub recommended: Option<f64>,
+    pub points: &'a [Point],
+}
+
+impl Setting {
+    pub fn new(manifest: &Manifest, load: &Load, columns: Vec<String>, model: &Model) -> Self {
+        let describe = |scaling: &Scaling| {
+            let trigger = &scaling.trigger;
+            let policy = if trigger.policy == Policy::Forecast { ", by forecast" } else { "" };
+            let source = format!("{:?}", trigger.source).to_lowercase();
+            format!("{} from {source}, with a target of {}{policy}", trigger.signal.name(), trigger.target)
+        };
+        Self {
+            name: manifest.name.clone(),
+            triggers: manifest.triggers.iter().map(describe).collect(),
+            seconds: load.seconds,
+            columns,
+            max_replicas: manifest.max,
+            requests: load.requests.len(),
+            model: model.clone(),
+        }
+    }
+
+    fn draw(&self, screen: &mut Screen) {
+        let Model { capacity, concurrency, start_up, warm_up, .. } = self.model;
+        let long = humantime::format_duration;
+        screen.heading(&format!("{}: {}", self.name, self.triggers.join("; ")));
+        let mut load = format!(
+            "{} in {}",
+            counted(self.requests as u64, "request"),
+            long(Duration::from_secs(self.seconds.into()))
+        );
+        if !self.columns.is_empty() {
+            load += &format!(", read from {}", self.columns.join(", "));
+        }
+        if !warm_up.is_zero() {
+            load += &format!("; the figures leave out the first {}", long(warm_up));
+        }
+        screen.labelled("  Load     ", Style::Bold, &load);
+        let takes = number(Some(self.model.service_seconds()));
+        let replica =
+            format!("{capacity} a second, {concurrency} at once, so {takes}s each; Ready after {}", long(start_up));
+        screen.labelled("  Replica  ", Style::Bold, &replica);
+        screen.blank();
+    }
+
+    fn goal(&self) -> String {
+        humantime::format_duration(self.model.latency_goal).to_string()
+    }
+}
+
+fn wait(seconds: Option<f64>) -> String {
+    seconds.map_or("never".into(), |seconds| format!("{}s", number(Some(seconds))))
+}
+
+pub fn draw_single(screen: &mut Screen, Single { setting, figures, events }: &Single) {
+    setting.draw(screen);
+    let Figures { late_requests, late_percent, requests, gpu_hours, mean_replicas, most_replicas, .. } = figures;
+    let late = format!("{late_percent:.2}%: {late_requests} of {requests} waited over {}", setting.goal());
+    screen.labelled("  Late     ", Style::Bold, &late);
+    let waits = &figures.latency_seconds;
+    let [p50, p95, p99, max] = [waits.p50, waits.p95, waits.p99, waits.max].map(wait);
+    screen.labelled("  Latency  ", Style::Bold, &format!("p50 {p50}, p95 {p95}, p99 {p99}, longest {max}"));
+    let cost = format!("{gpu_hours:.2} GPU-hours: {mean_replicas:.1} replicas on average, and {most_replicas} at most");
+    screen.labelled("  Cost     ", Style::Bold, &cost);
+    screen.labelled("  Scaling  ", Style::Bold, &format!("{} up, {} down", figures.scale_ups, figures.scale_downs));
+    let warnings = [
+        (
+            figures.unserved_requests > 0,
+            format!("{} found no replica", counted(figures.unserved_requests as u64, "request")),
+        ),
+        (figures.failed_reads > 0, format!("the HPA got no value at {}", counted(figures.failed_reads.into(), "sync"))),
+        (*most_replicas >= setting.max_replicas, "it reached maxReplicaCount".into()),
+    ];
+    warnings
+        .iter()
+        .filter(|(holds, _)| *holds)
+        .for_each(|(_, text)| screen.labelled("  Note     ", Style::Yellow, text));
+
+    if !events.is_empty() {
+        screen.blank();
+        let row = |Event { second, from, to }: &Event| {
+            vec![format!("{}:{:02}:{:02}", second / 3600, second / 60 % 60, second % 60), format!("{from} -> {to}")]
+        };
+        screen.table(2, &["AT", "REPLICAS"], &[], events.iter().take(MOST_EVENTS).map(row));
+        if events.len() > MOST_EVENTS {
+            screen.verbatim(2, &format!("and {} more, which --output json lists", events.len() - MOST_EVENTS));
+        }
+    }
+}
+
+pub fn draw_swept(screen: &mut Screen, swept: &Swept<'_>) {
+    swept.setting.draw(screen);
+    let is_best = |point: &&Point| swept.recommended == Some(point.target);
+    let row = |point: &Point| {
+        let figures = &point.figures;
+        vec![
+            point.target.to_string(),
+            format!("{:.2}%", figures.late_percent),
+            wait(figures.latency_seconds.p99),
+            format!("{:.2}", figures.gpu_hours),
+            figures.most_replicas.to_string(),
+            (figures.scale_ups + figures.scale_downs).to_string(),
+            if is_best(&point) { "<- recommended".into() } else { String::new() },
+        ]
+    };
+    screen.table(2, &["TARGET", "LATE", "P99", "GPU-HOURS", "MOST", "EVENTS", ""], &[], swept.points.iter().map(row));
+    screen.blank();
+    let (allowed, goal) = (swept.allow_late_percent, swept.setting.goal());
+    match swept.points.iter().find(is_best) {
+        Some(best) => {
+            let text = format!("{}: the cheapest at which no more than {allowed}% wait over {goal}", best.target);
+            screen.labelled("  Target   ", Style::Green, &text);
+            if best.figures.mean_replicas > 0.9 * f64::from(swept.setting.max_replicas) {
+                screen.labelled(
+                    "  Note     ",
+                    Style::Yellow,
+                    "it stays near maxReplicaCount, and so hardly scales at all",
+                );
+            }
+        }
+        None => {
+            let text = format!(
+                "none keeps the requests that wait over {goal} to {allowed}%. Raise minReplicaCount or maxReplicaCount, or --allow-late"
+            );
+            screen.labelled("  Target   ", Style::Red, &text);
+        }
+    }
+}

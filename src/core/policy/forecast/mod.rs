@@ -1,0 +1,97 @@
+//! `policy: forecast`: the load that a replica started now will meet, from the last five minutes.
+//!
+//! The constants were chosen in the simulator; docs/forecast.md has the method.
+
+mod history;
+mod trend;
+
+use std::time::Duration;
+
+use self::{
+    history::{BLOCK, History},
+    trend::Trend,
+};
+use crate::core::{
+    observation::{Observation, PodSeries},
+    trigger::Trigger,
+    units::Milli,
+};
+
+/// Where no pod's timestamps tell, as in a sidecar.
+const USUAL_START_UP: Duration = Duration::from_secs(60);
+/// Five minutes of history say nothing about a later time than this.
+const LONGEST_LEAD: Duration = Duration::from_secs(600);
+/// The level is a mean over at least the trigger's window. Beyond that, over at most this many seconds, and this share of the start-up.
+const MEAN_SECONDS: f64 = 120.0;
+const MEAN_SHARE: f64 = 0.5;
+/// Trends end. So a rise is followed for only this share of the start-up, and by at most this share of the level.
+const LEAD_SHARE: f64 = 0.5;
+const MOST_RISE: f64 = 0.15;
+const MOST_FALL: f64 = 0.5;
+/// A mean lags by half its length. This much of that is made up.
+const LAG_SHARE: f64 = 0.7;
+/// A backlog is to be cleared in this many seconds and this share of the start-up, by at most this share of the level.
+const CLEAR_SECONDS: f64 = 30.0;
+const CLEAR_SHARE: f64 = 0.6;
+const MOST_BACKLOG: f64 = 0.5;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Forecast {
+    /// The demand, which leaves out a queue but counts its growth, and the time over which it has been steady.
+    pub level: Milli,
+    pub steady_for: Duration,
+    pub start_up: Duration,
+    /// The level, moved along its trend.
+    pub ahead: Milli,
+    pub waiting: Milli,
+    /// What it takes to clear those.
+    pub backlog: Milli,
+    /// For noise. It keeps replicas, and never adds one.
+    pub margin: Milli,
+}
+
+impl Forecast {
+    /// `None` until there is a minute of readings with no gap.
+    pub fn make(trigger: &Trigger, seen: &Observation) -> Option<Self> {
+        let history = History::of(seen)?;
+        let start_up = start_up(&seen.pods);
+        let (lead, block) = (start_up.as_secs_f64(), BLOCK.as_secs_f64());
+        let [fewest, most] =
+            [trigger.window.as_secs_f64(), MEAN_SECONDS + MEAN_SHARE * lead].map(|seconds| (seconds / block) as usize);
+        let trend = Trend::of(&history.demand, fewest..=most)?;
+        let Trend { level, blocks, rise, noise } = trend;
+
+        let change = rise.max(0.0) * LEAD_SHARE * lead / block + rise * LAG_SHARE * blocks as f64 / 2.0;
+        let clearing = history.waiting * history.service_seconds / (CLEAR_SECONDS + CLEAR_SHARE * lead);
+        Some(Self {
+            level: Milli::from_f64(level)?,
+            steady_for: BLOCK * blocks as u32,
+            start_up,
+            ahead: Milli::from_f64(level + change.clamp(-MOST_FALL * level, MOST_RISE * level))?,
+            waiting: Milli::from_f64(history.waiting)?,
+            backlog: Milli::from_f64(clearing.min(MOST_BACKLOG * level).max(history.standing))?,
+            margin: Milli::from_f64(noise)?,
+        })
+    }
+
+    /// Like a measurement, it does not grow with the replica count.
+    pub fn load(&self) -> Milli {
+        self.ahead + self.backlog
+    }
+
+    /// `hold` is the total that keeps the replicas as they are.
+    pub fn with_margin(&self, hold: Milli) -> Milli {
+        self.load().max((self.load() + self.margin).min(hold))
+    }
+}
+
+/// The median, as one pod may have waited for a node, or been unready since.
+fn start_up(pods: &[PodSeries]) -> Duration {
+    let mut times: Vec<_> = pods.iter().filter_map(|pod| pod.start_up).collect();
+    times.sort();
+    times.get(times.len() / 2).map_or(USUAL_START_UP, |median| LONGEST_LEAD.min(*median))
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len().max(1) as f64
+}

@@ -1,0 +1,65 @@
+//! What each column of a load's table holds, by its name.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// With how many seconds a plain number in it stands for, if the name says.
+    Time(Option<f64>),
+    Date,
+    Input,
+    Output,
+    /// A request's size, where input and output are not given apart.
+    Tokens,
+    /// Requests in this many seconds.
+    Rate(f64),
+    /// Requests from one row's time until the next's.
+    Count,
+}
+
+const NAMES: &[(Role, &[&str])] = &[
+    (
+        Role::Time(None),
+        &[
+            "timestamp",
+            "time",
+            "datetime",
+            "ts",
+            "t",
+            "arrival",
+            "arrivaltime",
+            "arrivedat",
+            "createdat",
+            "starttime",
+            "requesttime",
+        ],
+    ),
+    (Role::Time(Some(1.0)), &["second", "seconds", "times", "timeseconds", "timestamps"]),
+    (Role::Time(Some(0.001)), &["ms", "milliseconds", "timems", "timestampms"]),
+    (Role::Time(Some(60.0)), &["minute", "minutes", "timemin"]),
+    (Role::Time(Some(3600.0)), &["hour", "hours"]),
+    (Role::Date, &["date", "day"]),
+    (Role::Input, &["contexttokens", "inputtokens", "prompttokens", "requesttokens", "inputlength"]),
+    (Role::Output, &["generatedtokens", "outputtokens", "completiontokens", "responsetokens", "outputlength"]),
+    (Role::Tokens, &["tokens", "totaltokens"]),
+    (Role::Rate(1.0), &["rate", "rps", "qps", "requestrate", "requestspersecond", "requestss", "reqs"]),
+    (Role::Rate(60.0), &["rpm", "requestsperminute", "requestsmin"]),
+    (Role::Count, &["requests", "count", "requestcount"]),
+];
+
+impl Role {
+    /// Letter case, spaces and punctuation do not matter, nor does `UTC` at the end.
+    pub fn of(name: &str) -> Option<Self> {
+        let plain: String = name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+        let plain = plain.strip_suffix("utc").unwrap_or(&plain);
+        NAMES.iter().find(|(_, names)| names.contains(&plain)).map(|(role, _)| *role)
+    }
+
+    pub fn tells_time(self) -> bool {
+        matches!(self, Self::Time(_) | Self::Date)
+    }
+
+    /// Two columns of one kind leave open which is meant.
+    pub fn clashes_with(self, other: Self) -> bool {
+        let is_amount = |role| matches!(role, Self::Rate(_) | Self::Count);
+        std::mem::discriminant(&self) == std::mem::discriminant(&other) || is_amount(self) && is_amount(other)
+    }
+}

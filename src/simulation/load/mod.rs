@@ -1,0 +1,119 @@
+//! The requests to play, from a file or from a built-in shape.
+
+mod cells;
+mod columns;
+mod shapes;
+pub mod table;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+
+pub use self::shapes::Shape;
+use crate::core::time::Moment;
+
+pub const MOST_REQUESTS: f64 = 50e6;
+pub const LONGEST: Duration = Duration::from_secs(31 * 86_400);
+/// Less than this is most likely a time column in some other unit.
+const SHORTEST: Duration = Duration::from_secs(10);
+/// Copies of a request are spread over this many seconds, so that they do not come as one block.
+const SPREAD: f64 = 2.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Request {
+    millisecond: u32,
+    /// Its running time, as a multiple of the average request's.
+    pub size: f32,
+}
+
+impl Request {
+    pub fn at(self) -> Moment {
+        Moment(self.millisecond.into())
+    }
+}
+
+/// A load as it was given. Times are seconds from its start, in order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pattern {
+    /// Each has its time and its amount of work. A clock that shows whole minutes has a `grain` of 60.
+    Requests { each: Vec<(f64, f64)>, grain: f64 },
+    /// Requests a second, each from its time until the next one's, or until the end.
+    Rates { each: Vec<(f64, f64)>, end: f64 },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Load {
+    /// In order of arrival.
+    pub requests: Vec<Request>,
+    pub seconds: u32,
+}
+
+impl Pattern {
+    /// With `times` as much traffic, and cut off after `limit`.
+    pub fn play(&self, times: f64, limit: Option<Duration>, seed: u64) -> Result<Load> {
+        let own = match self {
+            Self::Requests { each, grain } => (each.last().map_or(0.0, |(at, _)| *at) + grain.max(0.001)).ceil(),
+            Self::Rates { end, .. } => end.ceil(),
+        };
+        let end = limit.map_or(own, |limit| own.min(limit.as_secs_f64().ceil()));
+        ensure!(end <= LONGEST.as_secs_f64(), "the load lasts {:.0} days, and the limit is 31", end / 86_400.0);
+        ensure!(
+            end >= SHORTEST.as_secs_f64(),
+            "the load lasts under {SHORTEST:?}; a time that is a number must be in seconds"
+        );
+
+        let (mut random, mut requests) = (Rng::with_seed(seed), Vec::new());
+        let mut add = |at: f64, size: f64| {
+            requests.extend((at < end).then_some(Request { millisecond: (at * 1000.0) as u32, size: size as f32 }))
+        };
+        let bounded = |count: f64| {
+            ensure!(
+                count <= MOST_REQUESTS,
+                "the load has {count:.0} requests, and the limit is {MOST_REQUESTS}; shorten it with --duration"
+            );
+            Ok(())
+        };
+        match self {
+            Self::Requests { each, grain } => {
+                let played = &each[..each.partition_point(|(at, _)| *at < end)];
+                bounded(played.len() as f64 * times)?;
+                let mean = each.iter().map(|(_, work)| work).sum::<f64>() / each.len() as f64;
+                for (at, work) in played {
+                    for copy in 0..(times + random.f64()) as u64 {
+                        let spread = if copy == 0 { *grain } else { grain.max(SPREAD) };
+                        add(at + random.f64() * spread, work / mean);
+                    }
+                }
+            }
+            Self::Rates { each, .. } => {
+                let ends = each.iter().skip(1).map(|(at, _)| at.min(end)).chain([end]);
+                let stretches = each.iter().zip(ends).map(|((from, rate), until)| (*from, until, rate * times));
+                let stretches = stretches.filter(|(from, until, rate)| from < until && *rate > 0.0);
+                bounded(stretches.clone().map(|(from, until, rate)| (until - from) * rate).sum())?;
+                for (mut at, until, rate) in stretches {
+                    loop {
+                        at -= (1.0 - random.f64()).ln() / rate;
+                        if at >= until {
+                            break;
+                        }
+                        add(at, 1.0);
+                    }
+                }
+            }
+        }
+        ensure!(!requests.is_empty(), "the load has no requests");
+        requests.sort_by_key(|request| request.millisecond);
+        Ok(Load { requests, seconds: end as u32 })
+    }
+}
+
+impl Load {
+    /// In requests of average size a second.
+    pub fn rate_at_first(&self, span: Duration) -> f64 {
+        let first = self.requests.iter().take_while(|request| request.at() < Moment(0) + span);
+        first.map(|request| f64::from(request.size)).sum::<f64>() / span.as_secs_f64().min(self.seconds.into())
+    }
+}

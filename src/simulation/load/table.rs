@@ -1,0 +1,255 @@
+//! A load from a CSV file, however it was saved. Where a file could mean two things, it is refused.
+
+use anyhow::{Context, Result, bail, ensure};
+use csv::{ReaderBuilder, StringRecord};
+
+use super::{
+    Pattern,
+    cells::{self, Either},
+    columns::Role,
+};
+use crate::core::text::quoted;
+
+/// How many input tokens take as long as one output token. Input is read in one pass, and output made one by one.
+const INPUT_PER_OUTPUT: f64 = 50.0;
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// Titles and notes may stand above the header.
+const HEADER_WITHIN: usize = 50;
+
+/// The pattern, and the names of the columns that it came from.
+pub fn read(text: &str) -> Result<(Pattern, Vec<String>)> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
+    let (separator, header) = header(&text)?;
+    let mut columns: Vec<Column> = Vec::new();
+    for (position, name) in header.names.iter().enumerate() {
+        let Some(role) = Role::of(name) else { continue };
+        if let Some(other) = columns.iter().find(|other| other.role.clashes_with(role)) {
+            bail!("line {}: {} and {} mean the same; keep one", header.line, quoted(&other.name), quoted(name));
+        }
+        columns.push(Column {
+            name: name.into(),
+            position,
+            role,
+            cells: Vec::new(),
+            misfits: [None, None],
+            numbers: true,
+        });
+    }
+    // A date and a clock time in two columns are one time.
+    let date = columns.iter().position(|column| column.role == Role::Date);
+    let date = date.filter(|_| columns.iter().any(|column| matches!(column.role, Role::Time(_))));
+    let date = date.map(|date| columns.remove(date).position);
+
+    let width = header.names.len();
+    for row in rows(&text, separator) {
+        let (line, row) = row?;
+        // Files that were joined together repeat their header.
+        if line <= header.line || row == header.names {
+            continue;
+        }
+        let spilled = row.iter().skip(width).any(|cell| !cell.is_empty());
+        ensure!(
+            !spilled,
+            "line {line}: it has {} cells, and the header has {width}; put quotes round a cell with a separator in it",
+            row.len()
+        );
+        for column in &mut columns {
+            let cell = row.get(column.position).unwrap_or_default();
+            match date.and_then(|date| row.get(date)).filter(|_| column.role.tells_time() && is_clock(cell)) {
+                Some(date) => column.push(line, &format!("{date} {cell}"))?,
+                None => column.push(line, cell)?,
+            }
+        }
+    }
+    let unread = header.names.iter().filter(|name| !name.is_empty() && Role::of(name).is_none());
+    let names = columns.iter().map(|column| column.name.clone()).collect();
+    Ok((pattern(&columns, unread.map(quoted).collect())?, names))
+}
+
+fn is_clock(cell: &str) -> bool {
+    cell.find(':').is_some_and(|colon| colon <= 2)
+}
+
+struct Header {
+    /// 0 where the file has none.
+    line: u64,
+    names: StringRecord,
+}
+
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = Result<(u64, StringRecord)>> {
+    let mut reader = ReaderBuilder::new();
+    reader.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(separator).comment(Some(b'#'));
+    let mut rows = reader.from_reader(text.as_bytes()).into_records();
+    std::iter::from_fn(move || {
+        let row = rows.next()?;
+        // A record's own position is before the blank lines that lead up to it.
+        let after = rows.reader().position();
+        let line = after.line() - u64::from(text.as_bytes()[..after.byte() as usize].ends_with(b"\n"));
+        Some(row.map(|row| (line, row)).with_context(|| format!("line {line}")))
+    })
+    .filter(|row| !row.as_ref().is_ok_and(|(_, row)| row.iter().all(str::is_empty)))
+}
+
+fn header(text: &str) -> Result<(u8, Header)> {
+    let holds_time = |cell: &str| cells::number(cell) != [None; 2] || cells::moment(cell) != [None; 2];
+    let find = |separator: u8| {
+        let top = rows(text, separator).take(HEADER_WITHIN).map_while(Result::ok);
+        let headers = top.filter(|(_, row)| row.iter().filter_map(Role::of).any(Role::tells_time));
+        // A title may begin with "Date", but it has a value after that.
+        let mut headers = headers.filter(|(_, row)| !row.iter().any(holds_time));
+        headers.next().map(|(line, names)| (separator, Header { line, names }))
+    };
+    // With a single column, a comma in a cell is no separator, so the last one that fits is taken.
+    if let Some(found) = SEPARATORS.into_iter().filter_map(find).max_by_key(|(_, header)| header.names.len()) {
+        return Ok(found);
+    }
+    let (line, first) = rows(text, b'|').next().context("it is empty")??;
+    ensure!(
+        first.len() == 1
+            && cells::number(&first[0])[0].or(cells::moment(&first[0]).into_iter().flatten().next()).is_some()
+            && !first[0].contains(','),
+        "line {line}: no header names a column of times; call it timestamp, and any others input_tokens and output_tokens, or rate"
+    );
+    Ok((b'|', Header { line: 0, names: ["time"].into_iter().collect() }))
+}
+
+struct Column {
+    name: String,
+    position: usize,
+    role: Role,
+    /// NaN where a cell has no meaning under that convention.
+    cells: Vec<[f64; 2]>,
+    /// For each convention, the first cell that rules it out.
+    misfits: [Option<String>; 2],
+    /// Times are all plain numbers, or none is.
+    numbers: bool,
+}
+
+impl Column {
+    fn push(&mut self, line: u64, cell: &str) -> Result<()> {
+        let place = || format!("line {line}: {} in {}", quoted(cell), quoted(&self.name));
+        ensure!(
+            !cell.is_empty(),
+            "line {line}: the cell for {} is empty; fill it in, or remove the row",
+            quoted(&self.name)
+        );
+        if self.cells.is_empty() && self.role.tells_time() {
+            self.numbers = cells::moment(cell) == [None; 2];
+        }
+        let whole = matches!(self.role, Role::Input | Role::Output | Role::Tokens);
+        let read: Either = if self.numbers { cells::number(cell) } else { cells::moment(cell) };
+        let read = read.map(|value| {
+            value.filter(|value| (self.role.tells_time() || *value >= 0.0) && (!whole || value.fract() == 0.0))
+        });
+        if read == [None; 2] {
+            bail!(match (self.role.tells_time(), whole) {
+                (true, _) => format!("{} is no time like the others; write 2026-03-01 18:17:03, or seconds", place()),
+                (false, true) => format!("{} is no whole number of tokens", place()),
+                (false, false) => format!("{} is no number of requests", place()),
+            });
+        }
+        for (misfit, _) in self.misfits.iter_mut().zip(read).filter(|(_, value)| value.is_none()) {
+            misfit.get_or_insert_with(place);
+        }
+        self.cells.push(read.map(|value| value.unwrap_or(f64::NAN)));
+        Ok(())
+    }
+
+    /// Under the one convention that fits every cell.
+    fn values(&self) -> Result<Vec<f64>> {
+        let under = |convention: usize| self.cells.iter().map(move |cell| cell[convention]);
+        match &self.misfits {
+            [Some(one), Some(other)] => bail!("{one} is written one way, and {other} another; use one of them"),
+            [Some(_), None] => return Ok(under(1).collect()),
+            [None, Some(_)] => return Ok(under(0).collect()),
+            [None, None] => {}
+        }
+        let name = quoted(&self.name);
+        if !self.numbers {
+            // Within one day it makes no difference.
+            let shift = self.cells[0][0] - self.cells[0][1];
+            let agree = self.cells.iter().all(|[one, other]| (one - other - shift).abs() < 1.0);
+            ensure!(agree, "the dates in {name} could have the day or the month first; write them as 2026-03-01");
+        } else if self.cells.iter().any(|[point, comma]| point > comma)
+            && !matches!(self.role, Role::Input | Role::Output | Role::Tokens | Role::Count)
+        {
+            bail!("the commas in {name} could mark decimals or thousands; write 1.234 or 1234");
+        } else if matches!(self.role, Role::Input | Role::Output | Role::Tokens) {
+            // Nobody counts tokens to three decimals, so 2.000 is two thousand.
+            return Ok(self.cells.iter().map(|[point, comma]| point.max(*comma)).collect());
+        }
+        Ok(under(0).collect())
+    }
+
+    /// From the earliest on. Plain numbers too large to be seconds since 1970 are in a finer unit.
+    fn seconds(&self) -> Result<Vec<f64>> {
+        let values = self.values()?;
+        let first = values.iter().copied().fold(f64::INFINITY, f64::min);
+        let guessed = [(1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3)].into_iter().find(|(least, _)| first > *least);
+        let unit = match self.role {
+            _ if !self.numbers => 1.0,
+            Role::Time(Some(unit)) => unit,
+            Role::Date => bail!("{} has plain numbers; write dates, or call it seconds", quoted(&self.name)),
+            _ => guessed.map_or(1.0, |(_, unit)| unit),
+        };
+        Ok(values.into_iter().map(|value| ((value - first) * unit * 1000.0).round() / 1000.0).collect())
+    }
+}
+
+fn pattern(columns: &[Column], unread: Vec<String>) -> Result<Pattern> {
+    let find = |test: fn(Role) -> bool| columns.iter().find(|column| test(column.role));
+    let times =
+        find(Role::tells_time).filter(|column| !column.cells.is_empty()).context("it has no rows")?.seconds()?;
+    let sorted = |amounts: Vec<f64>| {
+        let mut each: Vec<_> = times.iter().copied().zip(amounts).collect();
+        each.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        each
+    };
+    if let Some(column) = find(|role| matches!(role, Role::Rate(_) | Role::Count)) {
+        return series(sorted(column.values()?), column.role);
+    }
+
+    let apart = find(|role| matches!(role, Role::Input | Role::Output)).is_some();
+    let mut work = vec![0.0; times.len()];
+    for column in columns {
+        let weight = match column.role {
+            Role::Input => 1.0 / INPUT_PER_OUTPUT,
+            Role::Output => 1.0,
+            Role::Tokens if !apart => 1.0,
+            _ => continue,
+        };
+        work.iter_mut().zip(column.values()?).for_each(|(work, tokens)| *work += tokens * weight);
+    }
+    let each = sorted(work.into_iter().map(|work| work.max(1.0)).collect());
+    if let Some(name) = unread.first().filter(|_| columns.len() == 1 && each.len() > 2) {
+        let steps: Vec<_> = each.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+        let even =
+            steps.iter().filter(|step| **step > 0.0 && (**step - steps[0]).abs() < 0.01).count() * 2 > steps.len();
+        ensure!(
+            !even,
+            "its times are evenly spaced, as in a series; if {name} is requests a second, call it rate, and otherwise remove it"
+        );
+    }
+    let grain = [3600.0, 60.0, 1.0].into_iter().find(|grain| each.iter().all(|(at, _)| at % grain == 0.0));
+    Ok(Pattern::Requests { each, grain: grain.unwrap_or(0.0) })
+}
+
+/// Rows with the same time add up, as those of several pods do. A rate lasts until the next row; a count is for
+/// the usual step only, since a row for a time with no requests is often left out.
+fn series(mut each: Vec<(f64, f64)>, role: Role) -> Result<Pattern> {
+    each.dedup_by(|later, earlier| {
+        earlier.1 += if later.0 == earlier.0 { later.1 } else { 0.0 };
+        later.0 == earlier.0
+    });
+    let mut steps: Vec<_> = each.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+    steps.sort_by(f64::total_cmp);
+    let step = *steps.get(steps.len().saturating_sub(1) / 2).context("a series needs two times or more")?;
+    let end = each[each.len() - 1].0 + step;
+    let nexts = each.iter().skip(1).map(|(at, _)| *at).chain([end]);
+    let rates = each.iter().zip(nexts).flat_map(|((at, amount), next)| match role {
+        Role::Rate(seconds) => [Some((*at, amount / seconds)), None],
+        _ if next - at > step * 1.5 => [Some((*at, amount / step)), Some((at + step, 0.0))],
+        _ => [Some((*at, amount / (next - at))), None],
+    });
+    Ok(Pattern::Rates { each: rates.flatten().collect(), end })
+}

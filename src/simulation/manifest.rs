@@ -1,0 +1,177 @@
+//! The parts of a ScaledObject that a simulation follows. What it cannot follow is refused, not passed over.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::promql::{FORMS, Query};
+use crate::core::{
+    hpa::{Behavior, MetricType, Tolerance},
+    metric::{EngineMetric, GpuMetric},
+    text::quoted,
+    trigger::{Metadata, Signal, Source, Trigger},
+    units::Milli,
+};
+
+pub const MOST_REPLICAS: u32 = 10_000;
+
+#[derive(Clone)]
+pub struct Manifest {
+    pub name: String,
+    pub min: u32,
+    pub max: u32,
+    pub polling: Duration,
+    pub cooldown: Duration,
+    pub behavior: Option<Behavior>,
+    pub tolerance: Tolerance,
+    pub fallback: Option<Fallback>,
+    /// At least one.
+    pub triggers: Vec<Scaling>,
+}
+
+#[derive(Clone)]
+pub struct Scaling {
+    /// Its target and activation count for a query too.
+    pub trigger: Trigger,
+    pub query: Option<Query>,
+    pub metric_type: MetricType,
+    pub pushes: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fallback {
+    pub failure_threshold: u32,
+    replicas: u32,
+    #[serde(default)]
+    behavior: FallbackBehavior,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum FallbackBehavior {
+    #[default]
+    Static,
+    CurrentReplicas,
+    CurrentReplicasIfHigher,
+    CurrentReplicasIfLower,
+}
+
+impl Fallback {
+    pub fn replicas(&self, current: u32) -> u32 {
+        match self.behavior {
+            FallbackBehavior::Static => self.replicas,
+            FallbackBehavior::CurrentReplicas => current,
+            FallbackBehavior::CurrentReplicasIfHigher => self.replicas.max(current),
+            FallbackBehavior::CurrentReplicasIfLower => self.replicas.min(current),
+        }
+    }
+}
+
+impl Manifest {
+    /// `objects` are all that a file holds. A Deployment beside the ScaledObject does no harm.
+    pub fn pick(objects: &[Value]) -> Result<Self> {
+        match objects.iter().filter(|object| object["kind"] == "ScaledObject").collect::<Vec<_>>()[..] {
+            [object] => Self::read(object),
+            [] => bail!("it has no object of the kind ScaledObject"),
+            ref several => bail!("it has {} ScaledObjects; give a file with one", several.len()),
+        }
+    }
+
+    fn read(object: &Value) -> Result<Self> {
+        let spec = &object["spec"];
+        let count = |key: &str, usual: u32| Ok::<_, anyhow::Error>(field(spec, key)?.unwrap_or(usual));
+        let (min, max) = (count("minReplicaCount", 0)?, count("maxReplicaCount", 100)?);
+        ensure!(
+            (min.max(1)..=MOST_REPLICAS).contains(&max),
+            "maxReplicaCount must be from {} to {MOST_REPLICAS}",
+            min.max(1)
+        );
+        ensure!(spec["advanced"]["scalingModifiers"].is_null(), "scalingModifiers cannot be simulated");
+        ensure!(spec["idleReplicaCount"].is_null(), "idleReplicaCount cannot be simulated");
+
+        let read = |(position, trigger)| scaling(trigger).with_context(|| format!("trigger {position}"));
+        let triggers: Vec<_> =
+            spec["triggers"].as_array().into_iter().flatten().enumerate().map(read).collect::<Result<_>>()?;
+        ensure!(!triggers.is_empty(), "the ScaledObject has no triggers");
+        let config = &spec["advanced"]["horizontalPodAutoscalerConfig"];
+        let behavior: Option<Behavior> = field(config, "behavior")?;
+        behavior.iter().try_for_each(Behavior::check).map_err(|problem| anyhow!("behavior: {problem}"))?;
+        Ok(Self {
+            name: object["metadata"]["name"].as_str().unwrap_or("ScaledObject").into(),
+            min,
+            max,
+            polling: Duration::from_secs(count("pollingInterval", 30)?.max(1).into()),
+            cooldown: Duration::from_secs(count("cooldownPeriod", 300)?.into()),
+            tolerance: Tolerance::declared(&config["behavior"]),
+            fallback: field(spec, "fallback")?,
+            behavior,
+            triggers,
+        })
+    }
+
+    /// With another target for the first trigger.
+    pub fn aiming_at(&self, target: Milli) -> Self {
+        let mut changed = self.clone();
+        changed.triggers[0].trigger.target = target;
+        changed
+    }
+}
+
+fn field<T: for<'a> Deserialize<'a>>(parent: &Value, key: &str) -> Result<Option<T>> {
+    Option::deserialize(&parent[key]).with_context(|| key.to_owned())
+}
+
+fn scaling(declared: &Value) -> Result<Scaling> {
+    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let entries: BTreeMap<String, Value> = field(declared, "metadata")?.unwrap_or_default();
+    let mut metadata: Metadata = entries.into_iter().map(|(key, value)| (key, text(value))).collect();
+    if let Some(key) = metadata.keys().find(|key| key.ends_with("FromEnv")) {
+        bail!("the value of {} is not known here; write it out", quoted(key));
+    }
+    let kind = declared["type"].as_str().unwrap_or_default();
+    match kind {
+        "external" | "external-push" => {}
+        "prometheus" => {
+            let usual = [("ignoreNullValues".into(), "true".into())];
+            let used = ["query", "threshold", "activationThreshold", "ignoreNullValues"];
+            metadata =
+                usual.into_iter().chain(metadata.into_iter().filter(|(key, _)| used.contains(&&**key))).collect();
+            ensure!(metadata.contains_key("query"), "it has no query");
+        }
+        _ => bail!("the type {} cannot be simulated; try a copy of the manifest without it", quoted(kind)),
+    }
+    let trigger = Trigger::parse_for(&metadata, Source::Nvml)?;
+    let query = match &trigger.signal {
+        Signal::Query(query) => Some(Query::parse(query).with_context(|| format!("a query must be {FORMS}"))?),
+        Signal::Gpu(GpuMetric::Utilization | GpuMetric::SmActivity) | Signal::Engine(_) => None,
+        other => {
+            bail!("the model has no {}; it has gpu_utilization, gpu_sm_activity and the engine metrics", other.name())
+        }
+    };
+    let metric_type = match declared["metricType"].as_str() {
+        None | Some("AverageValue") => MetricType::AverageValue,
+        Some("Value") => MetricType::Value,
+        Some(other) => bail!("metricType must be AverageValue or Value, not {}", quoted(other)),
+    };
+    Ok(Scaling { trigger, query, metric_type, pushes: kind == "external-push" })
+}
+
+impl Scaling {
+    /// What it shows for a replica that is just full, which a sweep of targets goes by.
+    pub fn at_full_load(&self, model: &super::Model) -> f64 {
+        match (&self.trigger.signal, self.query) {
+            (_, Some(Query { utilization: false, .. })) => model.concurrency.into(),
+            (Signal::Engine(EngineMetric::Requests | EngineMetric::RequestsWaiting), _) => model.concurrency.into(),
+            (Signal::Engine(EngineMetric::RequestRate), _) => model.capacity,
+            (Signal::Engine(EngineMetric::QueueWaitMs), _) => model.latency_goal.as_secs_f64().max(0.1) * 1000.0,
+            _ => 100.0,
+        }
+    }
+
+    pub fn is_percent(&self) -> bool {
+        self.query.map_or(self.trigger.signal.is_percent(), |query| query.utilization)
+    }
+}

@@ -1,0 +1,106 @@
+//! What happened in one run, and the figures that sum it up.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::{Model, fleet::UNSERVED};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Second {
+    /// Requests from the start until its end.
+    pub arrived: usize,
+    pub replicas: u32,
+    pub serving: u32,
+    /// Pods that hold a GPU: starting and draining ones too.
+    pub holding: u32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub seconds: Vec<Second>,
+    /// For each request, in milliseconds.
+    pub waits: Vec<u32>,
+    pub failed_reads: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub requests: usize,
+    /// Those that were never served are in it.
+    pub late_requests: usize,
+    pub late_percent: f64,
+    pub unserved_requests: usize,
+    /// `None` where the request at that rank was never served.
+    pub latency_seconds: Percentiles,
+    pub gpu_hours: f64,
+    pub mean_replicas: f64,
+    pub most_replicas: u32,
+    pub scale_ups: usize,
+    pub scale_downs: usize,
+    pub failed_reads: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Percentiles {
+    pub p50: Option<f64>,
+    pub p95: Option<f64>,
+    pub p99: Option<f64>,
+    pub max: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Event {
+    pub second: usize,
+    pub from: u32,
+    pub to: u32,
+}
+
+impl Outcome {
+    pub fn events(&self) -> impl Iterator<Item = Event> {
+        let steps = self.seconds.windows(2).zip(2..);
+        let events = steps.map(|(pair, second)| Event { second, from: pair[0].replicas, to: pair[1].replicas });
+        events.filter(|event| event.from != event.to)
+    }
+
+    /// Of the requests that arrived in these seconds.
+    pub fn waits_in(&self, seconds: Range<usize>) -> &[u32] {
+        let before = |second: usize| self.seconds[..second].last().map_or(0, |last| last.arrived);
+        &self.waits[before(seconds.start)..before(seconds.end)]
+    }
+
+    pub fn figures(&self, model: &Model) -> Figures {
+        let from = (model.warm_up.as_secs() as usize).min(self.seconds.len());
+        let (seconds, waits) = (&self.seconds[from..], self.waits_in(from..self.seconds.len()));
+        let late =
+            waits.iter().filter(|wait| **wait == UNSERVED || u128::from(**wait) > model.latency_goal.as_millis());
+        let late_requests = late.count();
+        let held: f64 = seconds.iter().map(|second| f64::from(second.holding)).sum();
+        let events = || self.events().filter(|event| event.second > from);
+        let [p50, p95, p99, max] = percentiles(waits, [0.5, 0.95, 0.99, 1.0]);
+        Figures {
+            requests: waits.len(),
+            late_requests,
+            late_percent: late_requests as f64 * 100.0 / waits.len().max(1) as f64,
+            unserved_requests: waits.iter().filter(|wait| **wait == UNSERVED).count(),
+            latency_seconds: Percentiles { p50, p95, p99, max },
+            gpu_hours: held / 3600.0,
+            mean_replicas: held / seconds.len().max(1) as f64,
+            most_replicas: seconds.iter().map(|second| second.replicas).max().unwrap_or(0),
+            scale_ups: events().filter(|event| event.to > event.from).count(),
+            scale_downs: events().filter(|event| event.to < event.from).count(),
+            failed_reads: self.failed_reads,
+        }
+    }
+}
+
+/// In seconds, by nearest rank.
+pub fn percentiles<const N: usize>(waits: &[u32], shares: [f64; N]) -> [Option<f64>; N] {
+    let mut waits = waits.to_vec();
+    shares.map(|share| {
+        let rank = ((waits.len() as f64 * share).ceil() as usize).checked_sub(1)?;
+        let wait = *waits.select_nth_unstable(rank).1;
+        (wait != UNSERVED).then(|| f64::from(wait) / 1000.0)
+    })
+}

@@ -1,0 +1,153 @@
+//! KEDA's loop and the HPA around the fleet, one second at a time.
+
+use std::time::Duration;
+
+use super::{
+    Model,
+    fleet::Fleet,
+    load::Load,
+    manifest::Manifest,
+    outcome::{Outcome, Second},
+    sensor::{Reading, Sensor},
+};
+use crate::core::{
+    hpa::{Controller, Formula, MetricType},
+    observation::Setting,
+    time::{Moment, STEP},
+};
+
+/// A request shows in an activation query from the next scrape on, and for a minute.
+const DEMAND_LAG: u64 = 15;
+const DEMAND_WINDOW: u64 = 60;
+/// With no `--replicas`, the fleet starts this full over the load's first minutes.
+const FIRST_FULLNESS: f64 = 0.7;
+const FIRST_MINUTES: Duration = Duration::from_secs(300);
+
+struct World<'a> {
+    manifest: &'a Manifest,
+    model: &'a Model,
+    fleet: Fleet<'a>,
+    sensors: Vec<Sensor<'a>>,
+    /// For each trigger, its failures in a row.
+    failures: Vec<u32>,
+    hpa: Controller,
+    last_active: Moment,
+    demand: bool,
+    failed_reads: u32,
+}
+
+/// `progress` is told the share that is done, now and then.
+pub fn run(manifest: &Manifest, load: &Load, model: &Model, progress: &dyn Fn(f64)) -> Outcome {
+    let mut world = World::new(manifest, load, model);
+    let (sync, polling) = (model.sync_period.as_secs().max(1), manifest.polling.as_secs());
+    let first_sync = fastrand::Rng::with_seed(model.seed).u64(..sync);
+    let mut seconds: Vec<Second> = Vec::with_capacity(load.seconds as usize);
+    for second in 1..=u64::from(load.seconds) {
+        let now = Moment(second as i64 * 1000);
+        world.fleet.play(now - STEP);
+        world.sensors.iter_mut().for_each(|sensor| sensor.look(&world.fleet, now));
+
+        let arrived = |ago: u64| seconds.iter().nth_back(ago as usize).map_or(0, |then| then.arrived);
+        let held = world.fleet.held() > 0 && world.fleet.arrived - world.fleet.held() < arrived(DEMAND_LAG);
+        world.demand = held || arrived(DEMAND_LAG) > arrived(DEMAND_LAG + DEMAND_WINDOW);
+        if manifest.min == 0 {
+            world.poll(now, second.is_multiple_of(polling));
+        }
+        if second >= sync && second % sync == first_sync {
+            world.sync(now);
+        }
+        let fleet = &world.fleet;
+        seconds.push(Second {
+            arrived: fleet.arrived,
+            replicas: fleet.size(),
+            serving: fleet.serving(),
+            holding: fleet.present.len() as u32,
+        });
+        if second.is_multiple_of(600) {
+            progress(second as f64 / f64::from(load.seconds));
+        }
+    }
+    world.fleet.drain();
+    Outcome { seconds, waits: world.fleet.waits, failed_reads: world.failed_reads }
+}
+
+impl<'a> World<'a> {
+    fn new(manifest: &'a Manifest, load: &'a Load, model: &'a Model) -> Self {
+        let suited = (load.rate_at_first(FIRST_MINUTES) / model.capacity / FIRST_FULLNESS).ceil() as u32;
+        let mut fleet = Fleet::new(load, model);
+        let replicas = model.replicas.unwrap_or(suited.clamp(manifest.min.max(1), manifest.max));
+        fleet.resize(replicas, Moment(0), Duration::ZERO);
+
+        let setting = |metric_type: MetricType| Setting {
+            metric_type,
+            tolerance: manifest.tolerance.or_usual(),
+            other_triggers: manifest.triggers.len() > 1,
+            wakeable: manifest.triggers.iter().any(|scaling| scaling.trigger.can_wake()),
+            ..Setting::default()
+        };
+        let sensors = manifest.triggers.iter().map(|scaling| Sensor::new(scaling, model, setting(scaling.metric_type)));
+        Self {
+            manifest,
+            model,
+            fleet,
+            sensors: sensors.collect(),
+            failures: vec![0; manifest.triggers.len()],
+            hpa: Controller::following(manifest.min.max(1)..=manifest.max, manifest.behavior.clone()),
+            last_active: Moment(0),
+            demand: false,
+            failed_reads: 0,
+        }
+    }
+
+    /// KEDA's own part: from zero to one, and back. A stream can wake the workload between two polls.
+    fn poll(&mut self, now: Moment, is_due: bool) {
+        let asleep = self.fleet.size() == 0;
+        let asked = self.sensors.iter().filter(|sensor| is_due || asleep && sensor.scaling.pushes);
+        let states: Vec<_> = asked.map(|sensor| Some(sensor.read(&self.fleet, now, self.demand)?.active)).collect();
+        if states.contains(&Some(true)) {
+            self.last_active = now;
+            self.fleet.resize(self.fleet.size().max(1), now, self.model.start_up);
+        } else if is_due && !states.contains(&None) && now.since(self.last_active) > self.manifest.cooldown {
+            self.fleet.resize(0, now, self.model.start_up);
+        }
+    }
+
+    /// The highest proposal wins. While any metric fails, the others can add replicas but take none away.
+    fn sync(&mut self, now: Moment) {
+        let current = self.fleet.size();
+        if current == 0 {
+            return;
+        }
+        let proposals: Vec<_> = (0..self.sensors.len()).map(|position| self.propose(position, now)).collect();
+        let complete = proposals.iter().all(Option::is_some);
+        self.failed_reads += u32::from(!complete && now.since(Moment(0)) > self.model.warm_up);
+        let proposal = proposals.into_iter().flatten().max().filter(|highest| complete || *highest >= current);
+        let size = self.hpa.sync(now, current, proposal);
+        self.fleet.resize(size, now, self.model.start_up);
+    }
+
+    fn propose(&mut self, position: usize, now: Moment) -> Option<u32> {
+        let (sensor, current) = (&self.sensors[position], self.fleet.size());
+        let (target, failures) = (sensor.scaling.trigger.target, &mut self.failures[position]);
+        let ready = self.fleet.present.iter().filter(|id| self.fleet.replicas[**id].is_ready(now));
+        let formula = Formula {
+            metric_type: sensor.scaling.metric_type,
+            tolerance: self.manifest.tolerance,
+            spec_replicas: current,
+            status_replicas: current,
+            ready_pods: ready.count() as u32,
+        };
+        match sensor.read(&self.fleet, now, self.demand) {
+            Some(Reading { value, .. }) => {
+                *failures = 0;
+                value.map(|value| formula.propose(value, target))
+            }
+            None => {
+                *failures += 1;
+                let fallback = self.manifest.fallback.filter(|fallback| *failures > fallback.failure_threshold)?;
+                let parts = if formula.metric_type == MetricType::Value { formula.ready_pods } else { 1 };
+                Some(formula.propose(target * fallback.replicas(current) / parts, target))
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+mod manifests;
+mod runs;
+
+use serde_json::{Value, json};
+
+use super::{load::Shape, manifest::Manifest, *};
+
+fn ours(metadata: Value) -> Value {
+    json!({"type": "external-push", "metadata": metadata})
+}
+
+fn prometheus(query: &str, threshold: u32) -> Value {
+    json!({"type": "prometheus", "metadata": {"serverAddress": "http://p", "query": query, "threshold": threshold}})
+}
+
+fn read(triggers: &[Value], mut spec: Value) -> anyhow::Result<Manifest> {
+    spec["triggers"] = triggers.into();
+    Manifest::pick(&[json!({"kind": "Deployment"}), json!({"kind": "ScaledObject", "spec": spec})])
+}
+
+/// A replica is 70% full at 7 requests a second.
+fn model() -> Model {
+    Model {
+        start_up: Duration::from_secs(60),
+        capacity: 10.0,
+        concurrency: 20,
+        latency_goal: Duration::from_secs(2),
+        sync_period: Duration::from_secs(15),
+        replicas: None,
+        outage: Range::default(),
+        warm_up: Duration::ZERO,
+        seed: 1,
+    }
+}
+
+fn load(shape: &str, minutes: u64) -> load::Load {
+    Shape::parse(shape)
+        .unwrap()
+        .unwrap()
+        .pattern(Some(Duration::from_secs(minutes * 60)))
+        .unwrap()
+        .play(1.0, None, 1)
+        .unwrap()
+}

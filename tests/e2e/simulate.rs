@@ -1,0 +1,64 @@
+//! `simulate`, as it is typed.
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::Value;
+
+use crate::{
+    manifests::in_project,
+    support::process::{gpu_scaler, refusal},
+    terminal::printed,
+};
+
+fn simulate(folder: &Path, manifest: &str, args: &str) -> Command {
+    let mut command = gpu_scaler(&["simulate", manifest, "--capacity=2"]);
+    command.args(args.split(' ')).current_dir(folder).env("COLUMNS", "80");
+    command
+}
+
+#[test]
+fn a_file_of_requests_gives_figures_and_a_picture() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows: String = (0..3000)
+        .rev()
+        .map(|n| format!("01.03.2026 10:{:02}:{:02},{};100\r\n", n / 300, n / 5 % 60, n % 5 * 2))
+        .collect();
+    fs::write(folder.path().join("load.csv"), format!("\u{feff}Requests\r\n\r\nTime;Tokens\r\n{rows}")).unwrap();
+    let manifest = "kind: ScaledObject\nmetadata: {name: <a&b>}\nspec: {triggers: [{type: external, metadata: {}}]}";
+    fs::write(folder.path().join("chat.yaml"), manifest).unwrap();
+    let run = |args| printed(&mut simulate(folder.path(), "chat.yaml", args));
+
+    // 5 requests a second fill 2.5 replicas, which at 70% is 4.
+    let json: Value = serde_json::from_str(&run("--load=load.csv --replicas=1 --start-up=10s -o json")).unwrap();
+    assert_eq!((&json["requests"], &json["seconds"]), (&3000.into(), &600.into()));
+    assert!(
+        json["events"][0]["from"] == 1 && json["mostReplicas"].as_u64() >= Some(4) && json["lateRequests"] != 0,
+        "{json}"
+    );
+
+    let text = run("--load=load.csv --svg=run.svg");
+    assert!(text.contains("0 of 3000 waited over 2s") && text.contains("0.67 GPU-hours"), "{text}");
+    let picture = fs::read_to_string(folder.path().join("run.svg")).unwrap();
+    assert!(picture.contains("&lt;a&amp;b&gt;") && picture.matches("<polyline").count() >= 6);
+
+    for (args, cause) in [
+        ("--load=absent.csv", "absent.csv: No such file"),
+        ("--load=chat.yaml", "chat.yaml: line 1"),
+        ("--load=steps:1 --svg=load.csv", "ends in .svg"),
+        ("--load=steps:1 --warm-up=2h", "leaves nothing"),
+        ("--load=steps:1 --outage=5m", "such as 20m..25m"),
+    ] {
+        let said = refusal(&mut simulate(folder.path(), "chat.yaml", args));
+        assert!(said.contains(cause), "{said}");
+    }
+}
+
+#[test]
+fn a_sweep_of_the_example_recommends_a_target() {
+    let (folder, manifest) = (tempfile::tempdir().unwrap(), in_project("deploy/examples/forecast.yaml"));
+    let args = "--load=ramp:2,5 --duration=10m --sweep --svg=sweep.svg";
+    let text = printed(&mut simulate(folder.path(), manifest.to_str().unwrap(), args));
+    assert_eq!(text.matches("<- recommended").count(), 1, "{text}");
+    assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
+    assert!(fs::read_to_string(folder.path().join("sweep.svg")).unwrap().contains("GPU-hours"));
+}

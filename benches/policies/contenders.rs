@@ -13,10 +13,11 @@ pub enum Kind {
     Ours(&'static str, &'static str),
 }
 
-pub const CONTENDERS: [(&str, Kind); 7] = [
+pub const CONTENDERS: [(&str, Kind); 8] = [
     ("avg", Kind::Query("avg(DCGM_FI_DEV_GPU_UTIL)")),
     ("sum", Kind::Query("sum(DCGM_FI_DEV_GPU_UTIL)")),
     ("expert", Kind::Query("sum(vllm:num_requests_running + vllm:num_requests_waiting)")),
+    ("running", Kind::Query("sum(vllm:num_requests_running)")),
     ("utilization", Kind::Ours("gpu_utilization", "plain")),
     ("requests", Kind::Ours("requests", "plain")),
     ("utilization, forecast", Kind::Ours("gpu_utilization", "forecast")),

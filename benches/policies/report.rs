@@ -6,12 +6,12 @@ use plotters::prelude::*;
 use crate::{Row, START_UPS, contenders::CONTENDERS, frontier::Frontier, simulation::plot, trial::LATE};
 
 /// Positions among the contenders.
-const PLAIN: usize = 4;
-const FORECAST: usize = 6;
+const PLAIN: usize = 5;
+const FORECAST: usize = 7;
 const CHANGES: [&str; 7] =
     ["Fresher data", "Policy", "Both", "Both, at 1% late", "Against hindsight", "Untuned: data", "Untuned: both"];
 
-/// Of the three, the one that turned out cheapest on the second half.
+/// The one that turned out cheapest on the second half.
 fn best_baseline(frontiers: &[Frontier], late: f64) -> Option<f64> {
     let baselines = frontiers.iter().zip(CONTENDERS).filter(|(_, (_, kind))| kind.is_baseline());
     baselines.filter_map(|(frontier, _)| frontier.cost_at(late)).min_by(f64::total_cmp)
@@ -55,7 +55,8 @@ pub fn print_tables(rows: &[Row]) {
     }
     let mean = |column: usize| {
         let logs: Vec<_> = rows.iter().filter_map(|row| Some(changes(row)[column]?.ln())).collect();
-        change((!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp()))
+        let mean = change((!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp()));
+        if logs.len() < rows.len() { format!("{mean} ({} rows)", logs.len()) } else { mean }
     };
     println!("| Geometric mean | {} | |", (0..CHANGES.len()).map(mean).collect::<Vec<_>>().join(" | "));
 }

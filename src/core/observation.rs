@@ -77,7 +77,8 @@ pub struct Track {
 /// What tells a backlog from lasting demand.
 #[derive(Clone, Debug)]
 pub struct Queue {
-    pub waiting: Samples,
+    /// The waiting requests that take the pod beyond the target.
+    pub excess: Samples,
     /// Requests a second.
     pub finishing: Samples,
 }

@@ -54,6 +54,13 @@ impl ops::Add for Milli {
     }
 }
 
+impl ops::Sub for Milli {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
 impl ops::Mul<u32> for Milli {
     type Output = Self;
     fn mul(self, times: u32) -> Self {

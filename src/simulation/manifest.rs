@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::promql::{FORMS, Query};
 use crate::core::{
@@ -16,6 +16,17 @@ use crate::core::{
 };
 
 pub const MOST_REPLICAS: u32 = 10_000;
+const FOLLOWED: [&str; 9] = [
+    "scaleTargetRef",
+    "minReplicaCount",
+    "maxReplicaCount",
+    "pollingInterval",
+    "cooldownPeriod",
+    "initialCooldownPeriod",
+    "advanced",
+    "fallback",
+    "triggers",
+];
 
 #[derive(Clone)]
 pub struct Manifest {
@@ -24,6 +35,7 @@ pub struct Manifest {
     pub max: u32,
     pub polling: Duration,
     pub cooldown: Duration,
+    pub first_cooldown: Duration,
     pub behavior: Option<Behavior>,
     pub tolerance: Tolerance,
     pub fallback: Option<Fallback>,
@@ -90,7 +102,17 @@ impl Manifest {
             min.max(1)
         );
         ensure!(spec["advanced"]["scalingModifiers"].is_null(), "scalingModifiers cannot be simulated");
-        ensure!(spec["idleReplicaCount"].is_null(), "idleReplicaCount cannot be simulated");
+        if let Some(key) =
+            spec.as_object().into_iter().flat_map(Map::keys).find(|key| !FOLLOWED.contains(&key.as_str()))
+        {
+            bail!("{} cannot be simulated; the spec may have {}", quoted(key), FOLLOWED.join(", "));
+        }
+        let mut annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+        if let Some((key, _)) =
+            annotations.find(|(key, value)| key.starts_with("autoscaling.keda.sh/") && *value != "false")
+        {
+            bail!("the annotation {} cannot be simulated", quoted(key));
+        }
 
         let read = |(position, trigger)| scaling(trigger).with_context(|| format!("trigger {position}"));
         let triggers: Vec<_> =
@@ -105,6 +127,7 @@ impl Manifest {
             max,
             polling: Duration::from_secs(count("pollingInterval", 30)?.max(1).into()),
             cooldown: Duration::from_secs(count("cooldownPeriod", 300)?.into()),
+            first_cooldown: Duration::from_secs(count("initialCooldownPeriod", 0)?.into()),
             tolerance: Tolerance::declared(&config["behavior"]),
             fallback: field(spec, "fallback")?,
             behavior,
@@ -131,6 +154,7 @@ fn scaling(declared: &Value) -> Result<Scaling> {
     if let Some(key) = metadata.keys().find(|key| key.ends_with("FromEnv")) {
         bail!("the value of {} is not known here; write it out", quoted(key));
     }
+    ensure!(declared["useCachedMetrics"] != true, "useCachedMetrics cannot be simulated");
     let kind = declared["type"].as_str().unwrap_or_default();
     match kind {
         "external" | "external-push" => {}

@@ -18,14 +18,15 @@ use crate::core::text::printable;
 const FONT: &str = "sans-serif";
 const MOST_COLUMNS: usize = 360;
 /// They stay apart for the colour-blind.
-pub const COLOURS: [RGBColor; 7] = [
+pub const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
     RGBColor(230, 159, 0),
     RGBColor(86, 180, 233),
-    RGBColor(90, 90, 90),
+    RGBColor(150, 150, 150),
+    RGBColor(0, 0, 0),
 ];
 
 pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -57,7 +58,7 @@ pub fn legend(area: &Area<'_>, mut left: i32, names: &[&str]) -> Result<()> {
     for (name, colour) in names.iter().zip(COLOURS) {
         area.draw(&Rectangle::new([(left, 4), (left + 14, 8)], colour.filled()))?;
         area.draw(&Text::new(*name, (left + 19, 0), (FONT, 15)))?;
-        left += 34 + name.len() as i32 * 13 / 2;
+        left += 38 + name.len() as i32 * 7;
     }
     Ok(())
 }

@@ -75,7 +75,7 @@ impl<'a> World<'a> {
     fn new(manifest: &'a Manifest, load: &'a Load, model: &'a Model) -> Self {
         let suited = (load.rate_at_first(FIRST_MINUTES) / model.capacity / FIRST_FULLNESS).ceil() as u32;
         let mut fleet = Fleet::new(load, model);
-        let replicas = model.replicas.unwrap_or(suited.clamp(manifest.min.max(1), manifest.max));
+        let replicas = model.replicas.unwrap_or(suited.clamp(1, manifest.max)).max(manifest.min);
         fleet.resize(replicas, Moment(0), Duration::ZERO);
 
         let setting = |metric_type: MetricType| Setting {
@@ -104,10 +104,12 @@ impl<'a> World<'a> {
         let asleep = self.fleet.size() == 0;
         let asked = self.sensors.iter().filter(|sensor| is_due || asleep && sensor.scaling.pushes);
         let states: Vec<_> = asked.map(|sensor| Some(sensor.read(&self.fleet, now, self.demand)?.active)).collect();
+        let cooled =
+            now.since(self.last_active) > self.manifest.cooldown && now > Moment(0) + self.manifest.first_cooldown;
         if states.contains(&Some(true)) {
             self.last_active = now;
             self.fleet.resize(self.fleet.size().max(1), now, self.model.start_up);
-        } else if is_due && !states.contains(&None) && now.since(self.last_active) > self.manifest.cooldown {
+        } else if is_due && !states.contains(&None) && cooled {
             self.fleet.resize(0, now, self.model.start_up);
         }
     }

@@ -14,9 +14,16 @@ use crate::core::{
 /// `pages` are oldest first.
 pub fn track(pages: &[(Moment, &Page)], metric: EngineMetric, trigger: &Trigger, now: Moment) -> Track {
     let read = |metric| samples(pages, metric, now - trigger.window);
-    let queue = || Queue { waiting: read(EngineMetric::RequestsWaiting), finishing: read(EngineMetric::RequestRate) };
-    let wanted = trigger.policy == Policy::Forecast && metric == EngineMetric::Requests;
-    Track { samples: read(metric), queue: wanted.then(|| Box::new(queue())), ..Track::default() }
+    let samples = read(metric);
+    let queue = (trigger.policy == Policy::Forecast && metric == EngineMetric::Requests).then(|| {
+        // A replica that runs fewer requests than the target is meant to have the rest waiting.
+        let excess = |((at, all), (_, waiting)): (&(Moment, Result<Milli, Gap>), (Moment, Result<Milli, Gap>))| {
+            (*at, all.clone().and_then(|all| Ok(waiting?.min(all - trigger.target))))
+        };
+        let excess = samples.iter().zip(read(EngineMetric::RequestsWaiting)).map(excess).collect();
+        Box::new(Queue { excess, finishing: read(EngineMetric::RequestRate) })
+    });
+    Track { samples, queue, ..Track::default() }
 }
 
 /// `from` is where the window begins.

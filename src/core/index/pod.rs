@@ -53,7 +53,9 @@ impl Tracked {
     /// A change that we witness is dated by our own clock, which no node's clock can skew.
     pub fn update(&mut self, pod: Pod, now: Moment) {
         self.ready.set(pod.ready, now);
-        (self.pod, self.gone) = (pod, false);
+        // A later spell of being unready is no part of its start.
+        let start_up_seconds = self.pod.start_up_seconds.or(pod.start_up_seconds);
+        (self.pod, self.gone) = (Pod { start_up_seconds, ..pod }, false);
     }
 
     pub fn leave(&mut self, now: Moment) {

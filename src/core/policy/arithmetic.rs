@@ -47,7 +47,7 @@ impl Decision {
     fn why_plain(&self, trigger: &Trigger) -> Option<String> {
         let why = match self.rule {
             Rule::Formula => "scalingModifiers takes the plain load",
-            Rule::Overloaded | Rule::SilentPods | Rule::Measured => "it needs a minute of readings with no gap",
+            Rule::Overloaded | Rule::SilentPods | Rule::Measured => "the scaler knows of no replicas to scale",
             Rule::NoneReady | Rule::AtZero | Rule::Query => return None,
         };
         (trigger.policy == Policy::Forecast).then(|| format!("no forecast: {why}"))

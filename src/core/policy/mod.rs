@@ -43,13 +43,14 @@ pub fn decide(trigger: &Trigger, seen: &Observation) -> Result<Decision, Undecid
     };
 
     // A formula has a target of its own, and may mean something else by the number.
-    let foresees = trigger.policy == Policy::Forecast && !seen.setting.scaling_modifiers && census.measured > 0;
-    let forecast = foresees.then(|| Forecast::make(trigger, seen)).flatten();
+    let scales = !seen.setting.scaling_modifiers && seen.replicas != Replicas::Alone;
+    let forecast = (trigger.policy == Policy::Forecast && scales && census.measured > 0)
+        .then(|| Forecast::make(trigger, seen))
+        .flatten();
     let basis = forecast.as_ref().map(|forecast| forecast.with_margin(trigger.target * spec)).or(summary.load);
     let (rule, total) = apply_table(trigger.target, seen, &census, basis, &formula)?;
     let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
-    let expected = load.map(|load| forecast.as_ref().map_or(load, Forecast::load));
-    let (value, terms) = terms::express(trigger, seen, &formula, &census, total, expected);
+    let (value, terms) = terms::express(trigger, seen, &formula, &census, total, load.and(basis));
     let activity = activity(trigger, seen, &census, rule, load)?;
     let known = matches!(seen.replicas, Replicas::Scale { spec: 1.., .. }) && !seen.setting.scaling_modifiers;
     let proposal = value.filter(|_| known).map(|value| formula.propose(value.exact, trigger.target));

@@ -22,6 +22,7 @@ const NAMES: &[(Role, &[&str])] = &[
             "timestamp",
             "time",
             "datetime",
+            "datepertime",
             "ts",
             "t",
             "arrival",
@@ -29,7 +30,7 @@ const NAMES: &[(Role, &[&str])] = &[
             "arrivedat",
             "createdat",
             "starttime",
-            "requesttime",
+            "timelocal",
         ],
     ),
     (Role::Time(Some(1.0)), &["second", "seconds", "times", "timeseconds", "timestamps"]),
@@ -40,15 +41,29 @@ const NAMES: &[(Role, &[&str])] = &[
     (Role::Input, &["contexttokens", "inputtokens", "prompttokens", "requesttokens", "inputlength"]),
     (Role::Output, &["generatedtokens", "outputtokens", "completiontokens", "responsetokens", "outputlength"]),
     (Role::Tokens, &["tokens", "totaltokens"]),
-    (Role::Rate(1.0), &["rate", "rps", "qps", "requestrate", "requestspersecond", "requestss", "reqs"]),
-    (Role::Rate(60.0), &["rpm", "requestsperminute", "requestsmin"]),
-    (Role::Count, &["requests", "count", "requestcount"]),
+    (
+        Role::Rate(1.0),
+        &[
+            "rate",
+            "rps",
+            "qps",
+            "requestrate",
+            "requestspersecond",
+            "requestspersec",
+            "requestspers",
+            "reqpersec",
+            "reqpers",
+        ],
+    ),
+    (Role::Rate(60.0), &["rpm", "requestsperminute", "requestspermin", "reqpermin"]),
+    (Role::Count, &["requests", "reqs", "count", "requestcount"]),
 ];
 
 impl Role {
     /// Letter case, spaces and punctuation do not matter, nor does `UTC` at the end.
     pub fn of(name: &str) -> Option<Self> {
-        let plain: String = name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+        let plain: String =
+            name.replace('/', "per").chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
         let plain = plain.strip_suffix("utc").unwrap_or(&plain);
         NAMES.iter().find(|(_, names)| names.contains(&plain)).map(|(role, _)| *role)
     }
@@ -57,9 +72,12 @@ impl Role {
         matches!(self, Self::Time(_) | Self::Date)
     }
 
+    pub fn is_amount(self) -> bool {
+        matches!(self, Self::Rate(_) | Self::Count)
+    }
+
     /// Two columns of one kind leave open which is meant.
     pub fn clashes_with(self, other: Self) -> bool {
-        let is_amount = |role| matches!(role, Self::Rate(_) | Self::Count);
-        std::mem::discriminant(&self) == std::mem::discriminant(&other) || is_amount(self) && is_amount(other)
+        std::mem::discriminant(&self) == std::mem::discriminant(&other) || self.is_amount() && other.is_amount()
     }
 }

@@ -59,6 +59,7 @@ impl Pattern {
             Self::Rates { end, .. } => end.ceil(),
         };
         let end = limit.map_or(own, |limit| own.min(limit.as_secs_f64().ceil()));
+        ensure!(limit.is_none_or(|limit| limit >= SHORTEST), "--duration is under {SHORTEST:?}");
         ensure!(end <= LONGEST.as_secs_f64(), "the load lasts {:.0} days, and the limit is 31", end / 86_400.0);
         ensure!(
             end >= SHORTEST.as_secs_f64(),

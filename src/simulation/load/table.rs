@@ -15,6 +15,9 @@ const INPUT_PER_OUTPUT: f64 = 50.0;
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// Titles and notes may stand above the header.
 const HEADER_WITHIN: usize = 50;
+/// A larger number is a time since 1970.
+const EPOCH: f64 = 1e9;
+const DAY: f64 = 86_400.0;
 
 /// The pattern, and the names of the columns that it came from.
 pub fn read(text: &str) -> Result<(Pattern, Vec<String>)> {
@@ -55,19 +58,32 @@ pub fn read(text: &str) -> Result<(Pattern, Vec<String>)> {
         );
         for column in &mut columns {
             let cell = row.get(column.position).unwrap_or_default();
-            match date.and_then(|date| row.get(date)).filter(|_| column.role.tells_time() && is_clock(cell)) {
-                Some(date) => column.push(line, &format!("{date} {cell}"))?,
+            match date.and_then(|date| row.get(date)).filter(|_| column.role.tells_time()) {
+                Some(date) => {
+                    column.push(line, &dated(date, cell, column.role).with_context(|| format!("line {line}"))?)?
+                }
                 None => column.push(line, cell)?,
             }
         }
     }
     let unread = header.names.iter().filter(|name| !name.is_empty() && Role::of(name).is_none());
+    // A series says nothing of single requests.
+    if columns.iter().any(|column| column.role.is_amount()) {
+        columns.retain(|column| column.role.tells_time() || column.role.is_amount());
+    }
     let names = columns.iter().map(|column| column.name.clone()).collect();
     Ok((pattern(&columns, unread.map(quoted).collect())?, names))
 }
 
-fn is_clock(cell: &str) -> bool {
-    cell.find(':').is_some_and(|colon| colon <= 2)
+/// A time joined to its row's date, unless it has one of its own.
+fn dated(date: &str, time: &str, role: Role) -> Result<String> {
+    let since_midnight = cells::number(time)[0].filter(|number| *number < EPOCH);
+    Ok(match since_midnight {
+        None if time.find(':').is_some_and(|colon| colon <= 2) => format!("{date} {time}"),
+        None => time.into(),
+        Some(hour) if role == Role::Time(Some(3600.0)) => format!("{date} {hour}:00"),
+        Some(_) => bail!("{} beside a date is unclear; write it as 18:17:03, or remove the date", quoted(time)),
+    })
 }
 
 struct Header {
@@ -136,6 +152,10 @@ impl Column {
         if self.cells.is_empty() && self.role.tells_time() {
             self.numbers = cells::moment(cell) == [None; 2];
         }
+        let rounded = cell
+            .split_once(['E', 'e'])
+            .is_some_and(|(digits, power)| power.parse().is_ok_and(|power: usize| power >= digits.len().max(9)));
+        ensure!(!(rounded && self.role.tells_time()), "{} has lost its last digits; save the times in full", place());
         let whole = matches!(self.role, Role::Input | Role::Output | Role::Tokens);
         let read: Either = if self.numbers { cells::number(cell) } else { cells::moment(cell) };
         let read = read.map(|value| {
@@ -185,6 +205,12 @@ impl Column {
     fn seconds(&self) -> Result<Vec<f64>> {
         let values = self.values()?;
         let first = values.iter().copied().fold(f64::INFINITY, f64::min);
+        if !self.numbers && first < DAY {
+            let mut sorted = values.clone();
+            sorted.sort_by(f64::total_cmp);
+            let parted = sorted.windows(2).any(|pair| pair[1] - pair[0] > DAY / 2.0);
+            ensure!(!parted, "the times in {} seem to pass midnight; add their dates", quoted(&self.name));
+        }
         let guessed = [(1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3)].into_iter().find(|(least, _)| first > *least);
         let unit = match self.role {
             _ if !self.numbers => 1.0,
@@ -205,7 +231,7 @@ fn pattern(columns: &[Column], unread: Vec<String>) -> Result<Pattern> {
         each.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
         each
     };
-    if let Some(column) = find(|role| matches!(role, Role::Rate(_) | Role::Count)) {
+    if let Some(column) = find(Role::is_amount) {
         return series(sorted(column.values()?), column.role);
     }
 

@@ -41,6 +41,7 @@ fn dates_are_read_in_any_usual_spelling() {
     ] {
         assert_eq!(requests(&format!("time;x\n2026-03-14 18:00;\n{later};"))[1].0, 30.0, "{later}");
     }
+    assert_eq!(requests("date,hour\n2026-03-01,23\n2026-03-02,1\n")[1].0, 7200.0);
     assert_eq!(requests("11:59:00 am\n12:00:30 pm\n")[1].0, 90.0);
     assert_eq!(requests("time\n01/02/2026 10:00\n01/02/2026 10:07\n")[1].0, 420.0);
 }
@@ -64,6 +65,9 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("time\n13/02/2026\n02/13/2026\n", "line 3: \"02/13/2026\" in \"time\" is written one way, and line 2"),
         ("time;rate\n0;1,250\n60;2\n", "decimals or thousands"),
         ("time,sum(rate(x))\n0,1\n15,4\n30,2\n", "call it rate"),
+        ("time,rate\n23:59,1\n00:00,1\n", "pass midnight"),
+        ("time\n1.70016E+09\n", "line 2: \"1.70016E+09\" in \"time\" has lost"),
+        ("date,seconds\n2026-03-01,5\n", "line 2: \"5\" beside a date"),
         ("time\n\x1b[2J\n", "\\u{1b}[2J"),
     ] {
         assert!(refusal(text).contains(cause), "{text:?}: {}", refusal(text));
@@ -74,6 +78,8 @@ fn a_refusal_names_the_line_and_the_cause() {
 fn a_series_gives_as_many_requests_as_it_says() {
     for text in [
         "seconds,rate\n0,50\n60,0\n120,100\n180,100\n",
+        "Date/Time,req/s\n0,50\n60,0\n120,100\n180,100\n",
+        "time,reqs\n0,3000\n60,0\n120,6000\n180,6000\n",
         "minute,rpm\n3,6000\n2,6000\n1,0\n0,3000\n",
         "time,requests\n10:00,3000\n10:02,2000\n10:02,4000\n10:03,6000\n",
     ] {

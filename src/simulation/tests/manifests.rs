@@ -43,6 +43,8 @@ fn what_cannot_be_followed_is_refused_by_name() {
         (ours(json!({"targetValueFromEnv": "T"})), json!({}), "write it out"),
         (prometheus("sum(up)", 1), json!({}), "a query must be"),
         (plain(), json!({"minReplicaCount": 5, "maxReplicaCount": 2}), "from 5 to"),
+        (json!({"type": "external", "useCachedMetrics": true}), json!({}), "useCachedMetrics"),
+        (plain(), json!({"maxReplicas": 4}), "\"maxReplicas\" cannot be simulated"),
         (plain(), json!({"maxReplicaCount": -1}), "maxReplicaCount"),
         (plain(), json!({"advanced": {"scalingModifiers": {"formula": "a"}}}), "scalingModifiers"),
         (plain(), behavior(json!({"stabilisationWindowSeconds": 1})), "stabilisationWindowSeconds"),

@@ -85,6 +85,24 @@ fn a_workload_at_zero_needs_something_to_wake_it() {
 }
 
 #[test]
+fn a_forecast_is_calm_on_waking_and_keeps_up_under_a_target_beyond_a_replicas_slots() {
+    let trigger = |target: u32| {
+        ours(json!({"metric": "requests", "targetValue": target, "policy": "forecast", "activationQuery": "up"}))
+    };
+    let woken = play(&[trigger(14)], json!({}), &load("steps:0,15,15", 30), &model());
+    assert!(at(&woken, 9) == 0 && woken.figures(&model()).most_replicas <= 8, "{:?}", woken.figures(&model()));
+
+    let queued = play(&[trigger(40)], json!({}), &load("steps:14,55,55", 30), &model());
+    assert!(at(&queued, 14) >= 6 && queued.figures(&model()).most_replicas <= 12, "{:?}", queued.figures(&model()));
+}
+
+#[test]
+fn a_workload_below_its_minimum_is_raised_to_it() {
+    let outcome = play(&[ours(json!({}))], fixed(3), &load("steps:1", 2), &Model { replicas: Some(0), ..model() });
+    assert_eq!(at(&outcome, 1), 3);
+}
+
+#[test]
 fn a_forecast_does_not_buy_a_replica_for_every_queued_request() {
     let (load, model) = (load("steps:14,35,35", 30), Model { start_up: Duration::from_secs(120), ..model() });
     let [plain, forecast] = ["plain", "forecast"].map(|policy| {

@@ -4,25 +4,27 @@ use std::time::Duration;
 
 use super::mean;
 use crate::core::{
-    observation::{Observation, Phase, PodSeries, Queue, Samples},
-    time::{LONGEST_WINDOW, STEP},
-    units::Milli,
+    observation::{Observation, PodSeries, Queue, Samples},
+    time::LONGEST_WINDOW,
     window,
 };
 
 /// Longer than most requests, so that the noise of one block says little about the next.
-pub const BLOCK: Duration = Duration::from_secs(15);
-const STEPS: usize = (BLOCK.as_secs() / STEP.as_secs()) as usize;
+const SHORTEST_BLOCK: usize = 15;
+/// For an engine that does not count its requests.
+const USUAL_SERVICE_SECONDS: f64 = 10.0;
+const STANDING_SECONDS: usize = 60;
 
-#[derive(Default)]
 pub struct History {
     /// For each block, latest first.
     pub demand: Vec<f64>,
-    /// Now.
-    pub waiting: f64,
-    /// The part of the queue that has stood for all five minutes with no new replica. That much is lasting demand.
+    pub block: Duration,
+    /// The requests now, without the excess.
+    pub carried: f64,
+    pub excess: f64,
+    /// The least that the excess has been in the last minute.
     pub standing: f64,
-    /// How long a request runs.
+    /// How long a request is carried.
     pub service_seconds: f64,
 }
 
@@ -34,35 +36,41 @@ impl History {
             if any { totals(seen, |pod| pod.track.queue.as_deref().map_or(&NONE, part)) } else { Vec::new() }
         };
         let all = totals(seen, |pod| &pod.track.samples);
-        let (waiting, finishing) = (queues(|queue| &queue.waiting), queues(|queue| &queue.finishing));
-        if mean(&finishing) == 0.0 || waiting.len() != all.len() {
-            return Some(Self { demand: all.chunks_exact(STEPS).map(mean).collect(), ..Self::default() });
-        }
+        let (mut excess, finishing) = (queues(|queue| &queue.excess), queues(|queue| &queue.finishing));
+        excess.resize(all.len(), 0.0);
+        let carried: Vec<_> = all.iter().zip(&excess).map(|(all, excess)| (all - excess).max(0.0)).collect();
 
-        // Little's law: 80 running and 10 finished a second means 8 s each. A queue that grows by 2 a second
-        // then stands for 16 more that would be running.
-        let running: Vec<_> = all.iter().zip(&waiting).map(|(all, waiting)| (all - waiting).max(0.0)).collect();
-        let service_seconds = mean(&running) / mean(&finishing);
-        let block = |(number, block): (usize, &[f64])| {
-            let (end, start) = (number * STEPS, (number * STEPS + STEPS).min(waiting.len() - 1));
-            let growth = (waiting[end] - waiting[start]) / BLOCK.as_secs_f64() * service_seconds;
+        // Little's law: 80 carried and 10 finished a second means 8 s each. An excess that grows by 2 a second
+        // then stands for 16 more that would be carried.
+        let measured = || mean(&carried) / mean(&finishing).max(0.001);
+        let service_seconds = if finishing.is_empty() { USUAL_SERVICE_SECONDS } else { measured() };
+        // A sample stays fresh for two scrapes, and every block should have one.
+        let scrape = seen.pods.iter().map(|pod| pod.track.fresh.as_secs() as usize / 2).max()?;
+        let seconds = (scrape / SHORTEST_BLOCK).max(1) * SHORTEST_BLOCK;
+        let demand = |(number, block): (usize, &[f64])| {
+            let (end, start) = (number * seconds, (number * seconds + seconds).min(excess.len() - 1));
+            let growth = (excess[end] - excess[start]) / block.len() as f64 * service_seconds;
             // A sudden flood is over before a replica could help.
             mean(block) + growth.clamp(-mean(block), mean(block))
         };
-        let from = seen.now - LONGEST_WINDOW;
-        let is_old = |pod: &PodSeries| pod.phase != Phase::Live || pod.ready.contains(from);
-        let settled = STEP * waiting.len() as u32 >= LONGEST_WINDOW && seen.pods.iter().all(is_old);
         Some(Self {
-            demand: running.chunks_exact(STEPS).enumerate().map(block).collect(),
-            waiting: *waiting.first()?,
-            standing: waiting.iter().copied().reduce(f64::min).filter(|_| settled).unwrap_or(0.0),
+            demand: carried.chunks(seconds).take((all.len() / seconds).max(1)).enumerate().map(demand).collect(),
+            block: Duration::from_secs(seconds as u64),
+            carried: *carried.first()?,
+            excess: *excess.first()?,
+            standing: excess.iter().copied().take(STANDING_SECONDS).reduce(f64::min)?,
             service_seconds,
         })
     }
 }
 
-/// The workload's total for each second, latest first, back to the first that nothing is known of.
+/// The workload's total for each second, latest first, back to the first that is known. A straight line bridges a gap.
 fn totals(seen: &Observation, samples: impl Fn(&PodSeries) -> &Samples) -> Vec<f64> {
     let summary = window::summarize_by(&seen.pods, samples, seen.now, LONGEST_WINDOW, None);
-    summary.totals.into_iter().map_while(|total| total.map(Milli::to_f64)).collect()
+    let mut totals: Vec<f64> = Vec::new();
+    for (ago, total) in summary.totals.iter().enumerate().filter_map(|(ago, total)| Some((ago, (*total)?.to_f64()))) {
+        let (later, steps) = (totals.last().copied().unwrap_or(total), ago + 1 - totals.len());
+        totals.extend((0..steps).rev().map(|left| total + (later - total) * left as f64 / steps as f64));
+    }
+    totals
 }

@@ -7,10 +7,7 @@ mod trend;
 
 use std::time::Duration;
 
-use self::{
-    history::{BLOCK, History},
-    trend::Trend,
-};
+use self::{history::History, trend::Trend};
 use crate::core::{
     observation::{Observation, PodSeries},
     trigger::Trigger,
@@ -19,9 +16,11 @@ use crate::core::{
 
 /// Where no pod's timestamps tell, as in a sidecar.
 const USUAL_START_UP: Duration = Duration::from_secs(60);
+/// A pod that seems to have taken longer was unready at some later time.
+const LONGEST_START_UP: Duration = Duration::from_secs(3600);
 /// Five minutes of history say nothing about a later time than this.
 const LONGEST_LEAD: Duration = Duration::from_secs(600);
-/// The level is a mean over at least the trigger's window. Beyond that, over at most this many seconds, and this share of the start-up.
+/// Unless the trigger's window is longer, the level is a mean over at most these seconds and this share of the start-up.
 const MEAN_SECONDS: f64 = 120.0;
 const MEAN_SHARE: f64 = 0.5;
 /// Trends end. So a rise is followed for only this share of the start-up, and by at most this share of the level.
@@ -34,6 +33,8 @@ const LAG_SHARE: f64 = 0.7;
 const CLEAR_SECONDS: f64 = 30.0;
 const CLEAR_SHARE: f64 = 0.6;
 const MOST_BACKLOG: f64 = 0.5;
+/// A backlog that stands counts for up to this share, which is beyond the HPA's tolerance.
+const STANDING_BACKLOG: f64 = 0.15;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Forecast {
@@ -51,45 +52,46 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    /// `None` until there is a minute of readings with no gap.
+    /// `None` with no readings.
     pub fn make(trigger: &Trigger, seen: &Observation) -> Option<Self> {
         let history = History::of(seen)?;
         let start_up = start_up(&seen.pods);
-        let (lead, block) = (start_up.as_secs_f64(), BLOCK.as_secs_f64());
+        let (lead, block) = (start_up.as_secs_f64(), history.block.as_secs_f64());
         let [fewest, most] =
             [trigger.window.as_secs_f64(), MEAN_SECONDS + MEAN_SHARE * lead].map(|seconds| (seconds / block) as usize);
-        let trend = Trend::of(&history.demand, fewest..=most)?;
-        let Trend { level, blocks, rise, noise } = trend;
+        let Trend { level, blocks, rise, noise } = Trend::of(&history.demand, fewest..=most);
 
         let change = rise.max(0.0) * LEAD_SHARE * lead / block + rise * LAG_SHARE * blocks as f64 / 2.0;
-        let clearing = history.waiting * history.service_seconds / (CLEAR_SECONDS + CLEAR_SHARE * lead);
+        let clearing = history.excess * history.service_seconds / (CLEAR_SECONDS + CLEAR_SHARE * lead);
+        let size = level.max(history.carried);
+        let backlog = clearing.min(MOST_BACKLOG * size).max(history.standing.min(STANDING_BACKLOG * size));
         Some(Self {
             level: Milli::from_f64(level)?,
-            steady_for: BLOCK * blocks as u32,
+            steady_for: history.block * blocks as u32,
             start_up,
             ahead: Milli::from_f64(level + change.clamp(-MOST_FALL * level, MOST_RISE * level))?,
-            waiting: Milli::from_f64(history.waiting)?,
-            backlog: Milli::from_f64(clearing.min(MOST_BACKLOG * level).max(history.standing))?,
+            waiting: Milli::from_f64(history.excess)?,
+            backlog: Milli::from_f64(backlog)?,
             margin: Milli::from_f64(noise)?,
         })
     }
 
-    /// Like a measurement, it does not grow with the replica count.
     pub fn load(&self) -> Milli {
         self.ahead + self.backlog
     }
 
-    /// `hold` is the total that keeps the replicas as they are.
+    /// `hold` is the total that keeps the replicas as they are. No count of replicas makes this more than load and margin.
     pub fn with_margin(&self, hold: Milli) -> Milli {
         self.load().max((self.load() + self.margin).min(hold))
     }
 }
 
-/// The median, as one pod may have waited for a node, or been unready since.
+/// The median, as one pod may have waited for a node.
 fn start_up(pods: &[PodSeries]) -> Duration {
-    let mut times: Vec<_> = pods.iter().filter_map(|pod| pod.start_up).collect();
+    let mut times: Vec<_> =
+        pods.iter().filter_map(|pod| pod.start_up).filter(|time| *time <= LONGEST_START_UP).collect();
     times.sort();
-    times.get(times.len() / 2).map_or(USUAL_START_UP, |median| LONGEST_LEAD.min(*median))
+    times.get(times.len().saturating_sub(1) / 2).map_or(USUAL_START_UP, |median| LONGEST_LEAD.min(*median))
 }
 
 fn mean(values: &[f64]) -> f64 {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::mean;
 
-const FEWEST_BLOCKS: usize = 4;
+const FEWEST_FOR_TREND: usize = 4;
 /// One block may be off by this many times the noise, or by this many times the largest burst.
 const NOISE_ERROR: f64 = 2.0;
 const BURST_ERROR: f64 = 1.4;
@@ -23,13 +23,12 @@ pub struct Trend {
 
 impl Trend {
     /// `series` is latest first. `span` bounds the blocks of the level, and its start wins over its end.
-    pub fn of(series: &[f64], span: RangeInclusive<usize>) -> Option<Self> {
-        (series.len() >= FEWEST_BLOCKS).then(|| {
-            let noise = noise(series);
-            let error = (NOISE_ERROR * noise).max(BURST_ERROR * largest_burst(series));
-            let blocks = steady_blocks(series, error).min(*span.end()).max(*span.start()).min(series.len());
-            Self { level: mean(&series[..blocks]), blocks, rise: rise(series, noise), noise }
-        })
+    pub fn of(series: &[f64], span: RangeInclusive<usize>) -> Self {
+        let noise = noise(series);
+        let error = (NOISE_ERROR * noise).max(BURST_ERROR * largest_burst(series));
+        let blocks = steady_blocks(series, error).min(*span.end()).max(*span.start()).min(series.len());
+        let rise = if series.len() >= FEWEST_FOR_TREND { rise(series, noise) } else { 0.0 };
+        Self { level: mean(&series[..blocks]), blocks, rise, noise }
     }
 }
 
@@ -79,7 +78,7 @@ mod tests {
     use super::*;
 
     fn trend(value: impl Fn(usize) -> f64) -> Trend {
-        Trend::of(&(0..20).map(value).collect::<Vec<_>>(), 1..=12).unwrap()
+        Trend::of(&(0..20).map(value).collect::<Vec<_>>(), 1..=12)
     }
 
     #[test]
@@ -108,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn less_than_a_minute_says_nothing() {
-        assert_eq!(Trend::of(&[1.0, 2.0, 3.0], 1..=12), None);
+    fn a_short_series_has_a_level_and_no_trend() {
+        assert_eq!(Trend::of(&[3.0, 2.0, 1.0], 1..=12), Trend { level: 2.0, blocks: 3, rise: 0.0, noise: 1.0 });
     }
 }

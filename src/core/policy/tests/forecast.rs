@@ -3,24 +3,45 @@
 use std::time::Duration;
 
 use super::*;
-use crate::core::observation::{Queue, Samples};
+use crate::core::{
+    engines::{
+        figures::{Figures, Page},
+        timeline,
+    },
+    observation::Queue,
+};
 
 const NOW: Moment = Moment(400_000);
 
-/// `value` is given the seconds until now.
-fn samples(value: impl Fn(f64) -> f64) -> Samples {
-    let sample = |second: i64| (Moment(second * 1000), Ok(Milli::from_f64(value((400 - second) as f64)).unwrap()));
-    (0..=400).map(sample).collect()
-}
-
-/// Four servers whose requests run for 8 s.
+/// Four servers whose requests run for 8 s. Both functions are given the seconds until now.
 fn servers(running: impl Fn(f64) -> f64, waiting: impl Fn(f64) -> f64) -> Observation {
-    let queue = Queue { waiting: samples(&waiting), finishing: samples(|ago| running(ago) / 8.0) };
-    let samples = samples(|ago| running(ago) + waiting(ago));
-    let track = Track { samples, queue: Some(Box::new(queue)), ..Track::default() };
+    let mut finished = 0.0;
+    let page = |second: i64| {
+        let ago = (400 - second) as f64;
+        finished += running(ago) / 8.0;
+        let (running, waiting, requests) = (Some(running(ago)), Some(waiting(ago)), Some(finished));
+        let figures =
+            Figures { engine: "vLLM".into(), running, waiting, requests, kv_cache: None, wait_ms: None, waited: None };
+        (Moment(second * 1000), Ok(figures))
+    };
+    let pages: Vec<(Moment, Page)> = (0..=400).map(page).collect();
+    let pages: Vec<_> = pages.iter().map(|(at, page)| (*at, page)).collect();
+    let track = timeline::track(&pages, EngineMetric::Requests, &requests("forecast"), NOW);
     let server = PodSeries { track, start_up: Some(Duration::from_secs(120)), ..pod(Some(Moment(0))) };
     let replicas = Replicas::Scale { spec: 4, status: 4 };
     Observation { now: NOW, replicas, setting: Setting::default(), pods: vec![server; 4], demand: None }
+}
+
+/// Half as much again has arrived as they can finish, so 100 wait at each server by now.
+fn flooded() -> Observation {
+    servers(|_| 16.0, |ago| (100.0 - ago).max(0.0))
+}
+
+fn keep_samples(seen: &mut Observation, keeps: impl Fn(i64) -> bool) {
+    for Track { samples, queue, .. } in seen.pods.iter_mut().map(|pod| &mut pod.track) {
+        let Queue { excess, finishing } = queue.as_deref_mut().unwrap();
+        [samples, excess, finishing].into_iter().for_each(|all| all.retain(|(at, _)| keeps((NOW.0 - at.0) / 1000)));
+    }
 }
 
 fn requests(policy: &str) -> Trigger {
@@ -45,19 +66,21 @@ fn a_steady_load_is_its_own_forecast() {
 
 #[test]
 fn a_backlog_is_work_to_clear_and_not_demand() {
-    // Half as much again arrives as they can finish, so 100 wait at each server by now.
-    let seen = servers(|_| 16.0, |ago| (100.0 - ago).max(0.0));
+    let seen = flooded();
     assert_eq!(proposals(&seen), [37, 11]);
     assert!(working(&seen).contains("to clear 400 waiting"), "{}", working(&seen));
 }
 
 #[test]
-fn a_queue_that_stands_while_no_replica_is_added_is_demand() {
-    let mut seen = servers(|_| 8.0, |_| 50.0);
-    assert_eq!(proposals(&seen), [20, 20]);
-    seen.pods.push(pod(None));
-    seen.replicas = Replicas::Scale { spec: 5, status: 5 };
-    assert_eq!(proposals(&seen), [20, 5]);
+fn a_queue_is_demand_up_to_the_target_and_adds_replicas_while_more_stands() {
+    assert_eq!(proposals(&servers(|_| 6.0, |_| 5.0)), [4, 4]);
+    assert_eq!(proposals(&servers(|_| 6.0, |_| 8.0)), [5, 5]);
+    assert_eq!(proposals(&servers(|_| 6.0, |_| 200.0)), [69, 6]);
+}
+
+#[test]
+fn a_draining_queue_keeps_its_replicas() {
+    assert_eq!(proposals(&servers(|_| 16.0, |ago| 50.0 + 2.0 * ago))[1], 4);
 }
 
 #[test]
@@ -76,30 +99,34 @@ fn noise_keeps_replicas_but_adds_none() {
     let mut seen = servers(|ago| if ago % 30.0 < 15.0 { 4.0 } else { 12.0 }, |_| 0.0);
     assert_eq!(proposals(&seen), [2, 4]);
     assert!(working(&seen).contains("32 + 32 for noise, up to 48 = 48"), "{}", working(&seen));
-    // A sidecar's count of pods may include surge, so it holds by sending nothing.
+
+    seen = servers(|ago| if ago % 30.0 < 15.0 { 4.0 } else { 7.0 }, |_| 0.0);
     seen.replicas = Replicas::Siblings;
-    assert_eq!(decide(&requests("forecast"), &seen).unwrap().value, None);
+    assert_eq!(decide(&requests("forecast"), &seen).unwrap().value.unwrap().exact, Milli::whole(22 + 12));
 }
 
 #[test]
-fn a_server_with_no_request_counter_is_forecast_on_all_its_requests() {
-    let mut seen = servers(|_| 16.0, |ago| if ago < 60.0 { 20.0 } else { 0.0 });
-    seen.pods.iter_mut().for_each(|pod| pod.track.queue.as_mut().unwrap().finishing.clear());
-    assert_eq!(proposals(&seen), [12, 12]);
+fn a_backlog_is_bounded_with_no_counter_after_a_gap_and_with_hardly_any_history() {
+    let mut uncounted = flooded();
+    uncounted.pods.iter_mut().for_each(|pod| pod.track.queue.as_mut().unwrap().finishing.clear());
+    let (mut broken, mut fresh, mut seldom) = (flooded(), flooded(), flooded());
+    keep_samples(&mut broken, |ago| !(20..45).contains(&ago));
+    keep_samples(&mut fresh, |ago| ago < 5);
+    keep_samples(&mut seldom, |ago| ago % 60 == 0);
+    seldom.pods.iter_mut().for_each(|pod| pod.track.fresh = Duration::from_secs(125));
+    for seen in [uncounted, broken, fresh, seldom] {
+        let [plain, forecast] = proposals(&seen);
+        assert!(plain >= 20 && (9..=13).contains(&forecast), "{}", working(&seen));
+    }
 }
 
 #[test]
-fn the_plain_load_stands_in_after_a_gap_and_under_a_formula() {
-    let mut seen = servers(|_| 16.0, |ago| (100.0 - ago).max(0.0));
-    let gap = Moment(340_000)..Moment(360_000);
-    let mut broken = seen.clone();
-    broken.pods.iter_mut().for_each(|pod| pod.track.samples.retain(|(at, _)| !gap.contains(at)));
-    assert_eq!(proposals(&broken), [37, 37]);
-    assert!(working(&broken).starts_with("no forecast: it needs a minute"));
-
-    seen.setting.scaling_modifiers = true;
-    assert_eq!(decide(&requests("forecast"), &seen), decide(&requests("plain"), &seen));
-    assert!(working(&seen).starts_with("no forecast: scalingModifiers"));
+fn a_formula_and_a_lone_machine_get_the_plain_load() {
+    let formula = Observation { setting: Setting { scaling_modifiers: true, ..Setting::default() }, ..flooded() };
+    for seen in [formula, Observation { replicas: Replicas::Alone, ..flooded() }] {
+        assert_eq!(decide(&requests("forecast"), &seen), decide(&requests("plain"), &seen));
+        assert!(working(&seen).starts_with("no forecast: "));
+    }
 }
 
 #[test]

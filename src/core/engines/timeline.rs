@@ -17,11 +17,11 @@ pub fn track(pages: &[(Moment, &Page)], metric: EngineMetric, trigger: &Trigger,
     let samples = read(metric);
     let queue = (trigger.policy == Policy::Forecast && metric == EngineMetric::Requests).then(|| {
         // A replica that runs fewer requests than the target is meant to have the rest waiting.
-        let excess = |((at, all), (_, waiting)): (&(Moment, Result<Milli, Gap>), (Moment, Result<Milli, Gap>))| {
-            (*at, all.clone().and_then(|all| Ok(waiting?.min(all - trigger.target))))
-        };
-        let excess = samples.iter().zip(read(EngineMetric::RequestsWaiting)).map(excess).collect();
-        Box::new(Queue { excess, finishing: read(EngineMetric::RequestRate) })
+        let excess = samples
+            .iter()
+            .zip(read(EngineMetric::RequestsWaiting))
+            .map(|((at, all), (_, waiting))| (*at, all.clone().and_then(|all| Ok(waiting?.min(all - trigger.target)))));
+        Box::new(Queue { excess: excess.collect(), finishing: read(EngineMetric::RequestRate) })
     });
     Track { samples, queue, ..Track::default() }
 }

@@ -1,7 +1,8 @@
 //! The requests to play, from a file or from a built-in shape.
 
 mod cells;
-mod columns;
+mod column;
+mod roles;
 mod shapes;
 pub mod table;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use crate::{Row, START_UPS, contenders::CONTENDERS, frontier::Frontier, simulati
 const PLAIN: usize = 5;
 const FORECAST: usize = 7;
 const CHANGES: [&str; 7] =
-    ["Fresher data", "Policy", "Both", "Both, at 1% late", "Against hindsight", "Untuned: data", "Untuned: both"];
+    ["Plain", "Policy", "Forecast", "At 1% late", "Hindsight", "Untuned plain", "Untuned forecast"];
 
 /// The one that turned out cheapest on the second half.
 fn best_baseline(frontiers: &[Frontier], late: f64) -> Option<f64> {

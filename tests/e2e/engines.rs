@@ -16,6 +16,7 @@ use crate::{
         objects::Space,
         pages::Site,
         process::Process,
+        prometheus::Prometheus,
         spare_address,
     },
 };
@@ -86,6 +87,26 @@ async fn e1_and_e2_requests_are_the_load_and_a_slow_pod_delays_no_other() {
         ensure(sites[3].requests.lock().len(), |now| *now == before)
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver, helm and prometheus"]
+async fn a_forecast_bounds_a_backlog_from_either_source() {
+    let space = Space::new(&SHARED).await;
+    let sites = serve(&space, "chat", &[vllm(16, 200).as_str(); 2]).await;
+    let target = |number: usize| (&sites[number], json!({"namespace": space.name, "pod": format!("chat-{number}")}));
+    let prometheus = Prometheus::start(&[target(0), target(1)], &[]);
+    let scaler = Process::start(&mut space.serve(&["--namespace", &space.name, "--prometheus-url", &prometheus.url()]));
+    for source in ["pods", "prometheus"] {
+        let keda = space.keda(&scaler, "chat").await.with(&[
+            ("metric", "requests"),
+            ("targetValue", "10"),
+            ("source", source),
+        ]);
+        keda.becomes(432.0).await;
+        // What runs, and half as much again for the queue.
+        keda.with(&[("policy", "forecast")]).becomes(48.0).await;
+    }
 }
 
 #[tokio::test]

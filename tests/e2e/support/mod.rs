@@ -40,9 +40,9 @@ pub fn ensure<T>(value: T, test: impl FnOnce(&T) -> bool) -> Result<T, T> {
 }
 
 /// A loopback address for a server whose address must be known before it starts. Each has an IP of its own, so
-/// that no other test can take the port.
+/// that no other test can take the port. The ports are above Istio's, which are not scraped.
 pub fn spare_address() -> String {
-    format!("127.{}.{}.{}:{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255), fastrand::u16(10_000..30_000))
+    format!("127.{}.{}.{}:{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255), fastrand::u16(16_000..30_000))
 }
 
 /// No reader ever sees half of the file.

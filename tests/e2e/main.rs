@@ -12,6 +12,7 @@ mod monitoring;
 mod nvml;
 mod peers;
 mod prometheus;
+mod released;
 mod security;
 mod service;
 mod simulate;

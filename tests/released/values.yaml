@@ -1,0 +1,107 @@
+# docs/install.md explains the presets and the certificates.
+
+# How agents find GPU nodes and reach NVML there: gpu-operator, gpu-operator-client, gke, eks, aks or none.
+preset: gpu-operator
+
+image:
+  repository: gpu-scaler
+  # Empty for the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The start of every object's name, and the name of KEDA's Service. Empty for one made from the release's.
+fullnameOverride: ""
+
+# Watch and answer for these namespaces only, with a Role in each. Empty for the whole cluster.
+namespaces: []
+
+# error, warn, info or debug.
+logLevel: info
+# text or json.
+logFormat: text
+
+scaler:
+  replicas: 2
+  # Make KEDA rebuild an HPA that has lost the metric. It takes the right to patch HPAs.
+  healHpa: true
+  # Enough for 500 nodes; docs/performance.md has the sizes for more.
+  resources:
+    requests: {cpu: 200m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
+  # TLS towards KEDA.
+  tls:
+    # A Secret with tls.crt and tls.key. Empty for plain gRPC.
+    secretName: ""
+    # Require a client certificate from the authority in that Secret's ca.crt.
+    mutual: false
+
+prometheus:
+  # Adds Prometheus as a source. Without agents it is the default one.
+  url: ""
+  # More servers, or one that needs credentials, as docs/prometheus.md describes them.
+  servers: []
+  # A Secret whose keys those servers can name, as /etc/gpu-scaler-prometheus/KEY.
+  secretName: ""
+  # Queries that triggers may wake on, by name.
+  activationQueries: {}
+  # Let triggers run their own PromQL, which can read any namespace's series.
+  allowRawQueries: false
+
+# For triggers that name no source: nvml or prometheus. Empty for nvml if there are agents.
+defaultSource: ""
+
+agent:
+  # Without agents there is no DaemonSet, and with `namespaces` nothing outside them.
+  enabled: true
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  # Needed for MIG slices, and on Bottlerocket. The gke preset turns it on by itself.
+  privileged: false
+  # null for the preset's.
+  runtimeClassName: null
+  # When either is given, it replaces the preset's choice of nodes.
+  nodeSelector: {}
+  affinity: {}
+  # GPU nodes' taints go by many names.
+  tolerations:
+    - {operator: Exists, effect: NoSchedule}
+  priorityClassName: ""
+  # The kubelet's --root-dir.
+  kubeletRoot: /var/lib/kubelet
+  podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
+  # The certificate on the scaler's port for agents.
+  tls:
+    # generated: the scaler makes it. cert-manager: from issuerRef. secret: yours, in secretName.
+    source: generated
+    issuerRef: {}
+    # A Secret with tls.crt, tls.key and ca.crt.
+    secretName: ""
+    # The DNS name in the certificate, for cert-manager and for your own.
+    serverName: gpu-scaler
+
+networkPolicy:
+  enabled: true
+  # Where KEDA's operator runs. Only that namespace, and the release's own, may ask about workloads.
+  kedaNamespace: keda
+  # More NetworkPolicy ingress rules for the scaler.
+  extraIngress: []
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Labels by which your Prometheus selects the first two.
+  labels: {}
+  # Where that Prometheus runs. With a ServiceMonitor, the NetworkPolicy lets it in.
+  namespace: monitoring

@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod engines;
 mod faults;
+mod hpa;
 mod manifests;
 mod monitoring;
 mod nvml;

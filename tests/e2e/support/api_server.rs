@@ -1,4 +1,4 @@
-//! A real etcd and kube-apiserver. There are no controllers, so tests write every status themselves.
+//! A real etcd and kube-apiserver. Unless a test starts the controllers, it writes every status itself.
 
 use std::{
     fs::{self, File},
@@ -35,6 +35,7 @@ impl Drop for Tethered {
 
 pub struct ApiServer {
     pub address: String,
+    controllers: Option<Tethered>,
     server: Option<Tethered>,
     _etcd: Tethered,
     _cleaner: Tethered,
@@ -69,8 +70,16 @@ impl ApiServer {
             format!("--listen-peer-urls=http://{}", spare_address()),
         ];
         let etcd = Tethered::start(RUN, &etcd, log());
-        let mut server =
-            Self { address, server: None, _etcd: etcd, _cleaner: cleaner, etcd_address, folder, signing_key };
+        let mut server = Self {
+            address,
+            controllers: None,
+            server: None,
+            _etcd: etcd,
+            _cleaner: cleaner,
+            etcd_address,
+            folder,
+            signing_key,
+        };
         server.resume();
         server
     }
@@ -92,6 +101,22 @@ impl ApiServer {
         );
         let args: Vec<String> = line.split(' ').map(Into::into).collect();
         self.server = Some(Tethered::start(RUN, &args, File::create(self.folder.join("api.log")).unwrap()));
+    }
+
+    /// Those for Deployments, ReplicaSets and HPAs. The HPA syncs every second, with no stabilization.
+    /// The server must be up, because they wait only briefly for it.
+    pub fn start_controllers(&mut self) {
+        let program = "kube-controller-manager";
+        assert!(Command::new(program).arg("--version").output().is_ok(), "{program} is not on PATH");
+        let line = format!(
+            "{program} --kubeconfig={} --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=200 \
+             --controllers=deployment,replicaset,horizontalpodautoscaling \
+             --horizontal-pod-autoscaler-sync-period=1s --horizontal-pod-autoscaler-downscale-stabilization=0s",
+            self.kubeconfig(&self.address, "admin").display()
+        );
+        let args: Vec<String> = line.split(' ').map(Into::into).collect();
+        let log = File::create(self.folder.join("controllers.log")).unwrap();
+        self.controllers = Some(Tethered::start(RUN, &args, log));
     }
 
     /// `address` may be that of a proxy.

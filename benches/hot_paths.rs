@@ -1,33 +1,31 @@
 //! The hot paths, one at a time. Their source is compiled in, since the library keeps it private.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../src/core/mod.rs"]
-mod core;
+#[path = "../src/lib.rs"]
+mod library;
 #[path = "support/page.rs"]
 mod page;
-#[allow(dead_code, unused_imports)]
-#[path = "../src/wire/mod.rs"]
-mod wire;
 
 use divan::{Bencher, black_box, counter::BytesCount};
 use prost::Message;
 
-use self::core::{
-    engines::{exposition, table},
-    gpu::{
-        history::Reports,
-        snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
+use self::{
+    core::{
+        metric::GpuMetric,
+        policy::decide,
+        scaled_object::{ObjectName, ScaleTarget, ScaledObject},
+        time::Moment,
+        trigger::{Metadata, Source, Trigger},
     },
-    index::{Index, Pod, Question, Scale},
-    metric::GpuMetric,
-    object::{ObjectName, ScaledObject, Target},
-    policy::decide,
-    time::Moment,
-    trigger::{Metadata, Source, Trigger},
-};
-use self::wire::{
-    agent::Report,
-    delta::{Decoder, Encoder},
+    engines::{exposition, table},
+    gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
+    library::*,
+    sources::agents::store::SnapshotStore,
+    wire::{
+        agent::Report,
+        delta::{Decoder, Encoder},
+    },
+    workloads::kubernetes::index::{Index, Pod, Scale, TriggerRequest},
 };
 
 fn main() {
@@ -61,22 +59,23 @@ fn parse_a_trigger(bencher: Bencher<'_, '_>) {
 
 #[divan::bench(args = ["whole", "numbers"], sample_count = 2000)]
 fn decode_and_keep_a_snapshot_of_8_gpus(bencher: Bencher<'_, '_>, form: &str) {
-    let (mut encoder, mut decoder, mut reports, mut at) =
-        (Encoder::default(), Decoder::default(), Reports::frugal(), 0);
+    let (mut encoder, mut decoder, mut snapshots, mut at) =
+        (Encoder::default(), Decoder::default(), SnapshotStore::subscribed_only(), 0);
     let [whole, numbers] = [(); 2].map(|()| encoder.encode(wire::snapshot::encode(&snapshot(0))));
     assert!(decoder.decode(Some(whole.clone())).is_ok());
     let bytes = Report { stopwatch_ms: 0, body: Some(if form == "whole" { whole } else { numbers }) }.encode_to_vec();
     bencher.bench_local(|| {
         at += 1000;
         let decoded = Report::decode(&bytes[..]).ok().and_then(|report| decoder.decode(report.body).ok()?);
-        assert_eq!(decoded.map(|(_, snapshot)| reports.record("node", 1, Moment(at), snapshot)), Some(Ok(())));
+        assert_eq!(decoded.map(|(_, snapshot)| snapshots.record("node", 1, Moment(at), snapshot)), Some(Ok(())));
     });
 }
 
 /// From the index to the decision, with no remembered answer.
 #[divan::bench(args = [0, 100_000], sample_count = 2000)]
 fn decide_for_8_pods_among_others(bencher: Bencher<'_, '_>, others: usize) {
-    let (mut index, mut reports, target) = (Index::default(), Reports::frugal(), Target::apps("Deployment", "chat"));
+    let (mut index, mut snapshots, target) =
+        (Index::default(), SnapshotStore::subscribed_only(), ScaleTarget::apps("Deployment", "chat"));
     let namespace = index.namespace("ml");
     namespace.scales.insert(target.clone(), Scale { spec: 8, status: 8, selector: "team=ml,app=chat".parse().ok() });
     namespace.objects.insert("chat".into(), ScaledObject::new(target));
@@ -88,13 +87,14 @@ fn decide_for_8_pods_among_others(bencher: Bencher<'_, '_>, others: usize) {
             .apply(Pod { name, uid, node: node.to_string().into(), labels, ready: true, ..Pod::default() }, Moment(0));
     }
     for (node, second) in (0..8).flat_map(|node| (0..=60).map(move |second| (node, second))) {
-        assert!(reports.record(&node.to_string(), 1, Moment(second * 1000), snapshot(node)).is_ok());
+        assert!(snapshots.record(&node.to_string(), 1, Moment(second * 1000), snapshot(node)).is_ok());
     }
     let Ok(trigger) = Trigger::parse_for(&metadata(), Source::Nvml) else { unreachable!() };
     let (question, now) =
-        (Question { object: ObjectName::new("ml", "chat"), metadata: metadata(), trigger }, Moment(60_000));
+        (TriggerRequest { object: ObjectName::new("ml", "chat"), metadata: metadata(), trigger }, Moment(60_000));
     bencher.bench(|| {
-        let seen = index.observe(&question, now, |pod| pod.gpu_track(&question, GpuMetric::Utilization, &reports, now));
+        let seen =
+            index.observe(&question, now, |pod| pod.gpu_track(&question, GpuMetric::Utilization, &snapshots, now));
         assert_eq!(
             seen.ok().and_then(|seen| decide(&question.trigger, &seen).ok()?.value).map(|value| value.whole),
             Some(480)

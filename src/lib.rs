@@ -2,22 +2,27 @@
 //!
 //! The product is the `gpu-scaler` binary. The library's only public item is its entry point.
 
-mod agent;
-mod app;
-mod cli;
-mod cluster;
-mod core;
-mod diagnosis;
-mod engine;
+// The benchmarks compile this file in as a module, so these are visible to the crate that holds it.
+pub(crate) mod agent;
+pub(crate) mod api_server;
+pub(crate) mod app;
+pub(crate) mod cli;
+pub(crate) mod core;
+pub(crate) mod diagnosis;
+pub(crate) mod engines;
+pub(crate) mod gpu;
+pub(crate) mod healer;
+pub(crate) mod net;
+pub(crate) mod runtime;
+pub(crate) mod scaler;
+pub(crate) mod server;
+pub(crate) mod simulation;
+pub(crate) mod sources;
+pub(crate) mod wire;
+pub(crate) mod workloads;
+
 #[cfg(test)]
 #[path = "../tests/fuzz/mod.rs"]
 mod fuzz;
-mod gpu;
-mod net;
-mod prometheus;
-mod scrape;
-mod server;
-mod simulation;
-mod wire;
 
 pub use cli::run;

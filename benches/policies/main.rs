@@ -5,14 +5,11 @@
 #![allow(clippy::print_stdout)]
 
 mod contenders;
-#[allow(dead_code, unused_imports)]
-#[path = "../../src/core/mod.rs"]
-mod core;
 mod frontier;
-mod report;
 #[allow(dead_code, unused_imports)]
-#[path = "../../src/simulation/mod.rs"]
-mod simulation;
+#[path = "../../src/lib.rs"]
+mod library;
+mod report;
 mod trial;
 
 use std::{fs, path::Path, time::Duration};
@@ -23,6 +20,7 @@ use rayon::prelude::*;
 use self::{
     contenders::CONTENDERS,
     frontier::Frontier,
+    library::*,
     simulation::load::{Shape, table},
     trial::Trial,
 };
@@ -51,7 +49,7 @@ fn main() -> Result<()> {
     for load in &loads {
         let pattern = match Shape::parse(load) {
             Some(shape) => shape?.pattern(Some(Duration::from_secs(7200)))?,
-            None => table::read(&core::text::decode(&fs::read(load).with_context(|| load.clone())?)?)?.0,
+            None => table::read(&self::core::text::decode(&fs::read(load).with_context(|| load.clone())?)?)?.0,
         };
         let name = load.trim_end_matches(".csv").rsplit(['/', '-']).next().unwrap_or(load);
         for fleet in FLEETS {

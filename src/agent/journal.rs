@@ -7,15 +7,14 @@ use prost::Message;
 use tokio::sync::watch;
 
 use crate::{
-    core::{
-        gpu::{
-            snapshot::Snapshot,
-            wish::{Wish, Wishes},
-        },
-        time::{HISTORY, Moment},
+    core::time::{HISTORY, Moment},
+    gpu::{
+        snapshot::Snapshot,
+        subscription::{GpuSubscription, RecentSubscriptions},
     },
-    net::clock,
-    wire::{self, agent as pb, delta::Encoder},
+    runtime::clock,
+    wire,
+    wire::{agent as pb, delta::Encoder},
 };
 
 /// Encoded, which is a tenth of the size.
@@ -25,7 +24,7 @@ type Entry = (Moment, Arc<[u8]>);
 pub struct Journal {
     entries: watch::Sender<VecDeque<Entry>>,
     /// What any receiver has wanted lately.
-    pub wishes: Arc<Wishes>,
+    pub subscriptions: Arc<RecentSubscriptions>,
 }
 
 impl Journal {
@@ -39,8 +38,16 @@ impl Journal {
 
     /// As much history as is wished for, oldest first, and then the latest snapshot whenever the reader is ready for
     /// one. A slow reader skips some, and delays nobody. Nothing comes before the first wish.
-    pub fn follow(&self, wish: watch::Receiver<Option<Wish>>) -> impl Stream<Item = pb::Report> + use<> {
-        let reader = Reader { entries: self.entries.subscribe(), wishes: self.wishes.clone(), wish, served: None };
+    pub fn follow(
+        &self,
+        subscription: watch::Receiver<Option<GpuSubscription>>,
+    ) -> impl Stream<Item = pb::Report> + use<> {
+        let reader = Reader {
+            entries: self.entries.subscribe(),
+            subscriptions: self.subscriptions.clone(),
+            subscription,
+            served: None,
+        };
         let batches = stream::unfold(reader, async |mut reader| Some((stream::iter(reader.next().await?), reader)));
         let mut encoder = Encoder::default();
         batches.flatten().filter_map(move |(at, bytes)| {
@@ -53,26 +60,26 @@ impl Journal {
 
 struct Reader {
     entries: watch::Receiver<VecDeque<Entry>>,
-    wishes: Arc<Wishes>,
-    wish: watch::Receiver<Option<Wish>>,
-    served: Option<Wish>,
+    subscriptions: Arc<RecentSubscriptions>,
+    subscription: watch::Receiver<Option<GpuSubscription>>,
+    served: Option<GpuSubscription>,
 }
 
 impl Reader {
     async fn next(&mut self) -> Option<Vec<Entry>> {
         loop {
             let is_news = tokio::select! {
-                changed = self.wish.changed() => changed.map(|()| false),
+                changed = self.subscription.changed() => changed.map(|()| false),
                 changed = self.entries.changed(), if self.served.is_some() => changed.map(|()| true),
             };
-            let (now, is_news, wish) = (clock::now(), is_news.ok()?, (*self.wish.borrow_and_update())?);
-            self.wishes.add(wish, now);
-            if self.served.replace(wish).is_none_or(|served| wish.exceeds(served)) {
+            let (now, is_news, subscription) = (clock::now(), is_news.ok()?, (*self.subscription.borrow_and_update())?);
+            self.subscriptions.add(subscription, now);
+            if self.served.replace(subscription).is_none_or(|served| subscription.exceeds(served)) {
                 return Some(
                     self.entries
                         .borrow_and_update()
                         .iter()
-                        .filter(|(at, _)| now.since(*at) <= wish.history)
+                        .filter(|(at, _)| now.since(*at) <= subscription.history)
                         .cloned()
                         .collect(),
                 );

@@ -8,12 +8,11 @@ use tokio::{
 };
 use tonic::transport::{Channel, Endpoint};
 
+use super::{attribution::Allocation, device_id::DeviceId};
 use crate::{
-    core::{
-        gpu::{attribution::Allocation, device_id::DeviceId, snapshot::Claim},
-        text::with_causes,
-    },
-    net::trouble::Trouble,
+    core::text::with_causes,
+    gpu::snapshot::Claim,
+    runtime::error_log::ErrorLog,
     wire::kubelet::{pod_resources_lister_client::PodResourcesListerClient, *},
 };
 
@@ -22,18 +21,18 @@ const PERIOD: Duration = Duration::from_secs(2);
 /// that we have lost, and a new pod may take an old one's name.
 const ANSWER_LIFE: Duration = Duration::from_secs(60);
 /// Answers of over 5 MB occur on large nodes.
-const LARGEST_ANSWER: usize = 32 << 20;
+const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 /// Returns after the first attempt, so that the first snapshot already has its claims.
 pub async fn follow(socket: PathBuf) -> watch::Receiver<Vec<Allocation>> {
     let (sender, mut allocations) = watch::channel(Vec::new());
     tokio::spawn(async move {
-        let mut trouble = Trouble::about(format!("asking the kubelet at {}", socket.display()));
+        let mut error_log = ErrorLog::about(format!("asking the kubelet at {}", socket.display()));
         let (mut channel, mut answered) = (None, Instant::now());
         while !sender.is_closed() {
             let answer =
                 timeout(PERIOD, list(&socket, &mut channel)).await.unwrap_or_else(|_| Err("it does not answer".into()));
-            trouble.note(answer.as_ref().err().map(String::as_str));
+            error_log.note(answer.as_ref().err().map(String::as_str));
             sender.send_modify(|known| match answer {
                 Ok(pods) => (*known, answered) = (pods.iter().flat_map(allocations_of).collect(), Instant::now()),
                 Err(_) if answered.elapsed() > ANSWER_LIFE => known.clear(),
@@ -56,7 +55,7 @@ async fn list(socket: &std::path::Path, kept: &mut Option<Channel>) -> Result<Ve
             endpoint.connect().await.map_err(|error| with_causes(&error))?
         }
     };
-    let mut client = PodResourcesListerClient::new(channel.clone()).max_decoding_message_size(LARGEST_ANSWER);
+    let mut client = PodResourcesListerClient::new(channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES);
     let answer = client.list(ListPodResourcesRequest {}).await.map_err(|status| status.message().to_owned())?;
     *kept = Some(channel);
     Ok(answer.into_inner().pod_resources)

@@ -1,9 +1,15 @@
-//! The sending side: turns sweeps of the GPUs into snapshots, and streams them to every receiver.
+//! The node side: reads the GPUs, finds out whose they are, and streams snapshots to every receiver.
 
+pub mod attribution;
+pub mod cgroup;
+pub mod device_id;
 pub mod discovery;
+pub mod inventory;
 pub mod journal;
 pub mod kubelet;
 pub mod node;
+pub mod nvml;
 pub mod own_page;
 pub mod own_pod;
+pub mod ownership;
 pub mod uplink;

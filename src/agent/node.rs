@@ -2,13 +2,15 @@
 
 use std::{collections::HashMap, fs, path::PathBuf};
 
-use crate::core::gpu::{
+use super::{
     attribution::{Allocation, Identity, attribute},
     cgroup,
     inventory::Sweep,
-    snapshot::{Device, Missing, Readings, Snapshot},
 };
-use crate::core::metric::GpuMetric;
+use crate::{
+    core::metric::GpuMetric,
+    gpu::snapshot::{Device, Missing, Readings, Snapshot},
+};
 
 pub struct Node {
     proc_root: PathBuf,

@@ -4,16 +4,11 @@ use tokio::{sync::watch, time::interval};
 
 use crate::{
     core::{
-        engines::{
-            exposition::Names,
-            figures::{self, Page},
-            table,
-        },
-        observation::Gap,
+        observation::NoSampleReason,
         time::{Moment, STEP},
     },
-    net::clock,
-    scrape::page::Fetcher,
+    engines::{exposition::Names, fetch::Fetcher, page, page::Page, table},
+    runtime::clock,
 };
 
 pub type Latest = watch::Receiver<Option<(Moment, Page)>>;
@@ -29,8 +24,8 @@ pub fn follow(url: String) -> reqwest::Result<Latest> {
             let samples = fetcher
                 .fetch(&url, &names)
                 .await
-                .map_err(|failure| Gap::Fault(format!("--metrics-url {failure}").into()));
-            let page = samples.and_then(|samples| figures::read(&samples).ok_or_else(figures::unrecognized));
+                .map_err(|failure| NoSampleReason::Fault(format!("--metrics-url {failure}").into()));
+            let page = samples.and_then(|samples| page::read(&samples).ok_or_else(page::unrecognized));
             latest.send_replace(Some((clock::now(), page)));
         }
     });

@@ -4,20 +4,15 @@ use std::{io::Read, path::PathBuf};
 
 use tokio::{sync::watch, time::sleep};
 
-use super::own_page::Latest;
+use super::{inventory::Sweep, own_page::Latest, ownership::Owned};
 use crate::{
-    core::{
-        gpu::{
-            inventory::Sweep,
-            ownership::Owned,
-            snapshot::{PodState, Snapshot},
-        },
-        time::STEP,
-    },
-    net::{clock, http::Prober, trouble::Trouble},
+    core::time::STEP,
+    gpu::snapshot::{PodState, Snapshot},
+    net::http::Prober,
+    runtime::{clock, error_log::ErrorLog},
 };
 
-const LARGEST_GPUS_FILE: u64 = 64 * 1024;
+const MAX_GPUS_FILE_BYTES: u64 = 64 * 1024;
 /// As for a kubelet's probe.
 const TIMEOUTS_UNTIL_UNREADY: u32 = 3;
 
@@ -32,19 +27,19 @@ pub struct OwnPod {
     which: Which,
     ready: watch::Receiver<bool>,
     page: Option<Latest>,
-    trouble: Trouble,
+    error_log: ErrorLog,
 }
 
 impl OwnPod {
     pub fn new(which: Which, ready: watch::Receiver<bool>, page: Option<Latest>) -> Self {
-        Self { which, ready, page, trouble: Trouble::about("identifying the pod's GPUs") }
+        Self { which, ready, page, error_log: ErrorLog::about("identifying the pod's GPUs") }
     }
 
     pub fn snapshot(&mut self, sweep: &Sweep) -> Snapshot {
         let ready = *self.ready.borrow();
         let devices = sweep.as_ref().map_err(Clone::clone).and_then(|gpus| {
             let devices = self.owned().and_then(|owned| owned.pick(gpus));
-            self.trouble.note(devices.as_ref().err().map(String::as_str));
+            self.error_log.note(devices.as_ref().err().map(String::as_str));
             devices.map_err(Into::into)
         });
         let page = self
@@ -65,10 +60,10 @@ impl OwnPod {
                     |error: std::io::Error| problem(format!("{error}; the workload must write its GPUs' UUIDs there"));
                 let mut text = String::new();
                 let file = std::fs::File::open(path).map_err(unwritten)?;
-                if file.take(LARGEST_GPUS_FILE + 1).read_to_string(&mut text).map_err(unwritten)? as u64
-                    > LARGEST_GPUS_FILE
+                if file.take(MAX_GPUS_FILE_BYTES + 1).read_to_string(&mut text).map_err(unwritten)? as u64
+                    > MAX_GPUS_FILE_BYTES
                 {
-                    return Err(problem(format!("it is larger than {LARGEST_GPUS_FILE} bytes")));
+                    return Err(problem(format!("it is larger than {MAX_GPUS_FILE_BYTES} bytes")));
                 }
                 Owned::written_by_workload(&text).map_err(problem)
             }

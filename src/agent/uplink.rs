@@ -15,7 +15,7 @@ use crate::{
     net::token::Token,
     wire::{
         agent::{Hello, ingest_client::IngestClient, report::Body},
-        snapshot::decode_wish,
+        snapshot::decode_subscription,
     },
 };
 
@@ -42,11 +42,11 @@ impl Uplink {
     /// Streams until the receiver ends it. `welcomed` gets the receiver's id once it has accepted us.
     pub async fn stream_to(&self, address: SocketAddr, welcomed: impl FnOnce(String)) -> Result<(), Status> {
         let endpoint = self.endpoint(address).await.map_err(Status::unavailable)?;
-        let (wish, wishes) = watch::channel(None);
+        let (subscription, subscriptions) = watch::channel(None);
         let opening = async {
             let channel = timeout(CONNECT_TIME, endpoint.connect()).await.map_err(|_| late("connecting"))?;
             let channel = channel.map_err(|error| Status::unavailable(with_causes(&error)))?;
-            let snapshots = self.journal.follow(wishes);
+            let snapshots = self.journal.follow(subscriptions);
             let mut request = Request::new(stream::iter([stamp(Body::Hello(self.hello.clone()))]).chain(snapshots));
             if let Some(token) = &self.token {
                 let header = format!("Bearer {}", token.read().await.map_err(Status::unavailable)?).parse();
@@ -57,10 +57,10 @@ impl Uplink {
             Ok::<_, Status>((welcome, replies))
         };
         let (welcome, mut replies) = timeout(WELCOME_TIME, opening).await.map_err(|_| late("the greeting"))??;
-        wish.send_replace(Some(decode_wish(&welcome)));
+        subscription.send_replace(Some(decode_subscription(&welcome)));
         welcomed(welcome.receiver);
         while let Some(welcome) = replies.message().await? {
-            wish.send_replace(Some(decode_wish(&welcome)));
+            subscription.send_replace(Some(decode_subscription(&welcome)));
         }
         Ok(())
     }

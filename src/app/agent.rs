@@ -10,7 +10,7 @@ use anyhow::Context;
 use clap::Args;
 
 use super::{
-    life::Life,
+    lifecycle::Lifecycle,
     options::{Credentials, HttpPort, Nvml, bind},
 };
 use crate::{
@@ -60,7 +60,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let mut life = Life::new()?;
+    let mut lifecycle = Lifecycle::new()?;
     let http = bind("--http-listen", &options.http.http_listen).await?;
     let reporter = match options.node_name {
         Some(name) => name,
@@ -74,17 +74,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         token: options.credentials.token(),
         tls: options.ca_file.map(|ca_file| Trust { ca_file, server_name }),
     };
-    let listing = discovery::start(options.scalers, uplink);
-    let mut monitor = options.nvml.start(true, journal.wishes.clone())?;
+    let peer_list = discovery::start(options.scalers, uplink);
+    let mut monitor = options.nvml.start(true, journal.subscriptions.clone())?;
 
     // In a roll-out the old agent is stopped once the new one is ready, so ready has to mean heard.
     let heard = move || {
-        let listing = listing.borrow();
-        if listing.links.values().any(|link| link.peer.is_some() && link.trouble.is_none()) {
+        let peer_list = peer_list.borrow();
+        if peer_list.links.values().any(|link| link.peer.is_some() && link.problem.is_none()) {
             return Ok(());
         }
-        let trouble = listing.links.values().find_map(|link| link.trouble.clone()).or(listing.trouble.clone());
-        Err(trouble.unwrap_or_else(|| "connecting".into()))
+        let problem = peer_list.links.values().find_map(|link| link.problem.clone()).or(peer_list.problem.clone());
+        Err(problem.unwrap_or_else(|| "connecting".into()))
     };
     let live = Checks::default().with("nvml", move || monitor.liveness.borrow().clone());
     let (sweeps, has_read) = (monitor.sweeps.clone(), AtomicBool::new(false));
@@ -96,7 +96,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Ok(())
         }
     };
-    life.serve_health(http, live, Checks::default().with("scaler", heard).with("gpus", reading), None);
+    lifecycle.serve_health(http, live, Checks::default().with("scaler", heard).with("gpus", reading), None);
 
     tokio::spawn(async move {
         let allocations = kubelet::follow(options.kubelet_socket).await;
@@ -106,7 +106,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             journal.publish(&tokio::task::block_in_place(|| node.snapshot(&sweep, &allocations)));
         }
     });
-    life.run().await?;
-    life.shut_down(Duration::ZERO).await;
+    lifecycle.run().await?;
+    lifecycle.shut_down(Duration::ZERO).await;
     Ok(())
 }

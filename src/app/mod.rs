@@ -2,7 +2,7 @@
 
 pub mod agent;
 pub mod demo;
-mod life;
+mod lifecycle;
 pub mod options;
 mod readiness;
 pub mod serve;

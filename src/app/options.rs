@@ -8,10 +8,10 @@ use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::{
-    cluster::api::Api,
-    core::gpu::wish::Wishes,
-    core::object::{ObjectName, name},
-    gpu,
+    agent::nvml,
+    api_server::client::Api,
+    core::scaled_object::{ObjectName, name},
+    gpu::subscription::RecentSubscriptions,
     net::{address::Address, token::Token},
     server::auth::Auth,
 };
@@ -67,12 +67,17 @@ pub struct Nvml {
 }
 
 impl Nvml {
-    pub fn start(self, processes: bool, wishes: Arc<Wishes>) -> anyhow::Result<gpu::Monitor> {
+    pub fn start(self, processes: bool, subscriptions: Arc<RecentSubscriptions>) -> anyhow::Result<nvml::Monitor> {
         let libraries = self.library.nvml_library;
         let injected = in_pod() && libraries.iter().all(|path| path.is_relative());
-        let options =
-            gpu::Options { libraries, injected, processes, wishes: Some(wishes), patience: self.nvml_timeout };
-        gpu::Monitor::start(options).context("cannot start the NVML thread")
+        let options = nvml::Options {
+            libraries,
+            injected,
+            processes,
+            subscriptions: Some(subscriptions),
+            patience: self.nvml_timeout,
+        };
+        nvml::Monitor::start(options).context("cannot start the NVML thread")
     }
 }
 

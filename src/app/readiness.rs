@@ -13,10 +13,11 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    cluster::Cluster,
-    core::observation::PodSeries,
-    engine::{Engine, NoAnswer},
-    net::{address::Address, clock, http::Prober},
+    core::observation::ObservedPod,
+    net::{address::Address, http::Prober},
+    runtime::clock,
+    scaler::{Scaler, ScalerError},
+    workloads::kubernetes::Cluster,
 };
 
 pub const WARM_PATH: &str = "/readyz/warm";
@@ -35,7 +36,7 @@ pub struct Readiness {
 
 impl Readiness {
     pub fn start(
-        engine: Engine,
+        scaler: Scaler,
         cluster: Option<Arc<Cluster>>,
         peers: Vec<Address>,
         patience: Duration,
@@ -43,7 +44,7 @@ impl Readiness {
         let (set_warm, warm) = watch::channel(Err("starting".into()));
         tokio::spawn(async move {
             let began = Instant::now();
-            while let Some(missing) = cluster.as_deref().and_then(|cluster| what_is_missing(&engine, cluster)) {
+            while let Some(missing) = cluster.as_deref().and_then(|cluster| what_is_missing(&scaler, cluster)) {
                 if began.elapsed() >= patience {
                     warn!("no longer waiting to be warm: {missing}");
                     break;
@@ -77,17 +78,17 @@ impl Readiness {
 }
 
 /// The first thing that keeps this replica from giving a full answer for some trigger that looks like ours.
-fn what_is_missing(engine: &Engine, cluster: &Cluster) -> Option<String> {
-    if let Err(problem) = cluster.check_feeds(clock::now()) {
+fn what_is_missing(scaler: &Scaler, cluster: &Cluster) -> Option<String> {
+    if let Err(problem) = cluster.check_watches(clock::now()) {
         return Some(problem);
     }
-    let questions = cluster.state.read().index.questions(engine.default_source);
-    questions.into_iter().filter(|question| !question.depends_on_environment()).find_map(|question| {
+    let requests = cluster.state.read().index.requests(scaler.default_source);
+    requests.into_iter().filter(|request| !request.depends_on_environment()).find_map(|request| {
         // A pod whose node reports a fault is as silent for the other replicas, so it is not waited for.
-        let unheard = |pod: &PodSeries| pod.ready.holds() && pod.track.samples.is_empty();
-        let cold = match engine.observe(&question) {
-            Ok(seen) => seen.pods.iter().any(unheard),
-            Err(reason) => matches!(reason, NoAnswer::Blind(_)),
+        let silence_reason = |pod: &ObservedPod| pod.ready.holds() && pod.readings.samples.is_empty();
+        let cold = match scaler.observe(&request) {
+            Ok(seen) => seen.pods.iter().any(silence_reason),
+            Err(reason) => matches!(reason, ScalerError::CacheStale(_)),
         };
         // The page is no place for tenants' names.
         cold.then(|| "some workloads' readings have not arrived".into())

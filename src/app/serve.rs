@@ -8,22 +8,27 @@ use tokio::net::TcpListener;
 use tracing::warn;
 
 use super::{
-    life::Life,
+    lifecycle::Lifecycle,
     options::{Admission, Kubernetes, Ports, bind, duration, in_pod, namespaced_name},
     readiness::{Readiness, WARM_PATH},
 };
 use crate::{
-    cluster::{Cluster, api::Api, certificate, healer::Healer, review::Reviewer},
+    api_server::{certificate, client::Api, token_review::Reviewer},
     core::{
-        gpu::history::Reports,
-        object::{ObjectName, name},
+        scaled_object::{ObjectName, name},
         trigger::Source,
     },
-    engine::{Engine, NoAnswer, SharedReports, serve::ServeView},
-    net::{address::Address, clock, listener::ServerTls, tls::Files},
-    prometheus::{Prometheus, config::Config},
-    scrape::Scraper,
-    server::{auth::Auth, grpc::Port, health::Checks, http::Subject, ingest::Ingest, keda::Scaler},
+    healer::Healer,
+    net::{address::Address, listener::ServerTls, tls::Files},
+    runtime::clock,
+    scaler::{Scaler, ScalerError, SharedSnapshots, serve::ServeView},
+    server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
+    sources::{
+        agents::store::SnapshotStore,
+        pods::Scraper,
+        prometheus::{Prometheus, config::Config},
+    },
+    workloads::kubernetes::Cluster,
 };
 
 #[derive(Args)]
@@ -70,13 +75,13 @@ struct Sources {
 }
 
 impl Sources {
-    fn view(self, cluster: Option<Arc<Cluster>>, reports: SharedReports) -> anyhow::Result<ServeView> {
+    fn view(self, cluster: Option<Arc<Cluster>>, snapshots: SharedSnapshots) -> anyhow::Result<ServeView> {
         let prometheus =
             Prometheus::new(Config::load(self.prometheus_url.as_deref(), self.prometheus_config.as_deref())?);
         let chosen = self.default_source.map(|source| source.eq_ignore_ascii_case("prometheus"));
         ensure!(prometheus.is_some() || chosen != Some(true), "--default-source prometheus needs --prometheus-url");
         if cluster.is_none() && prometheus.is_none() {
-            warn!("{}", NoAnswer::NoCluster);
+            warn!("{}", ScalerError::NoCluster);
         }
         let by_default = chosen.unwrap_or(cluster.is_none() && prometheus.is_some());
         Ok(ServeView {
@@ -85,7 +90,7 @@ impl Sources {
             scraper: Scraper::start(!in_pod())?,
             asked: Default::default(),
             cluster,
-            reports,
+            snapshots,
             prometheus,
         })
     }
@@ -162,7 +167,7 @@ impl Agents {
 
 /// Nothing before `serve_keda` waits for the network, so the spec is answered whatever else is down.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let mut life = Life::new()?;
+    let mut lifecycle = Lifecycle::new()?;
     let listener = bind("--listen", &options.ports.listen).await?;
     let KedaTls { tls_cert_file, tls_key_file, tls_client_ca_file } = options.keda_tls;
     let tls = from_files(tls_cert_file, tls_key_file, tls_client_ca_file).await?;
@@ -172,44 +177,44 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         warn!("cannot raise the limit on open files: {error}");
     }
-    let reports = SharedReports::new(Reports::frugal().into());
-    let view = Arc::new(options.sources.view(cluster.clone(), reports.clone())?);
-    let engine = Engine::new(view.clone(), view.default_source);
+    let snapshots = SharedSnapshots::new(SnapshotStore::subscribed_only().into());
+    let view = Arc::new(options.sources.view(cluster.clone(), snapshots.clone())?);
+    let scaler = Scaler::new(view.clone(), view.default_source);
     tokio::spawn(view.clone().keep_warm());
-    let subject = Subject {
+    let status_provider = StatusProvider {
         command: "serve",
         grpc_port: listener.local_addr()?.port(),
-        engine: engine.clone(),
+        scaler: scaler.clone(),
         prometheus: view.prometheus.clone(),
     };
     let healer = cluster.clone().filter(|_| options.kubernetes.heal_hpa).map(Healer::start);
-    life.serve_keda(Port { listener, tls }, Scaler::new(engine.clone(), healer, life.stop.clone()));
+    lifecycle.serve_keda(Port { listener, tls }, KedaService::new(scaler.clone(), healer, lifecycle.stop.clone()));
 
     // Readings are of no use without the pods that Kubernetes knows, and the image would open this port to all.
     if cluster.is_some() || view.prometheus.is_none() {
         let listener = bind("--agent-listen", &options.ports.agent_listen).await?;
         let (port, auth) = options.agents.secure(listener, api.as_ref()).await?;
-        life.serve_ingest(
+        lifecycle.serve_ingest(
             port,
-            Ingest { reports, auth, id: String::new(), workload: String::new(), stop: life.stop.clone() },
+            Ingest { snapshots, auth, id: String::new(), workload: String::new(), stop: lifecycle.stop.clone() },
         );
     }
-    let Readiness { warm, ready } = Readiness::start(engine, cluster.clone(), options.peers, options.warm_up_timeout)?;
+    let Readiness { warm, ready } = Readiness::start(scaler, cluster.clone(), options.peers, options.warm_up_timeout)?;
     let warm = move || warm.borrow().clone();
-    let kubernetes = move || cluster.as_ref().ok_or("none is configured")?.check_feeds(clock::now());
+    let kubernetes = move || cluster.as_ref().ok_or("none is configured")?.check_watches(clock::now());
     let ready = Checks::default().with("roll-out", move || ready.borrow().clone());
     let pages = vec![
         ("/readyz", ready.noting("warm", warm.clone()).noting("kubernetes", kubernetes)),
         (WARM_PATH, Checks::default().with("warm", warm)),
     ];
-    life.serve_pages(
+    lifecycle.serve_pages(
         bind("--http-listen", &options.ports.http.http_listen).await?,
         Checks::default(),
         pages,
-        Some(subject),
+        Some(status_provider),
     );
 
-    life.run().await?;
-    life.shut_down(options.shutdown_delay).await;
+    lifecycle.run().await?;
+    lifecycle.shut_down(options.shutdown_delay).await;
     Ok(())
 }

@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
 use super::{
-    life::Life,
+    lifecycle::Lifecycle,
     options::{Admission, Kubernetes, Nvml, Ports, bind, in_pod},
 };
 use crate::{
@@ -17,18 +17,18 @@ use crate::{
         journal::Journal,
         own_page,
         own_pod::{OwnPod, Which, follow_readiness},
+        ownership::Owned,
         uplink::Uplink,
     },
-    cluster::{Cluster, healer::Healer},
-    core::gpu::{
-        ownership::Owned,
-        snapshot::{PodState, Snapshot},
-    },
-    core::{object::name, trigger::Source},
-    engine::{Engine, SharedReports, sidecar::SidecarView},
-    net::{address::Address, clock, http::Prober},
-    server::{grpc::Port, health::Checks, http::Subject, ingest::Ingest, keda::Scaler},
+    core::{scaled_object::name, trigger::Source},
+    gpu::snapshot::{PodState, Snapshot},
+    healer::Healer,
+    net::{address::Address, http::Prober},
+    runtime::clock,
+    scaler::{Scaler, SharedSnapshots, sidecar::SidecarView},
+    server::{grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
     wire::{VERSION, agent::Hello},
+    workloads::kubernetes::Cluster,
 };
 
 #[derive(Args)]
@@ -102,40 +102,45 @@ impl Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let mut life = Life::new()?;
+    let mut lifecycle = Lifecycle::new()?;
     let keda = bind("--listen", &options.ports.listen).await?;
     let http = bind("--http-listen", &options.ports.http.http_listen).await?;
     let id = format!("{:032x}", fastrand::u128(..));
-    let (reports, journal) = (SharedReports::default(), Journal::default());
+    let (snapshots, journal) = (SharedSnapshots::default(), Journal::default());
 
     let mut peers = None;
     if !options.peers.is_empty() {
         let listener = bind("--agent-listen", &options.ports.agent_listen).await?;
         let (auth, workload) = (options.admission.auth(&listener)?, options.scaled_object.clone().unwrap_or_default());
         let hello = Hello { reporter: id.clone(), workload: workload.clone(), version: VERSION.into() };
-        let ingest = Ingest { reports: reports.clone(), auth, id: id.clone(), workload, stop: life.stop.clone() };
-        life.serve_ingest(Port { listener, tls: None }, ingest);
+        let ingest =
+            Ingest { snapshots: snapshots.clone(), auth, id: id.clone(), workload, stop: lifecycle.stop.clone() };
+        lifecycle.serve_ingest(Port { listener, tls: None }, ingest);
         let uplink =
             Uplink { journal: journal.clone(), hello, token: options.admission.credentials.token(), tls: None };
         peers = Some(discovery::start(options.peers.clone(), uplink));
     }
     let view = SidecarView {
         id: id.clone(),
-        reports: reports.clone(),
+        snapshots: snapshots.clone(),
         scrapes: options.metrics_url.is_some(),
         scaled_object: options.scaled_object.clone(),
         peers,
     };
-    let engine = Engine::new(Arc::new(view), Source::Nvml);
-    let subject =
-        Subject { command: "sidecar", grpc_port: keda.local_addr()?.port(), engine: engine.clone(), prometheus: None };
-    let scaler = Scaler::new(engine, options.healer().await, life.stop.clone());
-    life.serve_keda(Port { listener: keda, tls: None }, scaler);
+    let scaler = Scaler::new(Arc::new(view), Source::Nvml);
+    let status_provider = StatusProvider {
+        command: "sidecar",
+        grpc_port: keda.local_addr()?.port(),
+        scaler: scaler.clone(),
+        prometheus: None,
+    };
+    let scaler = KedaService::new(scaler, options.healer().await, lifecycle.stop.clone());
+    lifecycle.serve_keda(Port { listener: keda, tls: None }, scaler);
 
     let which = options.which_gpus();
-    let mut monitor = options.nvml.start(false, journal.wishes.clone())?;
+    let mut monitor = options.nvml.start(false, journal.subscriptions.clone())?;
     let live = Checks::default().with("nvml", move || monitor.liveness.borrow().clone());
-    life.serve_health(http, live, Checks::default(), Some(subject));
+    lifecycle.serve_health(http, live, Checks::default(), Some(status_provider));
 
     let prober = Prober::new()?;
     let ready = match &options.ready_url {
@@ -148,15 +153,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         while monitor.sweeps.changed().await.is_ok() {
             let sweep = monitor.sweeps.borrow_and_update().clone();
             let snapshot = tokio::task::block_in_place(|| own_pod.snapshot(&sweep));
-            to_siblings.wishes.add(reports.read().wish(&id, clock::now()), clock::now());
+            to_siblings.subscriptions.add(snapshots.read().subscription(&id, clock::now()), clock::now());
             to_siblings.publish(&snapshot);
-            if let Err(error) = reports.write().record(&id, 0, clock::now(), snapshot) {
+            if let Err(error) = snapshots.write().record(&id, 0, clock::now(), snapshot) {
                 warn!("{error}");
             }
         }
     });
 
-    life.run().await?;
+    lifecycle.run().await?;
     // DNS lists a pod for a while after its end, and the siblings would keep a replica for it. But if only the
     // sidecar is stopping, the workload still carries load, and silence is the truth.
     let pod_is_ending = match &options.ready_url {
@@ -173,6 +178,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         });
         sleep(Duration::from_millis(300)).await;
     }
-    life.shut_down(Duration::ZERO).await;
+    lifecycle.shut_down(Duration::ZERO).await;
     Ok(())
 }

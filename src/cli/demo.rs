@@ -1,9 +1,6 @@
 //! What `demo` prints.
 
-use std::{
-    io::{self, Write},
-    net::SocketAddr,
-};
+use std::{io, io::Write, net::SocketAddr};
 
 use serde_json::json;
 

@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::screen::{Output, Screen, Style};
 use crate::{
-    core::{object::name, text::counted},
+    core::{scaled_object::name, text::counted},
     diagnosis::{
-        checks::{self, Level, Section},
+        checks,
+        checks::{Level, Section},
         session,
     },
 };

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::screen::{Output, Screen, Style, number};
 use crate::{
-    core::{object::name, status::Workload},
+    core::{scaled_object::name, status::Workload},
     diagnosis::{
         explanation::{Explanation, explain},
         session,

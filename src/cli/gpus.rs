@@ -1,25 +1,18 @@
 //! `gpus`: the hardware check. It reads through the same code as the agent and the sidecar.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::{io, io::Write, time::Duration};
 
 use anyhow::anyhow;
 use comfy_table::{Table, presets};
 
 use crate::{
-    app::options::NvmlLibrary,
-    core::{
-        gpu::{
-            inventory::Gpu,
-            snapshot::{Missing, Reading},
-        },
-        metric::GpuMetric,
-        text::printable,
-        units::Milli,
+    agent::{
+        inventory::Gpu,
+        nvml::{Monitor, Options},
     },
-    gpu::{Monitor, Options},
+    app::options::NvmlLibrary,
+    core::{metric::GpuMetric, text::printable, units::Milli},
+    gpu::snapshot::{Missing, Reading},
 };
 
 const NVIDIA_SMI: &str = "nvidia-smi --format=csv --query-gpu=uuid,utilization.gpu,utilization.memory,memory.used,power.draw,temperature.gpu";
@@ -29,7 +22,7 @@ pub async fn run(library: NvmlLibrary) -> anyhow::Result<()> {
         libraries: library.nvml_library,
         injected: false,
         processes: true,
-        wishes: None,
+        subscriptions: None,
         patience: Duration::MAX,
     })?;
     let mut gpus = Vec::new();

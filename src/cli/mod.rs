@@ -8,16 +8,13 @@ mod screen;
 mod simulate;
 mod top;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{io, io::Write, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::app::{self, options};
+use crate::{app, app::options};
 
 /// A KEDA external scaler for GPU workloads.
 #[derive(Parser)]

@@ -1,6 +1,9 @@
 //! Text for a terminal of any width, or for a pipe. Everything that goes through it is made printable.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io,
+    io::{IsTerminal, Write},
+};
 
 use clap::{Args, ValueEnum};
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::gpu::snapshot::{Missing, Reading};
+use crate::gpu::snapshot::{Missing, Reading};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GpuMetric {
@@ -126,7 +126,8 @@ impl Metric {
     }
 
     fn row(self) -> (&'static str, bool) {
-        use {EngineMetric::*, GpuMetric::*};
+        use EngineMetric::*;
+        use GpuMetric::*;
         match self {
             Self::Gpu(Utilization) => ("gpu_utilization", true),
             Self::Gpu(SmActivity) => ("gpu_sm_activity", true),

@@ -13,16 +13,16 @@ use super::{
 pub struct Observation {
     pub now: Moment,
     pub replicas: Replicas,
-    pub setting: Setting,
+    pub hpa_settings: HpaSettings,
     /// The workload's pods, and those that left it within the window.
-    pub pods: Vec<PodSeries>,
+    pub pods: Vec<ObservedPod>,
     /// The result of the trigger's query or activation query, if it has one.
     pub demand: Option<Demand>,
 }
 
 pub type Demand = Result<Milli, Arc<str>>;
 /// Oldest first.
-pub type Samples = Vec<(Moment, Result<Milli, Gap>)>;
+pub type Samples = Vec<(Moment, Result<Milli, NoSampleReason>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replicas {
@@ -36,7 +36,7 @@ pub enum Replicas {
 
 /// What the ScaledObject says about a trigger, but KEDA does not send.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Setting {
+pub struct HpaSettings {
     pub metric_type: MetricType,
     pub tolerance: Tolerance,
     pub scaling_modifiers: bool,
@@ -48,7 +48,7 @@ pub struct Setting {
 }
 
 #[derive(Clone, Debug)]
-pub struct PodSeries {
+pub struct ObservedPod {
     pub name: String,
     /// Empty without Kubernetes.
     pub uid: Arc<str>,
@@ -58,18 +58,18 @@ pub struct PodSeries {
     pub ready: Spans,
     /// From its creation until it was Ready, where that is known.
     pub start_up: Option<Duration>,
-    pub track: Track,
+    pub readings: PodReadings,
 }
 
 /// What a source has on one pod.
 #[derive(Clone, Debug)]
-pub struct Track {
+pub struct PodReadings {
     /// Empty only while the source has not been heard from.
     pub samples: Samples,
     /// How long a sample stands for the present.
     pub fresh: Duration,
     /// The reason to give when no sample is fresh.
-    pub unheard: Gap,
+    pub silence_reason: NoSampleReason,
     /// Only for a forecast of `requests`.
     pub queue: Option<Box<Queue>>,
 }
@@ -83,15 +83,15 @@ pub struct Queue {
     pub finishing: Samples,
 }
 
-impl Default for Track {
+impl Default for PodReadings {
     fn default() -> Self {
-        Self { samples: Vec::new(), fresh: FRESH, unheard: Gap::Pending, queue: None }
+        Self { samples: Vec::new(), fresh: FRESH, silence_reason: NoSampleReason::Pending, queue: None }
     }
 }
 
-impl Track {
-    pub fn failing(gap: Gap, now: Moment) -> Self {
-        Self { samples: vec![(now, Err(gap))], ..Self::default() }
+impl PodReadings {
+    pub fn failing(reason: NoSampleReason, now: Moment) -> Self {
+        Self { samples: vec![(now, Err(reason))], ..Self::default() }
     }
 }
 
@@ -104,7 +104,7 @@ pub enum Phase {
 
 /// Why a pod has no value at some moment.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Gap {
+pub enum NoSampleReason {
     #[error("no agent has reported from node {0} in the last 5s; check that one runs there and can reach the scaler")]
     NoAgent(Arc<str>),
     #[error("{0}")]
@@ -130,7 +130,7 @@ pub enum Gap {
     NotOffered(Arc<str>),
 }
 
-impl Gap {
+impl NoSampleReason {
     /// Waiting will not mend it, so it is an error and not silence.
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::Unsupported { .. } | Self::NotOffered(_))

@@ -34,7 +34,7 @@ pub struct Workload {
     /// Exactly one of these two.
     pub decision: Option<Decision>,
     pub error: Option<String>,
-    pub last_told: Option<Told>,
+    pub last_told: Option<LastResponse>,
     /// The workload's total at each recent second, oldest first.
     pub history: Vec<Option<f64>>,
 }
@@ -55,7 +55,7 @@ pub struct Decision {
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Told {
+pub struct LastResponse {
     pub seconds_ago: f64,
     pub value: Option<f64>,
     pub error: Option<String>,

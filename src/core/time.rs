@@ -6,9 +6,9 @@ use std::{ops, time::Duration};
 pub const STEP: Duration = Duration::from_secs(1);
 /// How long a reading stands for the present.
 pub const FRESH: Duration = Duration::from_secs(5);
-pub const LONGEST_WINDOW: Duration = Duration::from_secs(300);
+pub const MAX_WINDOW: Duration = Duration::from_secs(300);
 /// How far back any trigger can look.
-pub const HISTORY: Duration = LONGEST_WINDOW.saturating_add(FRESH);
+pub const HISTORY: Duration = MAX_WINDOW.saturating_add(FRESH);
 
 /// `30`, `30s` or `1m 30s`.
 pub fn parse(text: &str) -> Option<Duration> {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    observation::{Gap, PodSeries, Samples, Track},
+    observation::{NoSampleReason, ObservedPod, PodReadings, Samples},
     time::{FRESH, Moment, STEP},
     units::Milli,
 };
@@ -17,7 +17,7 @@ pub struct Summary {
     /// What that is the mean of, latest first.
     pub totals: Vec<Option<Milli>>,
     /// For each pod in the order given: its own mean, if its data is fresh.
-    pub pods: Vec<Result<Milli, Gap>>,
+    pub pods: Vec<Result<Milli, NoSampleReason>>,
 }
 
 /// The earliest sample that can bear on a window.
@@ -26,14 +26,14 @@ pub fn horizon(now: Moment, window: Duration) -> Moment {
 }
 
 /// No sample counts for more than `cap`.
-pub fn summarize(pods: &[PodSeries], now: Moment, window: Duration, cap: Option<Milli>) -> Summary {
-    summarize_by(pods, |pod| &pod.track.samples, now, window, cap)
+pub fn summarize(pods: &[ObservedPod], now: Moment, window: Duration, cap: Option<Milli>) -> Summary {
+    summarize_by(pods, |pod| &pod.readings.samples, now, window, cap)
 }
 
 /// The same for other samples than the trigger's own, taken at the same times.
 pub fn summarize_by(
-    pods: &[PodSeries],
-    samples: impl Fn(&PodSeries) -> &Samples,
+    pods: &[ObservedPod],
+    samples: impl Fn(&ObservedPod) -> &Samples,
     now: Moment,
     window: Duration,
     cap: Option<Milli>,
@@ -51,9 +51,9 @@ pub fn summarize_by(
             sample_at(pod, earlier, *at).ok().map(|(_, value)| capped(value))
         }));
         let mean = Milli::mean(row.iter().flatten().copied());
-        let lag = now.0 - (now - pod.track.fresh).0;
+        let lag = now.0 - (now - pod.readings.fresh).0;
         for ((at, sample), tally) in moments.iter().zip(&row).zip(&mut tallies) {
-            tally.seen |= sample.is_some();
+            tally.has_sample |= sample.is_some();
             // A pod's own mean stands in for its gaps, which comes to the same as skipping them.
             let (value, ready) = (sample.or(mean), pod.ready.contains(*at));
             if pod.ready.changes_within(Moment(at.0 - lag)..=*at) {
@@ -68,9 +68,9 @@ pub fn summarize_by(
     }
 
     let total = |(at, tally): (&Moment, &Tally<'_>)| {
-        let steady = pods.iter().filter(|pod| !pod.ready.changes_within(*at - pod.track.fresh..=*at));
+        let steady = pods.iter().filter(|pod| !pod.ready.changes_within(*at - pod.readings.fresh..=*at));
         let sampled = steady.filter_map(|pod| Some(sample_at(pod, until(samples(pod), *at), *at).ok()?.0));
-        tally.seen.then(|| tally.steady + weigh(&tally.changing, sampled, *at))
+        tally.has_sample.then(|| tally.steady + weigh(&tally.changing, sampled, *at))
     };
     let totals: Vec<_> = moments.iter().zip(&tallies).map(total).collect();
     Summary { load: Milli::mean(totals.iter().flatten().copied()), totals, pods: means }
@@ -79,16 +79,16 @@ pub fn summarize_by(
 /// One moment of the window.
 #[derive(Clone, Default)]
 struct Tally<'a> {
-    seen: bool,
+    has_sample: bool,
     steady: Milli,
     /// Pods that have only just become Ready or ceased to be, with their values.
-    changing: Vec<(&'a PodSeries, Milli)>,
+    changing: Vec<(&'a ObservedPod, Milli)>,
 }
 
 /// Samples are taken at different times, up to half a minute apart with Prometheus. Until a pod is sampled again
 /// it still shows its share from before another pod came or went. So that other pod counts to the degree that it
 /// was Ready when the rest were sampled. If 10 of 20 leave and 3 of the others are not yet sampled, they count 30%.
-fn weigh(changing: &[(&PodSeries, Milli)], sampled: impl Iterator<Item = Moment>, at: Moment) -> Milli {
+fn weigh(changing: &[(&ObservedPod, Milli)], sampled: impl Iterator<Item = Moment>, at: Moment) -> Milli {
     if changing.is_empty() {
         return Milli::ZERO;
     }
@@ -96,13 +96,13 @@ fn weigh(changing: &[(&PodSeries, Milli)], sampled: impl Iterator<Item = Moment>
     if sampled.is_empty() {
         sampled.push(at);
     }
-    let weighted = |(pod, value): &(&PodSeries, Milli)| {
+    let weighted = |(pod, value): &(&ObservedPod, Milli)| {
         *value * sampled.iter().filter(|taken| pod.ready.contains(**taken)).count() as u32
     };
     changing.iter().map(weighted).sum::<Milli>() / sampled.len() as u32
 }
 
-type Sample = (Moment, Result<Milli, Gap>);
+type Sample = (Moment, Result<Milli, NoSampleReason>);
 
 /// A window is walked back one step at a time, so the end is nearly always the last sample or the one before.
 fn until(samples: &[Sample], at: Moment) -> &[Sample] {
@@ -113,14 +113,22 @@ fn until(samples: &[Sample], at: Moment) -> &[Sample] {
     }
 }
 
-fn last_while_ready(pod: &PodSeries, samples: &[Sample]) -> Option<Milli> {
+fn last_while_ready(pod: &ObservedPod, samples: &[Sample]) -> Option<Milli> {
     samples.iter().rev().filter(|(taken, _)| pod.ready.contains(*taken)).find_map(|(_, value)| value.clone().ok())
 }
 
 /// The last of `samples`, if it is fresh and was taken while the pod was Ready: loading a model is not load.
-fn sample_at<'a>(pod: &'a PodSeries, samples: &'a [Sample], at: Moment) -> Result<(Moment, Milli), &'a Gap> {
-    let Track { fresh, unheard, .. } = &pod.track;
-    let (taken, value) = samples.last().filter(|(taken, _)| at.since(*taken) <= *fresh).ok_or(unheard)?;
+fn sample_at<'a>(
+    pod: &'a ObservedPod,
+    samples: &'a [Sample],
+    at: Moment,
+) -> Result<(Moment, Milli), &'a NoSampleReason> {
+    let PodReadings { fresh, silence_reason, .. } = &pod.readings;
+    let (taken, value) = samples.last().filter(|(taken, _)| at.since(*taken) <= *fresh).ok_or(silence_reason)?;
     let value = *value.as_ref()?;
-    if pod.ready.contains(at) && pod.ready.contains(*taken) { Ok((*taken, value)) } else { Err(&Gap::Pending) }
+    if pod.ready.contains(at) && pod.ready.contains(*taken) {
+        Ok((*taken, value))
+    } else {
+        Err(&NoSampleReason::Pending)
+    }
 }

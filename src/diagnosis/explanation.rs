@@ -5,7 +5,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    facts::{self, Surroundings},
+    facts,
+    facts::Surroundings,
     hpa,
     json::Json,
     object::Object,

@@ -6,15 +6,14 @@ use serde_json::{Value, json};
 use super::{
     json::Json,
     object::{Declared, Object},
-    scalers::{self, Scalers},
+    scalers,
+    scalers::Scalers,
     session::{Session, list},
 };
 use crate::{
-    cluster::{
-        api::{Api, Failure},
-        scales,
-    },
+    api_server::client::{Api, Failure},
     core::selector::Selector,
+    workloads::kubernetes::scales,
 };
 
 pub type Fact<T> = Result<T, Failure>;

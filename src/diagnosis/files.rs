@@ -1,10 +1,6 @@
 //! Manifests from files, however they were saved.
 
-use std::{
-    fs,
-    io::{self, Read},
-    path::Path,
-};
+use std::{fs, io, io::Read, path::Path};
 
 use serde_json::Value;
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::json::Json;
 use crate::core::{
-    object::{DeclaredTrigger, Fingerprint, Target},
+    scaled_object::{DeclaredTrigger, Fingerprint, ScaleTarget},
     status::Workload,
     trigger::{InvalidTrigger, Metadata, Source, Trigger},
 };
@@ -54,11 +54,15 @@ impl Object {
         self.json.condition("Paused")["status"] == "True"
     }
 
-    pub fn target(&self) -> Target {
+    pub fn target(&self) -> ScaleTarget {
         let part = |name: &str, usual: &str| {
             self.json["spec"]["scaleTargetRef"][name].as_str().filter(|text| !text.is_empty()).unwrap_or(usual).into()
         };
-        Target { api_version: part("apiVersion", "apps/v1"), kind: part("kind", "Deployment"), name: part("name", "") }
+        ScaleTarget {
+            api_version: part("apiVersion", "apps/v1"),
+            kind: part("kind", "Deployment"),
+            name: part("name", ""),
+        }
     }
 
     pub fn triggers(&self) -> impl Iterator<Item = Declared<'_>> {

@@ -23,14 +23,14 @@ use super::{
     session::{Session, list},
 };
 use crate::{
-    cluster::api::{Api, Failure},
+    api_server::client::{Api, Failure},
     core::status::{Status, Workload},
 };
 
 const STATUS_TIME: Duration = Duration::from_secs(15);
-const LARGEST_STATUS: usize = 256 << 20;
+const MAX_STATUS_BYTES: usize = 256 << 20;
 /// Any sibling answers for all, but only the one that KEDA called knows what it said.
-const MOST_PODS: usize = 32;
+const MAX_PODS: usize = 32;
 
 pub struct Scaler {
     pub name: String,
@@ -90,7 +90,7 @@ impl Scalers {
                 .values()
                 .flatten()
                 .flatten()
-                .flat_map(|service| service.pods.iter().take(MOST_PODS).cloned());
+                .flat_map(|service| service.pods.iter().take(MAX_PODS).cloned());
             let live = named
                 .chain(labelled.unwrap_or_default())
                 .filter(|pod| container(pod).is_some() && pod["metadata"]["deletionTimestamp"].is_null());
@@ -197,7 +197,7 @@ async fn get_status(
         .await
         .context("it does not answer HTTP; the port must be its --http-listen")?
         .into_parts();
-    let body = axum::body::to_bytes(Body::new(body), LARGEST_STATUS).await?;
+    let body = axum::body::to_bytes(Body::new(body), MAX_STATUS_BYTES).await?;
     ensure!(head.status.is_success(), "it answered {}: {:.200}", head.status, String::from_utf8_lossy(&body).trim());
     serde_json::from_slice(&body).context("its answer is not a gpu-scaler's")
 }

@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::json::Json;
 use crate::{
-    cluster::api::{Api, Failure},
-    core::object::name,
+    api_server::client::{Api, Failure},
+    core::scaled_object::name,
     net::address::Address,
 };
 

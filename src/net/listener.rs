@@ -22,7 +22,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::Connected;
 use tracing::debug;
 
-use super::trouble::Trouble;
+use crate::runtime::error_log::ErrorLog;
 
 /// For the TLS handshake and HTTP/2's opening bytes. After them, pings find dead clients.
 const OPENING_TIME: Duration = Duration::from_secs(10);
@@ -48,7 +48,7 @@ pub fn incoming(
     let (opened, connections) = mpsc::channel(64);
     let slots = Arc::new(Semaphore::new(most));
     tokio::spawn(async move {
-        let mut trouble = Trouble::about("accepting connections");
+        let mut error_log = ErrorLog::about("accepting connections");
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,
@@ -57,16 +57,16 @@ pub fn incoming(
             let (socket, peer) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    trouble.note(Some(&error.to_string()));
+                    error_log.note(Some(&error.to_string()));
                     sleep(Duration::from_millis(100)).await;
                     continue;
                 }
             };
             let Ok(slot) = slots.clone().try_acquire_owned() else {
-                trouble.note(Some(&format!("{most} are open, which is the limit")));
+                error_log.note(Some(&format!("{most} are open, which is the limit")));
                 continue;
             };
-            trouble.note(None);
+            error_log.note(None);
             let (opened, tls) = (opened.clone(), tls.clone());
             tokio::spawn(async move {
                 match timeout(OPENING_TIME, open(socket, tls, slot)).await.map_err(io::Error::from).flatten() {

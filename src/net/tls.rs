@@ -11,7 +11,8 @@ use rustls::{
 };
 use tokio::{sync::watch, time::sleep};
 
-use super::{listener::ServerTls, trouble::Trouble};
+use super::listener::ServerTls;
+use crate::runtime::error_log::ErrorLog;
 
 const RELOAD: Duration = Duration::from_secs(2);
 
@@ -65,7 +66,7 @@ impl Files {
         let mut current = self.read().await?;
         let (sender, tls) = watch::channel(Some(current.server_config().context(subject.clone())?));
         tokio::spawn(async move {
-            let mut trouble = Trouble::about(subject);
+            let mut error_log = ErrorLog::about(subject);
             while !sender.is_closed() {
                 sleep(RELOAD).await;
                 let outcome = self.read().await.and_then(|pem| {
@@ -75,7 +76,7 @@ impl Files {
                     }
                     Ok(())
                 });
-                trouble.note(outcome.err().map(|error| format!("{error:#}")).as_deref());
+                error_log.note(outcome.err().map(|error| format!("{error:#}")).as_deref());
             }
         });
         Ok(tls)

@@ -5,7 +5,7 @@ use tonic::{Status, metadata::MetadataMap};
 use tracing::warn;
 
 use crate::{
-    cluster::review::{NodePass, Refusal, Reviewer},
+    api_server::token_review::{NodePass, Refusal, Reviewer},
     core::time::Moment,
     net::token::Token,
 };

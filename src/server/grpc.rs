@@ -7,14 +7,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::{service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::health_reporter};
 
-use super::{ingest::Ingest, keda::Scaler, layers};
+use super::{ingest::Ingest, keda::KedaService, layers};
 use crate::{
-    core::gpu::history::MOST_REPORTERS,
     net::listener::{ServerTls, incoming},
+    sources::agents::store::MAX_SENDERS,
     wire::{
-        LARGEST_MESSAGE,
-        agent::ingest_server::IngestServer,
-        keda::{self, external_scaler_server::ExternalScalerServer},
+        MAX_MESSAGE_BYTES, agent::ingest_server::IngestServer, keda, keda::external_scaler_server::ExternalScalerServer,
     },
 };
 
@@ -36,15 +34,15 @@ struct Limits {
 /// Health says SERVING from the first moment: a scaler that is hidden while it is cold loses the metric.
 pub async fn serve_keda(
     port: Port,
-    scaler: Scaler,
+    scaler: KedaService,
     draining: CancellationToken,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let (reporter, health) = health_reporter();
-    reporter.set_serving::<ExternalScalerServer<Scaler>>().await;
+    reporter.set_serving::<ExternalScalerServer<KedaService>>().await;
     tokio::spawn(async move {
         draining.cancelled().await;
-        reporter.set_not_serving::<ExternalScalerServer<Scaler>>().await;
+        reporter.set_not_serving::<ExternalScalerServer<KedaService>>().await;
         reporter.set_service_status("", ServingStatus::NotServing).await;
     });
     let reflection = || {
@@ -52,10 +50,10 @@ pub async fn serve_keda(
             .register_encoded_file_descriptor_set(keda::DESCRIPTOR)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(ExternalScalerServer::new(scaler).max_decoding_message_size(LARGEST_MESSAGE))
-        .add_service(health.max_decoding_message_size(LARGEST_MESSAGE))
-        .add_service(reflection().build_v1()?.max_decoding_message_size(LARGEST_MESSAGE))
-        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(LARGEST_MESSAGE));
+    let routes = Routes::new(ExternalScalerServer::new(scaler).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(health.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_MESSAGE_BYTES));
     // KEDA has one connection for everything, so all of its streams and calls must fit into one.
     let limits =
         Limits { connections: 512, streams_per_connection: 16_384, deadline: Duration::from_secs(3), window: None };
@@ -63,10 +61,10 @@ pub async fn serve_keda(
 }
 
 pub async fn serve_ingest(port: Port, ingest: Ingest, stop: CancellationToken) -> anyhow::Result<()> {
-    let routes = Routes::new(IngestServer::new(ingest).max_decoding_message_size(LARGEST_MESSAGE));
+    let routes = Routes::new(IngestServer::new(ingest).max_decoding_message_size(MAX_MESSAGE_BYTES));
     let limits = Limits {
         // Each node has two agents during a roll-out.
-        connections: 2 * MOST_REPORTERS,
+        connections: 2 * MAX_SENDERS,
         streams_per_connection: 4,
         deadline: Duration::from_secs(10),
         // Buffers never shrink, so the history that opens a stream would set its memory for good.

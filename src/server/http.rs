@@ -18,43 +18,44 @@ use tokio::{net::TcpListener, task::block_in_place};
 use super::{health::Checks, metrics};
 use crate::{
     core::status::Status,
-    engine::{Engine, status::Filter},
-    prometheus::Prometheus,
+    scaler::{Scaler, status::Filter},
+    sources::prometheus::Prometheus,
     wire::VERSION,
 };
 
 /// What a process that answers KEDA has to show.
-pub struct Subject {
+pub struct StatusProvider {
     pub command: &'static str,
     pub grpc_port: u16,
-    pub engine: Engine,
+    pub scaler: Scaler,
     pub prometheus: Option<Arc<Prometheus>>,
 }
 
 struct Shared {
     pages: Vec<(&'static str, Checks)>,
-    subject: Option<Subject>,
+    status_provider: Option<StatusProvider>,
 }
 
 /// Serves until the process ends, so that probes are answered while it drains.
 pub async fn serve(
     listener: TcpListener,
     pages: Vec<(&'static str, Checks)>,
-    subject: Option<Subject>,
+    status_provider: Option<StatusProvider>,
 ) -> std::io::Result<()> {
     let mut router = Router::new().route("/metrics", get(metrics)).route("/status", get(status));
     for (path, checks) in pages.clone() {
         router = router.route(path, get(async move || checks.report()));
     }
-    let router = router.with_state(Arc::new(Shared { pages, subject }));
+    let router = router.with_state(Arc::new(Shared { pages, status_provider }));
     axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).await
 }
 
 async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     let checks =
         shared.pages.iter().flat_map(|(_, checks)| checks.outcomes()).map(|(name, outcome)| (name, outcome.is_ok()));
-    let page =
-        block_in_place(|| metrics::page(checks.collect(), shared.subject.as_ref().map(|subject| &subject.engine)));
+    let page = block_in_place(|| {
+        metrics::page(checks.collect(), shared.status_provider.as_ref().map(|status_provider| &status_provider.scaler))
+    });
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page)
 }
 
@@ -81,7 +82,7 @@ async fn status(
         )
             .into_response();
     }
-    let Some(Subject { command, grpc_port, engine, prometheus }) = &shared.subject else {
+    let Some(StatusProvider { command, grpc_port, scaler, prometheus }) = &shared.status_provider else {
         return (StatusCode::NOT_FOUND, "this is an agent; ask a scaler\n").into_response();
     };
     let filter = Filter {
@@ -95,8 +96,8 @@ async fn status(
         command: (*command).into(),
         grpc_port: *grpc_port,
         kubernetes_problem: kubernetes.and_then(|(_, outcome)| outcome.err()),
-        workloads: engine.workloads(&filter),
-        nodes: engine.nodes(&filter),
+        workloads: scaler.workloads(&filter),
+        nodes: scaler.nodes(&filter),
         prometheus: Vec::new(),
     });
     if let Some(prometheus) = prometheus.as_ref().filter(|_| asked.contains_key("probe")) {

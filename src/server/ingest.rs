@@ -5,10 +5,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, stream, stream::BoxStream};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
@@ -17,12 +14,12 @@ use tracing::debug;
 use super::auth::Auth;
 use crate::{
     core::{
-        gpu::wish::Wish,
         text::quoted,
         time::{HISTORY, Moment},
     },
-    engine::SharedReports,
-    net::clock,
+    gpu::subscription::GpuSubscription,
+    runtime::clock,
+    scaler::SharedSnapshots,
     wire::{
         agent::{Report, Welcome, ingest_server, report::Body},
         delta::Decoder,
@@ -37,7 +34,7 @@ const IDLE: Duration = Duration::from_secs(15);
 static STREAMS: AtomicU64 = AtomicU64::new(1);
 
 pub struct Ingest {
-    pub reports: SharedReports,
+    pub snapshots: SharedSnapshots,
     pub auth: Auth,
     /// A sidecar's id and its `--scaled-object`; empty in a scaler.
     pub id: String,
@@ -71,7 +68,7 @@ impl ingest_server::Ingest for Ingest {
         let (stream, stopwatch) = (STREAMS.fetch_add(1, Ordering::Relaxed), Stopwatch::new(stopwatch_ms, clock::now()));
         let sender = Sender {
             messages,
-            reports: self.reports.clone(),
+            snapshots: self.snapshots.clone(),
             reporter,
             stream,
             stopwatch,
@@ -80,7 +77,10 @@ impl ingest_server::Ingest for Ingest {
             decoder: Decoder::default(),
         };
         let replies = stream::try_unfold((sender, self.id.clone()), async |(mut sender, id)| {
-            Ok(sender.next_wish().await?.map(|wish| (snapshot::encode_wish(wish, &id), (sender, id))))
+            Ok(sender
+                .next_subscription()
+                .await?
+                .map(|subscription| (snapshot::encode_subscription(subscription, &id), (sender, id))))
         });
         Ok(Response::new(replies.take_until(self.stop.clone().cancelled_owned()).boxed()))
     }
@@ -88,24 +88,24 @@ impl ingest_server::Ingest for Ingest {
 
 struct Sender {
     messages: Streaming<Report>,
-    reports: SharedReports,
+    snapshots: SharedSnapshots,
     reporter: String,
     stream: u64,
     stopwatch: Stopwatch,
     expires: Option<Moment>,
-    told: Option<Wish>,
+    told: Option<GpuSubscription>,
     decoder: Decoder,
 }
 
 impl Sender {
     /// Takes in snapshots until there is something new to ask for. `None` ends the stream with OK, as when the
     /// credentials expire, so that the sender comes back at once with new ones.
-    async fn next_wish(&mut self) -> Result<Option<Wish>, Status> {
+    async fn next_subscription(&mut self) -> Result<Option<GpuSubscription>, Status> {
         let idle = |_| Status::deadline_exceeded(format!("nothing was sent for {IDLE:?}"));
         loop {
-            let wish = Some(self.reports.read().wish(&self.reporter, clock::now()));
-            if std::mem::replace(&mut self.told, wish) != wish {
-                return Ok(wish);
+            let subscription = Some(self.snapshots.read().subscription(&self.reporter, clock::now()));
+            if std::mem::replace(&mut self.told, subscription) != subscription {
+                return Ok(subscription);
             }
             let report = timeout(IDLE, self.messages.message()).await.map_err(idle)??;
             let now = clock::now();
@@ -115,7 +115,7 @@ impl Sender {
             let Some((age, snapshot)) = decoded else { continue };
             let at = self.stopwatch.sent_at(report.stopwatch_ms, now) - age;
             if now.since(at) <= HISTORY {
-                let recorded = self.reports.write().record(&self.reporter, self.stream, at, snapshot);
+                let recorded = self.snapshots.write().record(&self.reporter, self.stream, at, snapshot);
                 recorded.map_err(|error| Status::resource_exhausted(error.to_string()))?;
             }
         }

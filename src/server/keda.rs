@@ -8,27 +8,27 @@ use tracing::debug;
 
 use super::streams::Streams;
 use crate::{
-    cluster::healer::Healer,
     core::{
-        index::Question,
-        object::ObjectName,
         policy::Decision,
+        scaled_object::ObjectName,
         trigger::{InvalidTrigger, Trigger},
     },
-    engine::{Engine, NoAnswer},
+    healer::Healer,
+    scaler::{Scaler, ScalerError},
     wire::keda::{external_scaler_server::ExternalScaler, *},
+    workloads::kubernetes::index::TriggerRequest,
 };
 
-pub struct Scaler {
-    engine: Engine,
+pub struct KedaService {
+    scaler: Scaler,
     streams: Streams,
     healer: Option<Arc<Healer>>,
 }
 
-impl Scaler {
+impl KedaService {
     /// Streams end with OK when `stop` is cancelled.
-    pub fn new(engine: Engine, healer: Option<Arc<Healer>>, stop: tokio_util::sync::CancellationToken) -> Self {
-        Self { engine, streams: Streams::new(stop), healer }
+    pub fn new(scaler: Scaler, healer: Option<Arc<Healer>>, stop: tokio_util::sync::CancellationToken) -> Self {
+        Self { scaler, streams: Streams::new(stop), healer }
     }
 
     /// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
@@ -45,18 +45,21 @@ impl Scaler {
         from_keda
     }
 
-    fn question(&self, object: ScaledObjectRef) -> Result<Question, NoAnswer> {
-        self.engine.question(ObjectName::new(object.namespace, object.name), object.scaler_metadata)
+    fn request(&self, object: ScaledObjectRef) -> Result<TriggerRequest, ScalerError> {
+        self.scaler.request(ObjectName::new(object.namespace, object.name), object.scaler_metadata)
     }
 
-    async fn decide(&self, object: ScaledObjectRef) -> Result<(Arc<Question>, Result<Decision, NoAnswer>), NoAnswer> {
-        let (question, outcome) =
-            self.engine.ask(ObjectName::new(object.namespace, object.name), object.scaler_metadata).await?;
+    async fn decide(
+        &self,
+        object: ScaledObjectRef,
+    ) -> Result<(Arc<TriggerRequest>, Result<Decision, ScalerError>), ScalerError> {
+        let (request, outcome) =
+            self.scaler.ask(ObjectName::new(object.namespace, object.name), object.scaler_metadata).await?;
         match &outcome {
-            Ok(decision) => debug!(object = %question.object, "{decision}"),
-            Err(reason) => debug!(object = %question.object, "no answer: {reason}"),
+            Ok(decision) => debug!(object = %request.object, "{decision}"),
+            Err(reason) => debug!(object = %request.object, "no answer: {reason}"),
         }
-        Ok((question, outcome))
+        Ok((request, outcome))
     }
 }
 
@@ -80,29 +83,29 @@ fn whole(number: u64) -> i64 {
 type Reply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
-impl ExternalScaler for Scaler {
+impl ExternalScaler for KedaService {
     type StreamIsActiveStream = BoxStream<'static, Result<IsActiveResponse, Status>>;
     type StreamMetricSpecStream = BoxStream<'static, Result<GetMetricSpecResponse, Status>>;
 
     async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
         self.note_caller(&request, request.get_ref());
-        Ok(Response::new(spec(self.engine.parse(&request.get_ref().scaler_metadata))))
+        Ok(Response::new(spec(self.scaler.parse(&request.get_ref().scaler_metadata))))
     }
 
     async fn stream_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamMetricSpecStream> {
         self.note_caller(&request, request.get_ref());
-        Ok(Response::new(self.streams.spec(spec(self.engine.parse(&request.get_ref().scaler_metadata)))))
+        Ok(Response::new(self.streams.spec(spec(self.scaler.parse(&request.get_ref().scaler_metadata)))))
     }
 
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
         let from_keda = request.get_ref().scaled_object_ref.iter().any(|object| self.note_caller(&request, object));
-        let (question, outcome) =
-            self.decide(request.into_inner().scaled_object_ref.ok_or(NoAnswer::NoObject)?).await?;
+        let (request, outcome) =
+            self.decide(request.into_inner().scaled_object_ref.ok_or(ScalerError::NoObject)?).await?;
         if from_keda {
-            self.engine.note_told(&question, &outcome);
+            self.scaler.note_told(&request, &outcome);
         }
         let value = outcome?.value.map(|value| MetricValue {
-            metric_name: question.trigger.name.clone(),
+            metric_name: request.trigger.name.clone(),
             metric_value: whole(value.whole),
             metric_value_float: value.exact.to_f64(),
         });
@@ -117,6 +120,6 @@ impl ExternalScaler for Scaler {
 
     async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamIsActiveStream> {
         self.note_caller(&request, request.get_ref());
-        Ok(Response::new(self.streams.activity(self.engine.clone(), self.question(request.into_inner())?)?))
+        Ok(Response::new(self.streams.activity(self.scaler.clone(), self.request(request.into_inner())?)?))
     }
 }

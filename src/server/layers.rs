@@ -13,9 +13,9 @@ use tonic::{Status, service::Routes};
 use tower::ServiceBuilder;
 use tower_http::{catch_panic::CatchPanicLayer, trace::TraceLayer};
 
-use crate::net::counters::COUNTERS;
+use crate::runtime::counters::COUNTERS;
 
-const MOST_CALLS: usize = 1024;
+const MAX_CALLS: usize = 1024;
 
 /// Calls that wait at the gate have a pool of their own, so they can never crowd out the spec.
 struct Pools {
@@ -25,7 +25,7 @@ struct Pools {
 
 /// `deadline` runs until the response begins, so it does not cut streams short.
 pub fn wrap(routes: Routes, deadline: Duration) -> Routes {
-    let pools = Arc::new(Pools { gated: Semaphore::new(MOST_CALLS), other: Semaphore::new(MOST_CALLS) });
+    let pools = Arc::new(Pools { gated: Semaphore::new(MAX_CALLS), other: Semaphore::new(MAX_CALLS) });
     let layers = ServiceBuilder::new()
         .layer(TraceLayer::new_for_grpc().on_failure(()))
         .layer(from_fn(count))
@@ -74,7 +74,7 @@ async fn limit(State(pools): State<Arc<Pools>>, request: Request, next: Next) ->
     let gated = matches!(request.uri().path().rsplit('/').next(), Some("GetMetrics" | "IsActive"));
     match if gated { &pools.gated } else { &pools.other }.try_acquire() {
         Ok(_slot) => next.run(request).await,
-        Err(_) => refusal(Status::resource_exhausted(format!("{MOST_CALLS} calls are under way, which is the limit"))),
+        Err(_) => refusal(Status::resource_exhausted(format!("{MAX_CALLS} calls are under way, which is the limit"))),
     }
 }
 
@@ -121,7 +121,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn waiting_calls_are_limited_and_timed_out_but_never_block_the_spec() {
         let routes = routes();
-        let waiting: Vec<_> = (0..MOST_CALLS).map(|_| tokio::spawn(call(routes.clone(), "GetMetrics"))).collect();
+        let waiting: Vec<_> = (0..MAX_CALLS).map(|_| tokio::spawn(call(routes.clone(), "GetMetrics"))).collect();
         tokio::time::sleep(Duration::from_secs(1)).await;
         assert_eq!(call(routes.clone(), "GetMetrics").await, Code::ResourceExhausted);
         assert_eq!(call(routes, "GetMetricSpec").await, Code::Ok);

@@ -7,11 +7,11 @@ use prometheus_client::{
 };
 
 use crate::{
-    engine::{Engine, NoAnswer},
-    net::{
+    runtime::{
         clock,
         counters::{COUNTERS, Labels},
     },
+    scaler::{Scaler, ScalerError},
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -30,18 +30,18 @@ fn gauges(
     registry.register(name, help, family);
 }
 
-pub fn page(checks: Vec<(&'static str, bool)>, engine: Option<&Engine>) -> String {
+pub fn page(checks: Vec<(&'static str, bool)>, scaler: Option<&Scaler>) -> String {
     let mut registry = Registry::with_prefix("gpu_scaler");
     let tasks: Gauge = Gauge::default();
     tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
     registry.register("tasks", "Asynchronous tasks alive", tasks);
     let checks = checks.into_iter().map(|(name, passing)| (name, passing.into()));
     gauges(&mut registry, "check", "1 while a named health or readiness check passes", "name", checks);
-    if let Some(engine) = engine {
+    if let Some(scaler) = scaler {
         registry.register("calls", "Calls to KEDA's service", COUNTERS.calls.clone());
         registry.register("call_seconds", "Time until the reply began", COUNTERS.call_seconds.clone());
         registry.register("heals", "HPAs annotated because they lacked the metric", COUNTERS.heals.clone());
-        count_states(&mut registry, engine);
+        count_states(&mut registry, scaler);
     }
     let mut page = String::new();
     // Writing to a string cannot fail.
@@ -49,15 +49,15 @@ pub fn page(checks: Vec<(&'static str, bool)>, engine: Option<&Engine>) -> Strin
     page
 }
 
-fn count_states(registry: &mut Registry, engine: &Engine) {
+fn count_states(registry: &mut Registry, scaler: &Scaler) {
     let (mut answered, mut holding, mut failing, mut measured, mut silent) = (0, 0, 0, 0, 0);
-    for question in engine.asked_lately() {
-        match engine.answer_now(&question).map(|answer| answer.decision) {
+    for request in scaler.asked_lately() {
+        match scaler.answer_now(&request).map(|answer| answer.decision) {
             Ok(decision) => {
                 *(if decision.value.is_some() { &mut answered } else { &mut holding }) += 1;
                 (measured, silent) = (measured + decision.measured as usize, silent + decision.silent as usize);
             }
-            Err(NoAnswer::NotFound(crate::core::index::NotFound::Object(_))) => {}
+            Err(ScalerError::NotFound(crate::workloads::kubernetes::index::NotFound::Object(_))) => {}
             Err(_) => failing += 1,
         }
     }
@@ -66,7 +66,7 @@ fn count_states(registry: &mut Registry, engine: &Engine) {
     gauges(registry, "pods", "Ready pods of those triggers", "state", [("measured", measured), ("silent", silent)]);
 
     let (mut reading, mut faulty) = (0, 0);
-    for snapshot in engine.reports().read().iter().filter_map(|(_, history)| history.fresh(clock::now())) {
+    for snapshot in scaler.snapshots().read().iter().filter_map(|(_, history)| history.fresh(clock::now())) {
         *(if snapshot.shape.devices.is_ok() { &mut reading } else { &mut faulty }) += 1;
     }
     gauges(

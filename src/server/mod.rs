@@ -1,6 +1,7 @@
 //! What the process serves: KEDA's service, the port for readings, and health over HTTP.
 
 pub mod auth;
+mod error_codes;
 pub mod grpc;
 pub mod health;
 pub mod http;
@@ -8,5 +9,4 @@ pub mod ingest;
 pub mod keda;
 mod layers;
 mod metrics;
-mod status;
 mod streams;

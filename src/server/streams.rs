@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, stream, stream::BoxStream};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep},
@@ -14,12 +11,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::{
-    core::{index::Question, policy::Undecided},
-    engine::{Engine, NoAnswer},
+    core::policy::Undecided,
+    scaler::{Scaler, ScalerError},
     wire::keda::{GetMetricSpecResponse, IsActiveResponse},
+    workloads::kubernetes::index::TriggerRequest,
 };
 
-const MOST_STREAMS: usize = 10_000;
+const MAX_STREAMS: usize = 10_000;
 const LOOK: Duration = Duration::from_millis(200);
 /// Only waking is urgent, since KEDA waits out a cooldown before it acts on idleness. So an active stream pauses this
 /// long for each stream that is open.
@@ -34,7 +32,7 @@ pub struct Streams {
 
 impl Streams {
     pub fn new(stop: CancellationToken) -> Self {
-        Self { slots: Arc::new(Semaphore::new(MOST_STREAMS)), stop }
+        Self { slots: Arc::new(Semaphore::new(MAX_STREAMS)), stop }
     }
 
     /// The spec never changes, so one message is all. Past the limit it is still sent, and the stream then ends.
@@ -50,18 +48,18 @@ impl Streams {
 
     pub fn activity(
         &self,
-        engine: Engine,
-        question: Question,
+        scaler: Scaler,
+        request: TriggerRequest,
     ) -> Result<BoxStream<'static, Result<IsActiveResponse, Status>>, Status> {
-        match engine.answer_now(&question) {
+        match scaler.answer_now(&request) {
             // An unsupported reading goes with its pod. The rest will hold for as long as the trigger does.
-            Err(NoAnswer::Undecided(Undecided::Unsupported(_))) => {}
-            Err(reason) if !reason.may_pass() => return Err(reason.into()),
+            Err(ScalerError::Undecided(Undecided::Unsupported(_))) => {}
+            Err(reason) if !reason.is_transient() => return Err(reason.into()),
             _ => {}
         }
         let slot = (self.slots.clone().try_acquire_owned())
-            .map_err(|_| Status::resource_exhausted(format!("{MOST_STREAMS} streams are open, which is the limit")))?;
-        let watcher = Watcher { engine, question, slots: self.slots.clone(), last: None };
+            .map_err(|_| Status::resource_exhausted(format!("{MAX_STREAMS} streams are open, which is the limit")))?;
+        let watcher = Watcher { scaler, request, slots: self.slots.clone(), last: None };
         let messages = stream::unfold((watcher, slot), async |(mut watcher, slot)| {
             let result = watcher.next().await;
             Some((Ok(IsActiveResponse { result }), (watcher, slot)))
@@ -71,8 +69,8 @@ impl Streams {
 }
 
 struct Watcher {
-    engine: Engine,
-    question: Question,
+    scaler: Scaler,
+    request: TriggerRequest,
     slots: Arc<Semaphore>,
     last: Option<(bool, Instant)>,
 }
@@ -82,7 +80,7 @@ impl Watcher {
         sleep(self.pause()).await;
         loop {
             let began = Instant::now();
-            if let Ok(answer) = self.engine.answer_now(&self.question) {
+            if let Ok(answer) = self.scaler.answer_now(&self.request) {
                 let active = answer.decision.activity.is_active();
                 if self.last.is_none_or(|(was, since)| was != active || active && since.elapsed() >= REPEAT) {
                     self.last = Some((active, Instant::now()));
@@ -98,7 +96,7 @@ impl Watcher {
 
     fn pause(&self) -> Duration {
         let Some((true, since)) = self.last else { return Duration::ZERO };
-        let open = (MOST_STREAMS - self.slots.available_permits()) as u32;
+        let open = (MAX_STREAMS - self.slots.available_permits()) as u32;
         (PAUSE_WHILE_ACTIVE * open).min(REPEAT.saturating_sub(since.elapsed()))
     }
 }

@@ -15,7 +15,7 @@ use crate::core::{
     units::Milli,
 };
 
-pub const MOST_REPLICAS: u32 = 10_000;
+pub const MAX_REPLICAS: u32 = 10_000;
 const FOLLOWED: [&str; 9] = [
     "scaleTargetRef",
     "minReplicaCount",
@@ -97,8 +97,8 @@ impl Manifest {
         let count = |key: &str, usual: u32| Ok::<_, anyhow::Error>(field(spec, key)?.unwrap_or(usual));
         let (min, max) = (count("minReplicaCount", 0)?, count("maxReplicaCount", 100)?);
         ensure!(
-            (min.max(1)..=MOST_REPLICAS).contains(&max),
-            "maxReplicaCount must be from {} to {MOST_REPLICAS}",
+            (min.max(1)..=MAX_REPLICAS).contains(&max),
+            "maxReplicaCount must be from {} to {MAX_REPLICAS}",
             min.max(1)
         );
         ensure!(spec["advanced"]["scalingModifiers"].is_null(), "scalingModifiers cannot be simulated");

@@ -26,7 +26,7 @@ pub struct Outcome {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Figures {
+pub struct RunSummary {
     pub requests: usize,
     /// Those that were never served are in it.
     pub late_requests: usize,
@@ -70,7 +70,7 @@ impl Outcome {
         &self.waits[before(seconds.start)..before(seconds.end)]
     }
 
-    pub fn figures(&self, model: &Model) -> Figures {
+    pub fn figures(&self, model: &Model) -> RunSummary {
         let from = (model.warm_up.as_secs() as usize).min(self.seconds.len());
         let (seconds, waits) = (&self.seconds[from..], self.waits_in(from..self.seconds.len()));
         let late =
@@ -79,7 +79,7 @@ impl Outcome {
         let held: f64 = seconds.iter().map(|second| f64::from(second.holding)).sum();
         let events = || self.events().filter(|event| event.second > from);
         let [p50, p95, p99, max] = percentiles(waits, [0.5, 0.95, 0.99, 1.0]);
-        Figures {
+        RunSummary {
             requests: waits.len(),
             late_requests,
             late_percent: late_requests as f64 * 100.0 / waits.len().max(1) as f64,

@@ -16,7 +16,7 @@ use super::{
 use crate::core::text::printable;
 
 const FONT: &str = "sans-serif";
-const MOST_COLUMNS: usize = 360;
+const MAX_COLUMNS: usize = 360;
 /// They stay apart for the colour-blind.
 pub const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
@@ -69,7 +69,7 @@ fn top(values: impl Iterator<Item = f64>) -> Range<f64> {
 
 pub fn timeline(title: &str, outcome: &Outcome, model: &Model) -> Result<String> {
     let length = outcome.seconds.len();
-    let width = length.div_ceil(MOST_COLUMNS).max(5);
+    let width = length.div_ceil(MAX_COLUMNS).max(5);
     let (unit, per) = if length > 4 * 3600 { ("hours", 3600.0) } else { ("minutes", 60.0) };
     let line = |value: &dyn Fn(Range<usize>) -> Option<f64>| -> Vec<(f64, f64)> {
         let columns = (0..length).step_by(width).map(|from| from..length.min(from + width));

@@ -11,8 +11,8 @@ use super::{
     sensor::{Reading, Sensor},
 };
 use crate::core::{
-    hpa::{Controller, Formula, MetricType},
-    observation::Setting,
+    hpa::{Controller, HpaFormula, MetricType},
+    observation::HpaSettings,
     time::{Moment, STEP},
 };
 
@@ -78,14 +78,15 @@ impl<'a> World<'a> {
         let replicas = model.replicas.unwrap_or(suited.clamp(1, manifest.max)).max(manifest.min);
         fleet.resize(replicas, Moment(0), Duration::ZERO);
 
-        let setting = |metric_type: MetricType| Setting {
+        let hpa_settings = |metric_type: MetricType| HpaSettings {
             metric_type,
             tolerance: manifest.tolerance.or_usual(),
             other_triggers: manifest.triggers.len() > 1,
             wakeable: manifest.triggers.iter().any(|scaling| scaling.trigger.can_wake()),
-            ..Setting::default()
+            ..HpaSettings::default()
         };
-        let sensors = manifest.triggers.iter().map(|scaling| Sensor::new(scaling, model, setting(scaling.metric_type)));
+        let sensors =
+            manifest.triggers.iter().map(|scaling| Sensor::new(scaling, model, hpa_settings(scaling.metric_type)));
         Self {
             manifest,
             model,
@@ -132,7 +133,7 @@ impl<'a> World<'a> {
         let (sensor, current) = (&self.sensors[position], self.fleet.size());
         let (target, failures) = (sensor.scaling.trigger.target, &mut self.failures[position]);
         let ready = self.fleet.present.iter().filter(|id| self.fleet.replicas[**id].is_ready(now));
-        let formula = Formula {
+        let formula = HpaFormula {
             metric_type: sensor.scaling.metric_type,
             tolerance: self.manifest.tolerance,
             spec_replicas: current,

@@ -12,16 +12,18 @@ use super::{
     manifest::Scaling,
     promql::Query,
 };
-use crate::core::{
+use crate::{
+    core::{
+        observation::{Demand, HpaSettings, NoSampleReason, Observation, ObservedPod, Phase, PodReadings, Replicas},
+        policy::decide,
+        time::{FRESH, Moment, Spans},
+        trigger::{Signal, Source},
+        units::Milli,
+    },
     engines::{
-        figures::{Figures, Page},
+        page::{EngineMetrics, Page},
         timeline,
     },
-    observation::{Demand, Gap, Observation, Phase, PodSeries, Replicas, Setting, Track},
-    policy::decide,
-    time::{FRESH, Moment, Spans},
-    trigger::{Signal, Source},
-    units::Milli,
 };
 
 /// The usual ServiceMonitor's interval, and how often dcgm-exporter reads the GPUs.
@@ -47,7 +49,7 @@ struct Record {
 pub struct Sensor<'a> {
     pub scaling: &'a Scaling,
     model: &'a Model,
-    setting: Setting,
+    hpa_settings: HpaSettings,
     records: BTreeMap<usize, Record>,
     /// The query's result at each scrape, where a window is laid over that.
     results: VecDeque<(Moment, f64)>,
@@ -56,9 +58,9 @@ pub struct Sensor<'a> {
 }
 
 impl<'a> Sensor<'a> {
-    pub fn new(scaling: &'a Scaling, model: &'a Model, setting: Setting) -> Self {
+    pub fn new(scaling: &'a Scaling, model: &'a Model, hpa_settings: HpaSettings) -> Self {
         let (records, results, random) = (BTreeMap::new(), VecDeque::new(), fastrand::Rng::with_seed(model.seed));
-        Self { scaling, model, setting, records, results, random, engine: "vLLM".into() }
+        Self { scaling, model, hpa_settings, records, results, random, engine: "vLLM".into() }
     }
 
     fn is_scraped(&self) -> bool {
@@ -127,17 +129,18 @@ impl<'a> Sensor<'a> {
             None => {
                 let pods = self.records.iter().map(|(id, record)| self.series(&fleet.replicas[*id], record, now));
                 let demand = if self.is_out(now) { Err("an outage".into()) } else { Ok(Milli::whole(demand.into())) };
-                (pods.collect(), trigger.waker.is_some().then_some(demand))
+                (pods.collect(), trigger.activation_query.is_some().then_some(demand))
             }
         };
         let replicas = Replicas::Scale { spec: fleet.size(), status: fleet.size() };
-        let decision = decide(trigger, &Observation { now, replicas, setting: self.setting, pods, demand }).ok()?;
+        let decision =
+            decide(trigger, &Observation { now, replicas, hpa_settings: self.hpa_settings, pods, demand }).ok()?;
         Some(Reading { value: decision.value.map(|value| value.exact), active: decision.activity.is_active() })
     }
 
-    fn series(&self, replica: &Replica, record: &Record, now: Moment) -> PodSeries {
+    fn series(&self, replica: &Replica, record: &Record, now: Moment) -> ObservedPod {
         let trigger = &self.scaling.trigger;
-        let track = match trigger.signal {
+        let readings = match trigger.signal {
             Signal::Engine(metric) => {
                 let pages: Vec<_> = record.pages.iter().map(|(at, page)| (*at, page)).collect();
                 timeline::track(&pages, metric, trigger, now)
@@ -147,19 +150,19 @@ impl<'a> Sensor<'a> {
                 let sample = |(at, page): &(Moment, Page)| {
                     let settled = replica.ready_at <= *at - lag;
                     let value = page.as_ref().ok().and_then(|figures| Milli::from_f64(figures.kv_cache?));
-                    (*at, value.filter(|_| settled).ok_or(Gap::Settling))
+                    (*at, value.filter(|_| settled).ok_or(NoSampleReason::Settling))
                 };
-                Track { samples: record.pages.iter().map(sample).collect(), ..Track::default() }
+                PodReadings { samples: record.pages.iter().map(sample).collect(), ..PodReadings::default() }
             }
         };
-        PodSeries {
+        ObservedPod {
             name: String::new(),
             uid: self.engine.clone(),
             node: self.engine.clone(),
             phase: replica.phase,
             ready: record.ready.clone(),
             start_up: replica.is_ready(now).then_some(self.model.start_up),
-            track: Track { fresh: self.fresh(), ..track },
+            readings: PodReadings { fresh: self.fresh(), ..readings },
         }
     }
 
@@ -184,8 +187,8 @@ impl<'a> Sensor<'a> {
     }
 }
 
-fn figures(replica: &Replica, utilization: f64, engine: &Arc<str>) -> Figures {
-    Figures {
+fn figures(replica: &Replica, utilization: f64, engine: &Arc<str>) -> EngineMetrics {
+    EngineMetrics {
         engine: engine.clone(),
         running: Some(replica.running.into()),
         waiting: Some(replica.waiting.len() as f64),

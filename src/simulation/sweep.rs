@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{Model, load::Load, manifest::Manifest, outcome::Figures, run};
+use super::{Model, load::Load, manifest::Manifest, outcome::RunSummary, run};
 use crate::core::units::Milli;
 
 /// As shares of what a full replica shows. A queue can show more than that, and a percentage cannot.
@@ -17,7 +17,7 @@ const BEYOND_FULL: [f64; 3] = [1.25, 1.5, 2.0];
 pub struct Point {
     pub target: f64,
     #[serde(flatten)]
-    pub figures: Figures,
+    pub figures: RunSummary,
 }
 
 /// Round numbers for the first trigger, and its own. Lowest first.

@@ -3,15 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    agent::{self as pb, reading, report::Body},
-    snapshot::{self, TooLarge},
+    agent as pb,
+    agent::{reading, report::Body},
+    snapshot,
+    snapshot::TooLarge,
 };
-use crate::core::{
+use crate::{
+    core::metric::GpuMetric,
     gpu::{
         packed::Packed,
         snapshot::{Missing, Snapshot},
     },
-    metric::GpuMetric,
 };
 
 /// A cell below this is a `Missing`.
@@ -79,7 +81,7 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::gpu::snapshot::{Device, Readings, User};
+    use crate::gpu::snapshot::{Device, Readings, User};
 
     fn node(value: u32, owner: &str) -> Snapshot {
         let device = |gpu: u32| {

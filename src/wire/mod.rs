@@ -24,5 +24,5 @@ pub mod kubelet {
 }
 
 /// The limit on one message, on the ports for KEDA and for agents alike.
-pub const LARGEST_MESSAGE: usize = 256 * 1024;
+pub const MAX_MESSAGE_BYTES: usize = 256 * 1024;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

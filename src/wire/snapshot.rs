@@ -2,24 +2,28 @@
 
 use std::time::Duration;
 
-use super::agent::{self as pb, reading};
-use crate::core::{
-    engines::figures::{Figures, Page, plausible},
-    gpu::snapshot::{Claim, Device, Missing, PodState, Reading, Readings, Snapshot, User},
-    gpu::wish::Wish,
-    metric::{GpuMetric, Metric, MetricSet},
-    observation::Gap,
-    text::printable,
-    time::HISTORY,
+use super::{agent as pb, agent::reading};
+use crate::{
+    core::{
+        metric::{GpuMetric, Metric, MetricSet},
+        observation::NoSampleReason,
+        text::printable,
+        time::HISTORY,
+    },
+    engines::page::{EngineMetrics, Page, plausible},
+    gpu::{
+        snapshot::{Claim, Device, Missing, PodState, Reading, Readings, Snapshot, User},
+        subscription::GpuSubscription,
+    },
 };
 
-const MOST_DEVICES: usize = 256;
+const MAX_DEVICES: usize = 256;
 /// Claims and users, over all of a node's devices.
-const MOST_HOLDERS: usize = 1024;
-const LONGEST_NAME: usize = 253;
+const MAX_HOLDERS: usize = 1024;
+const MAX_NAME: usize = 253;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a snapshot may have {MOST_DEVICES} devices, and {MOST_HOLDERS} claims and users in all")]
+#[error("a snapshot may have {MAX_DEVICES} devices, and {MAX_HOLDERS} claims and users in all")]
 pub struct TooLarge;
 
 const MISSING: [(Missing, pb::Missing); 5] = [
@@ -76,7 +80,8 @@ pub fn encode(snapshot: &Snapshot) -> pb::Snapshot {
 }
 
 fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
-    let Figures { engine, running, waiting, kv_cache, requests, wait_ms, waited } = page.clone().unwrap_or_default();
+    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited } =
+        page.clone().unwrap_or_default();
     let fault = page.as_ref().err().map(ToString::to_string).unwrap_or_default();
     let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
     pb::Page {
@@ -96,7 +101,7 @@ fn decode_page(page: pb::Page) -> (Duration, Page) {
     let numbers = [page.running, page.waiting, page.kv_cache_percent, page.requests, page.wait_ms, page.waited];
     let [running, waiting, kv_cache, requests, wait_ms, waited] = numbers.map(|number| number.map(plausible));
     let figures = match page.fault.as_str() {
-        "" => Ok(Figures {
+        "" => Ok(EngineMetrics {
             engine: printable(&page.engine, 40).into(),
             running,
             waiting,
@@ -105,7 +110,7 @@ fn decode_page(page: pb::Page) -> (Duration, Page) {
             wait_ms,
             waited,
         }),
-        fault => Err(Gap::Fault(printable(fault, 500).into())),
+        fault => Err(NoSampleReason::Fault(printable(fault, 500).into())),
     };
     (Duration::from_millis(page.age_ms.into()), figures)
 }
@@ -124,10 +129,10 @@ fn encode_readings(readings: &Readings) -> Vec<pb::Reading> {
 
 pub fn decode(snapshot: pb::Snapshot) -> Result<Snapshot, TooLarge> {
     let holders: usize = snapshot.devices.iter().map(|device| device.claims.len() + device.users.len()).sum();
-    if snapshot.devices.len() > MOST_DEVICES || holders > MOST_HOLDERS {
+    if snapshot.devices.len() > MAX_DEVICES || holders > MAX_HOLDERS {
         return Err(TooLarge);
     }
-    let name = |text: String| if is_plain(&text) { text } else { printable(&text, LONGEST_NAME) };
+    let name = |text: String| if is_plain(&text) { text } else { printable(&text, MAX_NAME) };
     let claim = |claim: pb::Claim| Claim {
         namespace: name(claim.namespace),
         pod: name(claim.pod),
@@ -160,7 +165,7 @@ pub fn decode(snapshot: pb::Snapshot) -> Result<Snapshot, TooLarge> {
 }
 
 fn is_plain(text: &str) -> bool {
-    text.len() <= LONGEST_NAME && text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
+    text.len() <= MAX_NAME && text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
 }
 
 /// `collect` would reuse the decoder's list with all of its spare room, and the first snapshot of a shape is kept.
@@ -174,20 +179,20 @@ fn metric(number: i32) -> Option<GpuMetric> {
     GpuMetric::ALL.get(usize::try_from(number).ok()?.checked_sub(1)?).copied()
 }
 
-pub fn encode_wish(wish: Wish, receiver: &str) -> pb::Welcome {
-    let wanted = wish.metrics.iter().map(|metric| metric as i32 + 1).collect();
+pub fn encode_subscription(subscription: GpuSubscription, receiver: &str) -> pb::Welcome {
+    let wanted = subscription.metrics.iter().map(|metric| metric as i32 + 1).collect();
     pb::Welcome {
         receiver: receiver.into(),
         version: super::VERSION.into(),
-        history_ms: wish.history.as_millis() as u32,
+        history_ms: subscription.history.as_millis() as u32,
         wanted,
     }
 }
 
-pub fn decode_wish(welcome: &pb::Welcome) -> Wish {
+pub fn decode_subscription(welcome: &pb::Welcome) -> GpuSubscription {
     match welcome.history_ms {
-        0 => Wish { metrics: MetricSet::ALL, history: HISTORY },
-        ms => Wish {
+        0 => GpuSubscription { metrics: MetricSet::ALL, history: HISTORY },
+        ms => GpuSubscription {
             metrics: welcome.wanted.iter().copied().filter_map(metric).collect(),
             history: Duration::from_millis(ms.into()),
         },

@@ -4,23 +4,20 @@ use prost::Message;
 
 use super::fuzz;
 use crate::{
+    agent::{cgroup, device_id::DeviceId, inventory::Gpu, ownership::Owned},
     core::{
-        engines::{
-            exposition::{Names, Parser},
-            figures, table, timeline,
-        },
-        gpu::{
-            cgroup,
-            device_id::DeviceId,
-            inventory::Gpu,
-            ownership::Owned,
-            share::Holder,
-            snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
-        },
         metric::{EngineMetric, GpuMetric, Metric},
-        time::{LONGEST_WINDOW, Moment, STEP},
+        time::{MAX_WINDOW, Moment, STEP},
         trigger::{Aggregation, Metadata, Trigger},
         units::Milli,
+    },
+    engines::{
+        exposition::{Names, Parser},
+        page, table, timeline,
+    },
+    gpu::{
+        share::Holder,
+        snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
     },
     simulation::load::{Pattern, table as load_table},
     wire::{agent as pb, delta, snapshot, stopwatch::Stopwatch},
@@ -48,9 +45,7 @@ fn triggers() {
             return false;
         };
         assert!(
-            trigger.target > Milli::ZERO
-                && trigger.whole_target() > 0
-                && (STEP..=LONGEST_WINDOW).contains(&trigger.window)
+            trigger.target > Milli::ZERO && trigger.whole_target() > 0 && (STEP..=MAX_WINDOW).contains(&trigger.window)
         );
         assert!(
             !trigger.name.is_empty()
@@ -151,7 +146,7 @@ fn agent_messages() {
         for metric in GpuMetric::ALL {
             match holder.value(&snapshot, metric, Aggregation::Avg) {
                 Ok(value) => assert!(value <= Milli::whole(100) || !Metric::Gpu(metric).is_percent()),
-                Err(gap) => assert_printable(&gap.to_string()),
+                Err(reason) => assert_printable(&reason.to_string()),
             }
         }
         true
@@ -172,7 +167,7 @@ fn metrics_pages() {
         };
         // As text, since NaN does not equal itself.
         assert_eq!(format!("{:?}", parse(3)), format!("{:?}", parse(usize::MAX)));
-        let Some(page) = parse(3).ok().and_then(|samples| figures::read(&samples)).map(Ok) else { return false };
+        let Some(page) = parse(3).ok().and_then(|samples| page::read(&samples)).map(Ok) else { return false };
         for metric in EngineMetric::ALL {
             let samples = timeline::samples(&[(Moment(0), &page), (Moment(1000), &page)], metric, Moment(0));
             assert!(

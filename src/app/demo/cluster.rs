@@ -6,17 +6,17 @@ use parking_lot::RwLock;
 
 use crate::{
     core::{
-        gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot},
-        hpa::{Controller, Formula},
-        index::{Index, Pod, Question, Scale},
+        hpa::{Controller, HpaFormula},
         metric::GpuMetric::*,
-        object::{DeclaredTrigger, ObjectName, ScaledObject, Target},
         policy::Decision,
+        scaled_object::{DeclaredTrigger, ObjectName, ScaleTarget, ScaledObject},
         time::Moment,
         trigger::Metadata,
     },
-    engine::{Engine, NoAnswer},
-    net::clock,
+    gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot},
+    runtime::clock,
+    scaler::{Scaler, ScalerError},
+    workloads::kubernetes::index::{Index, Pod, Scale, TriggerRequest},
 };
 
 pub const NAMESPACE: &str = "demo";
@@ -43,13 +43,13 @@ pub struct Row {
     pub name: &'static str,
     pub demand: f64,
     pub ready: u32,
-    pub answer: Result<Decision, NoAnswer>,
+    pub answer: Result<Decision, ScalerError>,
     pub replicas: (u32, u32),
 }
 
 struct Workload {
     demand: Demand,
-    question: Arc<Question>,
+    request: Arc<TriggerRequest>,
     hpa: Controller,
     /// When each pod becomes Ready.
     pods: Vec<Moment>,
@@ -57,18 +57,18 @@ struct Workload {
 
 pub struct Cluster {
     index: Arc<RwLock<Index>>,
-    engine: Engine,
+    scaler: Scaler,
     workloads: Vec<Workload>,
 }
 
 impl Cluster {
-    pub fn new(index: Arc<RwLock<Index>>, engine: Engine) -> Result<Self, NoAnswer> {
+    pub fn new(index: Arc<RwLock<Index>>, scaler: Scaler) -> Result<Self, ScalerError> {
         let workload = |demand: Demand| {
-            let question = engine.question(ObjectName::new(NAMESPACE, demand.0), metadata())?.into();
-            Ok(Workload { demand, question, hpa: Controller::new(1..=10, STABILIZATION), pods: vec![Moment(0); 2] })
+            let request = scaler.request(ObjectName::new(NAMESPACE, demand.0), metadata())?.into();
+            Ok(Workload { demand, request, hpa: Controller::new(1..=10, STABILIZATION), pods: vec![Moment(0); 2] })
         };
-        let workloads = WORKLOADS.into_iter().map(workload).collect::<Result<_, NoAnswer>>()?;
-        Ok(Self { index, engine, workloads })
+        let workloads = WORKLOADS.into_iter().map(workload).collect::<Result<_, ScalerError>>()?;
+        Ok(Self { index, scaler, workloads })
     }
 
     /// One round of the HPA.
@@ -76,12 +76,16 @@ impl Cluster {
         let now = clock::now();
         let sync = |workload: &mut Workload| {
             let (before, ready) = (workload.pods.len() as u32, workload.ready(now));
-            let formula =
-                Formula { spec_replicas: before, status_replicas: before, ready_pods: ready, ..Formula::default() };
-            let answer = self.engine.answer_now(&workload.question).map(|answer| answer.decision);
-            self.engine.note_told(&workload.question, &answer);
+            let formula = HpaFormula {
+                spec_replicas: before,
+                status_replicas: before,
+                ready_pods: ready,
+                ..HpaFormula::default()
+            };
+            let answer = self.scaler.answer_now(&workload.request).map(|answer| answer.decision);
+            self.scaler.note_told(&workload.request, &answer);
             let value = answer.as_ref().ok().and_then(|decision| decision.value);
-            let proposal = value.map(|value| formula.propose(value.exact, workload.question.trigger.target));
+            let proposal = value.map(|value| formula.propose(value.exact, workload.request.trigger.target));
             let after = workload.hpa.sync(now, before, proposal);
             workload.pods.resize(after as usize, now + START_UP);
             Row {
@@ -106,7 +110,7 @@ impl Cluster {
         let mut present = Vec::new();
         for workload in &self.workloads {
             let (name, count) = (workload.demand.0, workload.pods.len() as u32);
-            let target = Target::apps("Deployment", name);
+            let target = ScaleTarget::apps("Deployment", name);
             let scale = Scale { spec: count, status: count, selector: format!("app={name}").parse().ok() };
             namespace.scales.insert(target.clone(), scale);
             let trigger =

@@ -10,16 +10,17 @@ use tokio::time::interval;
 use self::cluster::{Cluster, NODES};
 pub use self::cluster::{NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS, metadata};
 use super::{
-    life::Life,
+    lifecycle::Lifecycle,
     options::{Ports, bind},
 };
 use crate::{
     agent::{discovery, journal::Journal, uplink::Uplink},
-    core::{index::Index, time::STEP, trigger::Source},
-    engine::{Engine, SharedReports, demo::DemoView},
+    core::{time::STEP, trigger::Source},
     net::{address::Address, token::Token},
-    server::{auth::Auth, grpc::Port, health::Checks, http::Subject, ingest::Ingest, keda::Scaler},
+    scaler::{Scaler, SharedSnapshots, demo::DemoView},
+    server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
     wire::{VERSION, agent::Hello},
+    workloads::kubernetes::index::Index,
 };
 
 pub enum Event {
@@ -29,7 +30,7 @@ pub enum Event {
 
 /// Ends on a signal, or when `show` fails.
 pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()>) -> anyhow::Result<()> {
-    let mut life = Life::new()?;
+    let mut lifecycle = Lifecycle::new()?;
     let keda = bind("--listen", &ports.listen).await?;
     let agents = bind("--agent-listen", &ports.agent_listen).await?;
     let http = bind("--http-listen", &ports.http.http_listen).await?;
@@ -46,29 +47,33 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
         journal
     });
 
-    let (index, reports) = (Arc::new(RwLock::new(Index::default())), SharedReports::default());
-    let engine = Engine::new(Arc::new(DemoView { index: index.clone(), reports: reports.clone() }), Source::Nvml);
-    let mut cluster = Cluster::new(index, engine.clone())?;
+    let (index, snapshots) = (Arc::new(RwLock::new(Index::default())), SharedSnapshots::default());
+    let scaler = Scaler::new(Arc::new(DemoView { index: index.clone(), snapshots: snapshots.clone() }), Source::Nvml);
+    let mut cluster = Cluster::new(index, scaler.clone())?;
     show(Event::Listening { grpc: reachable(keda.local_addr()?), http: reachable(http.local_addr()?) })?;
-    let subject =
-        Subject { command: "demo", grpc_port: keda.local_addr()?.port(), engine: engine.clone(), prometheus: None };
-    life.serve_health(http, Checks::default(), Checks::default(), Some(subject));
-    life.serve_keda(Port { listener: keda, tls: None }, Scaler::new(engine, None, life.stop.clone()));
+    let status_provider = StatusProvider {
+        command: "demo",
+        grpc_port: keda.local_addr()?.port(),
+        scaler: scaler.clone(),
+        prometheus: None,
+    };
+    lifecycle.serve_health(http, Checks::default(), Checks::default(), Some(status_provider));
+    lifecycle.serve_keda(Port { listener: keda, tls: None }, KedaService::new(scaler, None, lifecycle.stop.clone()));
     let ingest = Ingest {
-        reports,
+        snapshots,
         auth: Auth::Shared(token),
         id: String::new(),
         workload: String::new(),
-        stop: life.stop.clone(),
+        stop: lifecycle.stop.clone(),
     };
-    life.serve_ingest(Port { listener: agents, tls: None }, ingest);
+    lifecycle.serve_ingest(Port { listener: agents, tls: None }, ingest);
 
     let mut ticks = interval(STEP);
     let mut second = 0;
     loop {
         tokio::select! {
             _ = ticks.tick() => {}
-            ended = life.run() => break ended?,
+            ended = lifecycle.run() => break ended?,
         }
         if second % SYNC.as_secs() == 1 {
             show(Event::Synced(cluster.sync(second)))?;
@@ -76,7 +81,7 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
         journals.iter().zip(cluster.step(second)).for_each(|(journal, snapshot)| journal.publish(&snapshot));
         second += 1;
     }
-    life.shut_down(Duration::ZERO).await;
+    lifecycle.shut_down(Duration::ZERO).await;
     Ok(())
 }
 

@@ -11,20 +11,20 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use self::options::Options;
 use self::{
     progress::Progress,
-    report::{Setting, Single, Swept},
+    report::{Scenario, Single, Swept},
 };
 use crate::{
     core::text,
     diagnosis::files,
+    simulation,
     simulation::{
-        self,
         load::{Pattern, Shape, table},
         manifest::Manifest,
         plot, sweep,
     },
 };
 
-const LARGEST_FILE: u64 = 2 << 30;
+const MAX_FILE_BYTES: u64 = 2 << 30;
 
 pub fn run(options: Options) -> Result<()> {
     let (manifest, model) = (manifest(&options.manifest)?, options.model());
@@ -44,7 +44,7 @@ pub fn run(options: Options) -> Result<()> {
     let load = pattern.play(options.multiply, options.duration, options.seed).with_context(|| options.load.clone())?;
     drop(pattern);
     ensure!(model.warm_up.as_secs() < load.seconds.into(), "--warm-up leaves nothing of the load's {}s", load.seconds);
-    let setting = Setting::new(&manifest, &load, columns, &model);
+    let scenario = Scenario::new(&manifest, &load, columns, &model);
 
     let picture = if options.sweep {
         let targets = sweep::targets(&manifest, &model);
@@ -53,7 +53,7 @@ pub fn run(options: Options) -> Result<()> {
         drop(progress);
         let best = sweep::recommend(&points, options.allow_late);
         let swept = Swept {
-            setting,
+            scenario,
             allow_late_percent: options.allow_late,
             recommended: best.map(|best| best.target),
             points: &points,
@@ -65,7 +65,7 @@ pub fn run(options: Options) -> Result<()> {
         let progress = Progress::new(1);
         let outcome = simulation::run(&manifest, &load, &model, &|done| progress.note(0, done));
         drop(progress);
-        let single = Single { setting, figures: outcome.figures(&model), events: outcome.events().collect() };
+        let single = Single { scenario, figures: outcome.figures(&model), events: outcome.events().collect() };
         options.output.show(&single, report::draw_single)?;
         options.svg.is_some().then(|| plot::timeline(&manifest.name, &outcome, &model))
     };
@@ -85,9 +85,9 @@ fn manifest(path: &Path) -> Result<Manifest> {
 fn file(path: &str) -> Result<(Pattern, Vec<String>)> {
     let mut bytes = Vec::new();
     let file = File::open(path).map_err(|error| anyhow!("{error}; give a CSV file, or {}", Shape::EXAMPLES))?;
-    let too_large = || format!("it is larger than {} GiB; cut out a part", LARGEST_FILE >> 30);
-    ensure!(file.metadata()?.len() <= LARGEST_FILE, too_large());
-    ensure!(file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 <= LARGEST_FILE, too_large());
+    let too_large = || format!("it is larger than {} GiB; cut out a part", MAX_FILE_BYTES >> 30);
+    ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, too_large());
+    ensure!(file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE_BYTES, too_large());
     let text = text::decode(&bytes)?;
     drop(bytes);
     table::read(&text)

@@ -7,7 +7,7 @@ use clap::{Args, builder::BoolishValueParser, value_parser};
 use crate::{
     cli::screen::Output,
     core::time,
-    simulation::{Model, manifest::MOST_REPLICAS},
+    simulation::{Model, manifest::MAX_REPLICAS},
 };
 
 #[derive(Args)]
@@ -41,7 +41,7 @@ pub struct Options {
     latency_goal: Duration,
 
     /// Replicas at the start [default: enough to be 70% full in the first 5 minutes]
-    #[arg(long, env = "GPU_SCALER_REPLICAS", value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MOST_REPLICAS)), help_heading = "Cluster")]
+    #[arg(long, env = "GPU_SCALER_REPLICAS", value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MAX_REPLICAS)), help_heading = "Cluster")]
     replicas: Option<u32>,
     /// How often the HPA acts
     #[arg(long, env = "GPU_SCALER_SYNC_PERIOD", value_name = "TIME", default_value = "15s", value_parser = period, help_heading = "Cluster")]

@@ -1,7 +1,8 @@
 //! How far a long simulation has come, on standard error. A short one says nothing.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io,
+    io::{IsTerminal, Write},
     time::{Duration, Instant},
 };
 

@@ -11,17 +11,17 @@ use crate::{
         Model,
         load::Load,
         manifest::{Manifest, Scaling},
-        outcome::{Event, Figures},
+        outcome::{Event, RunSummary},
         sweep::Point,
     },
 };
 
-const MOST_EVENTS: usize = 20;
+const MAX_EVENTS: usize = 20;
 
 /// What was simulated.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Setting {
+pub struct Scenario {
     name: String,
     triggers: Vec<String>,
     seconds: u32,
@@ -37,9 +37,9 @@ pub struct Setting {
 #[derive(Serialize)]
 pub struct Single {
     #[serde(flatten)]
-    pub setting: Setting,
+    pub scenario: Scenario,
     #[serde(flatten)]
-    pub figures: Figures,
+    pub figures: RunSummary,
     pub events: Vec<Event>,
 }
 
@@ -47,13 +47,13 @@ pub struct Single {
 #[serde(rename_all = "camelCase")]
 pub struct Swept<'a> {
     #[serde(flatten)]
-    pub setting: Setting,
+    pub scenario: Scenario,
     pub allow_late_percent: f64,
     pub recommended: Option<f64>,
     pub points: &'a [Point],
 }
 
-impl Setting {
+impl Scenario {
     pub fn new(manifest: &Manifest, load: &Load, columns: Vec<String>, model: &Model) -> Self {
         let describe = |scaling: &Scaling| {
             let trigger = &scaling.trigger;
@@ -104,10 +104,10 @@ fn wait(seconds: Option<f64>) -> String {
     seconds.map_or("never".into(), |seconds| format!("{}s", number(Some(seconds))))
 }
 
-pub fn draw_single(screen: &mut Screen, Single { setting, figures, events }: &Single) {
-    setting.draw(screen);
-    let Figures { late_requests, late_percent, requests, gpu_hours, mean_replicas, most_replicas, .. } = figures;
-    let late = format!("{late_percent:.2}%: {late_requests} of {requests} waited over {}", setting.goal());
+pub fn draw_single(screen: &mut Screen, Single { scenario, figures, events }: &Single) {
+    scenario.draw(screen);
+    let RunSummary { late_requests, late_percent, requests, gpu_hours, mean_replicas, most_replicas, .. } = figures;
+    let late = format!("{late_percent:.2}%: {late_requests} of {requests} waited over {}", scenario.goal());
     screen.labelled("  Late     ", Style::Bold, &late);
     let waits = &figures.latency_seconds;
     let [p50, p95, p99, max] = [waits.p50, waits.p95, waits.p99, waits.max].map(wait);
@@ -121,7 +121,7 @@ pub fn draw_single(screen: &mut Screen, Single { setting, figures, events }: &Si
             format!("{} found no replica", counted(figures.unserved_requests as u64, "request")),
         ),
         (figures.failed_reads > 0, format!("the HPA got no value at {}", counted(figures.failed_reads.into(), "sync"))),
-        (*most_replicas >= setting.max_replicas, "it reached maxReplicaCount".into()),
+        (*most_replicas >= scenario.max_replicas, "it reached maxReplicaCount".into()),
     ];
     warnings
         .iter()
@@ -133,15 +133,15 @@ pub fn draw_single(screen: &mut Screen, Single { setting, figures, events }: &Si
         let row = |Event { second, from, to }: &Event| {
             vec![format!("{}:{:02}:{:02}", second / 3600, second / 60 % 60, second % 60), format!("{from} -> {to}")]
         };
-        screen.table(2, &["AT", "REPLICAS"], &[], events.iter().take(MOST_EVENTS).map(row));
-        if events.len() > MOST_EVENTS {
-            screen.verbatim(2, &format!("and {} more, which --output json lists", events.len() - MOST_EVENTS));
+        screen.table(2, &["AT", "REPLICAS"], &[], events.iter().take(MAX_EVENTS).map(row));
+        if events.len() > MAX_EVENTS {
+            screen.verbatim(2, &format!("and {} more, which --output json lists", events.len() - MAX_EVENTS));
         }
     }
 }
 
 pub fn draw_swept(screen: &mut Screen, swept: &Swept<'_>) {
-    swept.setting.draw(screen);
+    swept.scenario.draw(screen);
     let is_best = |point: &&Point| swept.recommended == Some(point.target);
     let row = |point: &Point| {
         let figures = &point.figures;
@@ -157,12 +157,12 @@ pub fn draw_swept(screen: &mut Screen, swept: &Swept<'_>) {
     };
     screen.table(2, &["TARGET", "LATE", "P99", "GPU-HOURS", "MOST", "EVENTS", ""], &[], swept.points.iter().map(row));
     screen.blank();
-    let (allowed, goal) = (swept.allow_late_percent, swept.setting.goal());
+    let (allowed, goal) = (swept.allow_late_percent, swept.scenario.goal());
     match swept.points.iter().find(is_best) {
         Some(best) => {
             let text = format!("{}: the cheapest at which no more than {allowed}% wait over {goal}", best.target);
             screen.labelled("  Target   ", Style::Green, &text);
-            if best.figures.mean_replicas > 0.9 * f64::from(swept.setting.max_replicas) {
+            if best.figures.mean_replicas > 0.9 * f64::from(swept.scenario.max_replicas) {
                 screen.labelled(
                     "  Note     ",
                     Style::Yellow,

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use crate::core::time::Moment;
 
-const USUAL_STABILIZATION: Duration = Duration::from_secs(300);
-const LONGEST_STABILIZATION: u32 = 3600;
-const LONGEST_PERIOD: u32 = 1800;
+const DEFAULT_STABILIZATION: Duration = Duration::from_secs(300);
+const MAX_STABILIZATION: u32 = 3600;
+const MAX_PERIOD: u32 = 1800;
 const DOUBLE: Limit = Limit { kind: Kind::Percent, value: 100, period_seconds: 15 };
 const FOUR_PODS: Limit = Limit { kind: Kind::Pods, value: 4, period_seconds: 15 };
 
@@ -58,13 +58,10 @@ impl Behavior {
     /// What the API server would refuse.
     pub fn check(&self) -> Result<(), &'static str> {
         for rules in [&self.scale_up, &self.scale_down] {
-            if rules.stabilization_window_seconds > Some(LONGEST_STABILIZATION) {
+            if rules.stabilization_window_seconds > Some(MAX_STABILIZATION) {
                 return Err("stabilizationWindowSeconds may be 3600 at most");
             }
-            if rules
-                .policies
-                .iter()
-                .any(|limit| limit.value == 0 || !(1..=LONGEST_PERIOD).contains(&limit.period_seconds))
+            if rules.policies.iter().any(|limit| limit.value == 0 || !(1..=MAX_PERIOD).contains(&limit.period_seconds))
             {
                 return Err("a policy needs a value above 0, and periodSeconds from 1 to 1800");
             }
@@ -98,7 +95,7 @@ impl Controller {
 
     pub fn following(bounds: RangeInclusive<u32>, behavior: Option<Behavior>) -> Self {
         let stabilization =
-            behavior.as_ref().map_or(USUAL_STABILIZATION, |own| own.scale_down.window(USUAL_STABILIZATION));
+            behavior.as_ref().map_or(DEFAULT_STABILIZATION, |own| own.scale_down.window(DEFAULT_STABILIZATION));
         Self { behavior, ..Self::new(bounds, stabilization) }
     }
 
@@ -110,7 +107,7 @@ impl Controller {
         let wanted =
             proposal.filter(|_| self.bounds.contains(&current)).map_or(current, |own| self.temper(now, current, own));
         let chosen = wanted.clamp(*self.bounds.start(), *self.bounds.end());
-        self.changes.retain(|(at, _)| now.since(*at).as_secs() < LONGEST_PERIOD.into());
+        self.changes.retain(|(at, _)| now.since(*at).as_secs() < MAX_PERIOD.into());
         self.changes.extend((chosen != current).then_some((now, i64::from(chosen) - i64::from(current))));
         chosen
     }

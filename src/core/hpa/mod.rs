@@ -59,7 +59,7 @@ impl Tolerance {
 
 /// What the HPA knows besides the value and the target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Formula {
+pub struct HpaFormula {
     pub metric_type: MetricType,
     pub tolerance: Tolerance,
     pub spec_replicas: u32,
@@ -69,7 +69,7 @@ pub struct Formula {
     pub ready_pods: u32,
 }
 
-impl Formula {
+impl HpaFormula {
     pub fn tolerates(&self, value: Milli, target: Milli) -> bool {
         let centre = if self.metric_type == MetricType::Value { target } else { target * self.status_replicas };
         self.tolerance.around(centre).contains(&value)
@@ -103,7 +103,7 @@ mod tests {
             (10, 11, 692, 70, 10),
             (20, 21, 1500, 70, 21),
         ] {
-            let formula = Formula { spec_replicas: spec, status_replicas: status, ..Formula::default() };
+            let formula = HpaFormula { spec_replicas: spec, status_replicas: status, ..HpaFormula::default() };
             assert_eq!(formula.propose(Milli::whole(value), Milli::whole(target)), chosen, "{value}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Decision, Rule, decision::Terms, forecast::Forecast};
+use super::{Decision, Rule, decision::Encoding, forecast::Forecast};
 use crate::core::{
     hpa::MetricType,
     trigger::{Policy, Trigger},
@@ -26,7 +26,7 @@ impl Decision {
             Rule::Measured if *total == load => Some(format!("mean {mean} <= target {target}: the {name}, {total}")),
             Rule::Measured => Some(format!("{name} {load}, but the present pods' own means add up to {total}")),
             Rule::NoneReady => Some(format!("{hold} = {total}")),
-            Rule::AtZero | Rule::Formula | Rule::Query => None,
+            Rule::AtZero | Rule::ScalingModifiers | Rule::Query => None,
         });
         lines.extend(self.sending());
         if let Some((value, proposal)) = self.value.zip(self.proposal) {
@@ -46,7 +46,7 @@ impl Decision {
 
     fn why_plain(&self, trigger: &Trigger) -> Option<String> {
         let why = match self.rule {
-            Rule::Formula => "scalingModifiers takes the plain load",
+            Rule::ScalingModifiers => "scalingModifiers takes the plain load",
             Rule::Overloaded | Rule::SilentPods | Rule::Measured => "the scaler knows of no replicas to scale",
             Rule::NoneReady | Rule::AtZero | Rule::Query => return None,
         };
@@ -55,14 +55,14 @@ impl Decision {
 
     /// What is to be said when the number sent is not simply the total.
     pub(super) fn sending(&self) -> impl Iterator<Item = String> {
-        let sent = match (self.value.map(|value| value.exact), self.terms) {
+        let sent = match (self.value.map(|value| value.exact), self.encoding) {
             (None, _) => Some("sent as an empty list, which holds the replicas and shows as <unknown>".into()),
-            (Some(_), Terms::Total) => None,
-            (Some(value), Terms::OutsideTolerance) => {
+            (Some(_), Encoding::Total) => None,
+            (Some(value), Encoding::OutsideTolerance) => {
                 Some(format!("sent as {value}, or the HPA's tolerance would choose status.replicas"))
             }
-            (Some(value), Terms::PerPod) => Some(format!("sent as {value} for each Ready pod")),
-            (Some(value), Terms::Hold) => Some(format!("sent as the target, {value}, which holds")),
+            (Some(value), Encoding::PerPod) => Some(format!("sent as {value} for each Ready pod")),
+            (Some(value), Encoding::Hold) => Some(format!("sent as the target, {value}, which holds")),
         };
         let coarse = self.value.is_some_and(|value| !value.whole_agrees);
         sent.into_iter()

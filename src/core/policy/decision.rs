@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::forecast::Forecast;
-use crate::core::{hpa::Formula, observation::Gap, units::Milli};
+use crate::core::{hpa::HpaFormula, observation::NoSampleReason, units::Milli};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -11,7 +11,7 @@ pub struct Decision {
     pub value: Option<Value>,
     pub activity: Activity,
     pub rule: Rule,
-    pub terms: Terms,
+    pub encoding: Encoding,
     /// The workload's measured load.
     pub load: Option<Milli>,
     /// What the rule took in its place, under `policy: forecast`.
@@ -22,7 +22,7 @@ pub struct Decision {
     pub silent: u32,
     /// The measured pods' own means, added up.
     pub sum: Milli,
-    pub formula: Formula,
+    pub formula: HpaFormula,
     /// What the HPA makes of the value, where all of its inputs are known.
     pub proposal: Option<u32>,
 }
@@ -43,13 +43,13 @@ pub enum Rule {
     SilentPods,
     NoneReady,
     AtZero,
-    Formula,
+    ScalingModifiers,
     Query,
 }
 
 /// How the total became the value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Terms {
+pub enum Encoding {
     Total,
     OutsideTolerance,
     PerPod,
@@ -78,7 +78,7 @@ impl Activity {
 #[error("{name}: {why}")]
 pub struct SilentPod {
     pub name: String,
-    pub why: Gap,
+    pub why: NoSampleReason,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,9 +88,9 @@ pub enum Undecided {
     #[error("{0}")]
     Unsupported(SilentPod),
     #[error("no pod is Ready, and under scalingModifiers no value is known to hold the replicas")]
-    FormulaWithoutPods,
+    ModifiersWithoutPods,
     #[error("scalingModifiers needs a reading from every Ready pod. {0}")]
-    FormulaWithSilentPod(SilentPod),
+    ModifiersWithSilentPod(SilentPod),
     #[error("{0}")]
     Query(std::sync::Arc<str>),
 }
@@ -104,7 +104,7 @@ impl fmt::Display for Rule {
             Self::NoneReady => "no pod is serving yet, so the replicas hold",
             Self::AtZero => "no replicas",
             Self::Query => "the query's result, as it is",
-            Self::Formula => "the plain load, for scalingModifiers",
+            Self::ScalingModifiers => "the plain load, for scalingModifiers",
         })
     }
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use super::{InvalidTrigger, Metadata, values};
 use crate::core::text::{printable, quoted};
 
-const MOST_KEYS: usize = 64;
-const LONGEST_VALUE: usize = 16 * 1024;
+const MAX_KEYS: usize = 64;
+const MAX_VALUE: usize = 16 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Key {
@@ -91,8 +91,8 @@ struct Entry<'a> {
 
 impl<'a> Entries<'a> {
     pub fn sort(metadata: &'a Metadata) -> Result<Self, InvalidTrigger> {
-        if metadata.len() > MOST_KEYS {
-            return Err(InvalidTrigger::TooManyKeys { count: metadata.len(), limit: MOST_KEYS });
+        if metadata.len() > MAX_KEYS {
+            return Err(InvalidTrigger::TooManyKeys { count: metadata.len(), limit: MAX_KEYS });
         }
         let entries = metadata.iter().map(|(key, value)| Entry { key: key.trim(), value: value.trim() });
         entries.map(|entry| Ok((entry.identify()?, entry))).collect::<Result<_, _>>().map(Self)
@@ -108,8 +108,8 @@ impl<'a> Entries<'a> {
         for entry in self.spellings_of(key) {
             let value = match entry.value.len() {
                 0 => Err("give it a value, or remove the key".into()),
-                1..=LONGEST_VALUE => parse(entry.value),
-                _ => Err(format!("a value may have {LONGEST_VALUE} bytes at most")),
+                1..=MAX_VALUE => parse(entry.value),
+                _ => Err(format!("a value may have {MAX_VALUE} bytes at most")),
             }
             .map_err(|fix| entry.refuse(fix))?;
             if let Some((first, _)) = found.filter(|(_, earlier)| *earlier != value) {

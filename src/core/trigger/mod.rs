@@ -11,12 +11,12 @@ use std::{collections::BTreeMap, time::Duration};
 use self::entries::{Entries, Key};
 pub use self::error::InvalidTrigger;
 use super::{
-    engines::{endpoints::Hint, series::Series},
     metric::{EngineMetric, GpuMetric, Metric},
     selector::Selector,
-    time::LONGEST_WINDOW,
+    time::MAX_WINDOW,
     units::Milli,
 };
+use crate::{engines::series_selector::SeriesSelector, sources::pods::endpoints::PageLocation};
 
 pub type Metadata = BTreeMap<String, String>;
 
@@ -42,8 +42,8 @@ pub struct Trigger {
     pub container: Option<String>,
     pub pod_selector: Option<Selector>,
     pub scale_to_zero: ScaleToZero,
-    pub waker: Option<Waker>,
-    pub hint: Hint,
+    pub activation_query: Option<ActivationQuery>,
+    pub location: PageLocation,
     /// Two ways to choose among the operator's servers.
     pub prometheus: Option<String>,
     pub server_address: Option<String>,
@@ -55,14 +55,14 @@ pub struct Trigger {
 pub enum Signal {
     Gpu(GpuMetric),
     Engine(EngineMetric),
-    Series(Series),
+    Series(SeriesSelector),
     /// Raw PromQL for the workload's total.
     Query(String),
 }
 
 /// A query that shows demand while there are no pods.
 #[derive(Clone, PartialEq)]
-pub enum Waker {
+pub enum ActivationQuery {
     Query(String),
     /// One that the operator has defined.
     Named(String),
@@ -88,7 +88,8 @@ impl Signal {
 
     /// Whether its total over the pods follows the demand, however many pods share that.
     fn is_load(&self) -> bool {
-        use {EngineMetric::*, GpuMetric::*};
+        use EngineMetric::*;
+        use GpuMetric::*;
         matches!(
             self,
             Self::Engine(Requests | RequestRate | KvCacheUsed)
@@ -98,7 +99,7 @@ impl Signal {
     }
 
     /// How it is read from a metrics page. A named series is read like a queue's length, or like a request counter.
-    pub fn on_page(&self) -> Option<(EngineMetric, Option<&Series>)> {
+    pub fn on_page(&self) -> Option<(EngineMetric, Option<&SeriesSelector>)> {
         match self {
             Self::Engine(metric) => Some((*metric, None)),
             Self::Series(series) if series.is_rate => Some((EngineMetric::RequestRate, Some(series))),
@@ -196,17 +197,21 @@ impl Trigger {
             Signal::Gpu(_) => Source::Nvml,
             Signal::Engine(_) | Signal::Series(_) => Source::Pods,
         };
-        let hint = Hint { port: entries.get(Key::Port, values::port)?, path: entries.get(Key::Path, values::path)? };
-        let usual =
-            if default_source == Source::Prometheus && hint == Hint::default() { default_source } else { natural };
+        let location =
+            PageLocation { port: entries.get(Key::Port, values::port)?, path: entries.get(Key::Path, values::path)? };
+        let usual = if default_source == Source::Prometheus && location == PageLocation::default() {
+            default_source
+        } else {
+            natural
+        };
         let source = entries.get(Key::Source, |text| values::source(text, natural))?.unwrap_or(usual);
-        let waker = match entries.get(Key::ActivationQuery, values::text)? {
+        let activation_query = match entries.get(Key::ActivationQuery, values::text)? {
             Some(query) => entries
                 .forbid(Key::ActivationQueryName, "activationQuery is set too; keep one")
-                .map(|()| Some(Waker::Query(query)))?,
-            None => entries.get(Key::ActivationQueryName, values::text)?.map(Waker::Named),
+                .map(|()| Some(ActivationQuery::Query(query)))?,
+            None => entries.get(Key::ActivationQueryName, values::text)?.map(ActivationQuery::Named),
         };
-        check_source_keys(&entries, source, waker.is_some())?;
+        check_source_keys(&entries, source, activation_query.is_some())?;
 
         let usual_window = if source == Source::Prometheus { PROMETHEUS_WINDOW } else { DEFAULT_WINDOW };
         Ok(Self {
@@ -224,8 +229,8 @@ impl Trigger {
             signal,
             target,
             source,
-            waker,
-            hint,
+            activation_query,
+            location,
         })
     }
 
@@ -242,7 +247,7 @@ impl Trigger {
 
     /// How far back a decision looks.
     pub fn history(&self) -> Duration {
-        if self.policy == Policy::Forecast { LONGEST_WINDOW } else { self.window }
+        if self.policy == Policy::Forecast { MAX_WINDOW } else { self.window }
     }
 
     /// The target for KEDA before 2.17, which reads whole numbers only.
@@ -252,7 +257,7 @@ impl Trigger {
 
     /// Whether the trigger says anything while the workload has no pods.
     pub fn can_wake(&self) -> bool {
-        matches!(self.signal, Signal::Query(_)) || self.waker.is_some()
+        matches!(self.signal, Signal::Query(_)) || self.activation_query.is_some()
     }
 }
 

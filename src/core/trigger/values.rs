@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use super::{Aggregation, Policy, ScaleToZero, Signal, Source};
-use crate::core::{
-    engines::{
-        endpoints::{self, Port},
-        series::Series,
+use crate::{
+    core::{
+        metric::Metric,
+        selector::{BadSelector, Selector},
+        time,
+        time::{MAX_WINDOW, STEP},
+        units::Milli,
     },
-    metric::Metric,
-    selector::{BadSelector, Selector},
-    time::{self, LONGEST_WINDOW, STEP},
-    units::Milli,
+    engines::series_selector::SeriesSelector,
+    sources::pods::{endpoints, endpoints::Port},
 };
 
 const LARGEST: Milli = Milli::LARGEST;
@@ -42,7 +43,7 @@ pub fn target(text: &str, percent: bool) -> Result<Milli, String> {
 
 pub fn window(text: &str) -> Result<Duration, String> {
     time::parse(text)
-        .filter(|time| (STEP..=LONGEST_WINDOW).contains(time))
+        .filter(|time| (STEP..=MAX_WINDOW).contains(time))
         .ok_or_else(|| "write a time from 1s to 5m, such as 30s".into())
 }
 
@@ -90,7 +91,7 @@ pub fn container(text: &str) -> Result<String, String> {
     name(text, "-").ok_or_else(|| "write the name of one container: up to 63 letters, digits and '-'".into())
 }
 
-pub fn series(text: &str) -> Result<Series, String> {
+pub fn series(text: &str) -> Result<SeriesSelector, String> {
     text.parse().map_err(|fix: &str| fix.into())
 }
 

@@ -10,7 +10,8 @@ use crate::{
         hpa,
         json::Json,
         object::{Declared, Object},
-        scalers::{self, Scalers},
+        scalers,
+        scalers::Scalers,
         session::shell_quoted,
     },
 };

@@ -11,7 +11,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    facts::{self, Platform, Surroundings},
+    facts,
+    facts::{Platform, Surroundings},
     files,
     json::Json,
     object::{Declared, Object},

@@ -6,13 +6,9 @@ use serde_json::Value;
 
 use super::{Section, some_of};
 use crate::{
-    cluster::api::Failure,
+    api_server::client::Failure,
     core::status::{Node, PrometheusServer},
-    diagnosis::{
-        facts::Platform,
-        json::Json,
-        scalers::{self, Scalers},
-    },
+    diagnosis::{facts::Platform, json::Json, scalers, scalers::Scalers},
 };
 
 /// The minor number of a 2.x version, and the whole text.

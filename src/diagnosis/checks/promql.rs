@@ -4,8 +4,9 @@ use regex_lite::Regex;
 
 use super::Section;
 use crate::{
-    core::{metric::GpuMetric, prometheus::dcgm, units::Milli},
+    core::{metric::GpuMetric, units::Milli},
     diagnosis::{json::Json, object::Declared},
+    sources::prometheus::dcgm,
 };
 
 fn query<'a>(trigger: &'a Declared<'_>) -> &'a str {

@@ -2,10 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{
-    cells::{self, Either},
-    roles::Role,
-};
+use super::{cells, cells::Either, roles::Role};
 use crate::core::text::quoted;
 
 const DAY: f64 = 86_400.0;

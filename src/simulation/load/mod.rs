@@ -16,7 +16,7 @@ use fastrand::Rng;
 pub use self::shapes::Shape;
 use crate::core::time::Moment;
 
-pub const MOST_REQUESTS: f64 = 50e6;
+pub const MAX_REQUESTS: f64 = 50e6;
 pub const LONGEST: Duration = Duration::from_secs(31 * 86_400);
 /// Less than this is most likely a time column in some other unit.
 const SHORTEST: Duration = Duration::from_secs(10);
@@ -73,8 +73,8 @@ impl Pattern {
         };
         let bounded = |count: f64| {
             ensure!(
-                count <= MOST_REQUESTS,
-                "the load has {count:.0} requests, and the limit is {MOST_REQUESTS}; shorten it with --duration"
+                count <= MAX_REQUESTS,
+                "the load has {count:.0} requests, and the limit is {MAX_REQUESTS}; shorten it with --duration"
             );
             Ok(())
         };

@@ -1,4 +1,5 @@
-use super::{super::promql::Query, *};
+use super::*;
+use crate::simulation::promql::Query;
 
 #[test]
 fn the_usual_queries_are_recognized_and_no_others() {

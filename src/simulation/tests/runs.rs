@@ -1,7 +1,5 @@
-use super::{
-    super::{outcome::Outcome, sweep},
-    *,
-};
+use super::*;
+use crate::simulation::{outcome::Outcome, sweep};
 
 fn play(triggers: &[Value], spec: Value, load: &load::Load, model: &Model) -> Outcome {
     run(&read(triggers, spec).unwrap(), load, model, &|_| {})

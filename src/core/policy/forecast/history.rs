@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use super::mean;
 use crate::core::{
-    observation::{Observation, PodSeries, Queue, Samples},
-    time::LONGEST_WINDOW,
+    observation::{Observation, ObservedPod, Queue, Samples},
+    time::MAX_WINDOW,
     window,
 };
 
 /// Longer than most requests, so that the noise of one block says little about the next.
 const SHORTEST_BLOCK: usize = 15;
 /// For an engine that does not count its requests.
-const USUAL_SERVICE_SECONDS: f64 = 10.0;
+const DEFAULT_SERVICE_SECONDS: f64 = 10.0;
 const STANDING_SECONDS: usize = 60;
 
-pub struct History {
+pub struct DemandHistory {
     /// For each block, latest first.
     pub demand: Vec<f64>,
     pub block: Duration,
@@ -28,14 +28,14 @@ pub struct History {
     pub service_seconds: f64,
 }
 
-impl History {
-    pub fn of(seen: &Observation) -> Option<Self> {
+impl DemandHistory {
+    pub fn of(observation: &Observation) -> Option<Self> {
         static NONE: Samples = Vec::new();
         let queues = |part: fn(&Queue) -> &Samples| {
-            let any = seen.pods.iter().any(|pod| pod.track.queue.is_some());
-            if any { totals(seen, |pod| pod.track.queue.as_deref().map_or(&NONE, part)) } else { Vec::new() }
+            let any = observation.pods.iter().any(|pod| pod.readings.queue.is_some());
+            if any { totals(observation, |pod| pod.readings.queue.as_deref().map_or(&NONE, part)) } else { Vec::new() }
         };
-        let all = totals(seen, |pod| &pod.track.samples);
+        let all = totals(observation, |pod| &pod.readings.samples);
         let (mut excess, finishing) = (queues(|queue| &queue.excess), queues(|queue| &queue.finishing));
         excess.resize(all.len(), 0.0);
         let carried: Vec<_> = all.iter().zip(&excess).map(|(all, excess)| (all - excess).max(0.0)).collect();
@@ -43,9 +43,9 @@ impl History {
         // Little's law: 80 carried and 10 finished a second means 8 s each. An excess that grows by 2 a second
         // then stands for 16 more that would be carried.
         let measured = || mean(&carried) / mean(&finishing).max(0.001);
-        let service_seconds = if finishing.is_empty() { USUAL_SERVICE_SECONDS } else { measured() };
+        let service_seconds = if finishing.is_empty() { DEFAULT_SERVICE_SECONDS } else { measured() };
         // A sample stays fresh for two scrapes, and every block should have one.
-        let scrape = seen.pods.iter().map(|pod| pod.track.fresh.as_secs() as usize / 2).max()?;
+        let scrape = observation.pods.iter().map(|pod| pod.readings.fresh.as_secs() as usize / 2).max()?;
         let seconds = (scrape / SHORTEST_BLOCK).max(1) * SHORTEST_BLOCK;
         let demand = |(number, block): (usize, &[f64])| {
             let (end, start) = (number * seconds, (number * seconds + seconds).min(excess.len() - 1));
@@ -65,8 +65,8 @@ impl History {
 }
 
 /// The workload's total for each second, latest first, back to the first that is known. A straight line bridges a gap.
-fn totals(seen: &Observation, samples: impl Fn(&PodSeries) -> &Samples) -> Vec<f64> {
-    let summary = window::summarize_by(&seen.pods, samples, seen.now, LONGEST_WINDOW, None);
+fn totals(observation: &Observation, samples: impl Fn(&ObservedPod) -> &Samples) -> Vec<f64> {
+    let summary = window::summarize_by(&observation.pods, samples, observation.now, MAX_WINDOW, None);
     let mut totals: Vec<f64> = Vec::new();
     for (ago, total) in summary.totals.iter().enumerate().filter_map(|(ago, total)| Some((ago, (*total)?.to_f64()))) {
         let (later, steps) = (totals.last().copied().unwrap_or(total), ago + 1 - totals.len());

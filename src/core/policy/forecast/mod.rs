@@ -7,32 +7,32 @@ mod trend;
 
 use std::time::Duration;
 
-use self::{history::History, trend::Trend};
+use self::{history::DemandHistory, trend::Trend};
 use crate::core::{
-    observation::{Observation, PodSeries},
+    observation::{Observation, ObservedPod},
     trigger::Trigger,
     units::Milli,
 };
 
 /// Where no pod's timestamps tell, as in a sidecar.
-const USUAL_START_UP: Duration = Duration::from_secs(60);
+const DEFAULT_START_UP: Duration = Duration::from_secs(60);
 /// A pod that seems to have taken longer was unready at some later time.
-const LONGEST_START_UP: Duration = Duration::from_secs(3600);
+const MAX_START_UP: Duration = Duration::from_secs(3600);
 /// Five minutes of history say nothing about a later time than this.
-const LONGEST_LEAD: Duration = Duration::from_secs(600);
+const MAX_LEAD: Duration = Duration::from_secs(600);
 /// Unless the trigger's window is longer, the level is a mean over at most these seconds and this share of the start-up.
 const MEAN_SECONDS: f64 = 120.0;
 const MEAN_SHARE: f64 = 0.5;
 /// Trends end. So a rise is followed for only this share of the start-up, and by at most this share of the level.
 const LEAD_SHARE: f64 = 0.5;
-const MOST_RISE: f64 = 0.15;
-const MOST_FALL: f64 = 0.5;
+const MAX_RISE: f64 = 0.15;
+const MAX_FALL: f64 = 0.5;
 /// A mean lags by half its length. This much of that is made up.
 const LAG_SHARE: f64 = 0.7;
 /// A backlog is to be cleared in this many seconds and this share of the start-up, by at most this share of the level.
 const CLEAR_SECONDS: f64 = 30.0;
 const CLEAR_SHARE: f64 = 0.6;
-const MOST_BACKLOG: f64 = 0.5;
+const MAX_BACKLOG: f64 = 0.5;
 /// A backlog that stands counts for up to this share, which is beyond the HPA's tolerance.
 const STANDING_BACKLOG: f64 = 0.15;
 
@@ -53,9 +53,9 @@ pub struct Forecast {
 
 impl Forecast {
     /// `None` with no readings.
-    pub fn make(trigger: &Trigger, seen: &Observation) -> Option<Self> {
-        let history = History::of(seen)?;
-        let start_up = start_up(&seen.pods);
+    pub fn make(trigger: &Trigger, observation: &Observation) -> Option<Self> {
+        let history = DemandHistory::of(observation)?;
+        let start_up = start_up(&observation.pods);
         let (lead, block) = (start_up.as_secs_f64(), history.block.as_secs_f64());
         let [fewest, most] =
             [trigger.window.as_secs_f64(), MEAN_SECONDS + MEAN_SHARE * lead].map(|seconds| (seconds / block) as usize);
@@ -64,12 +64,12 @@ impl Forecast {
         let change = rise.max(0.0) * LEAD_SHARE * lead / block + rise * LAG_SHARE * blocks as f64 / 2.0;
         let clearing = history.excess * history.service_seconds / (CLEAR_SECONDS + CLEAR_SHARE * lead);
         let size = level.max(history.carried);
-        let backlog = clearing.min(MOST_BACKLOG * size).max(history.standing.min(STANDING_BACKLOG * size));
+        let backlog = clearing.min(MAX_BACKLOG * size).max(history.standing.min(STANDING_BACKLOG * size));
         Some(Self {
             level: Milli::from_f64(level)?,
             steady_for: history.block * blocks as u32,
             start_up,
-            ahead: Milli::from_f64(level + change.clamp(-MOST_FALL * level, MOST_RISE * level))?,
+            ahead: Milli::from_f64(level + change.clamp(-MAX_FALL * level, MAX_RISE * level))?,
             waiting: Milli::from_f64(history.excess)?,
             backlog: Milli::from_f64(backlog)?,
             margin: Milli::from_f64(noise)?,
@@ -87,11 +87,10 @@ impl Forecast {
 }
 
 /// The median, as one pod may have waited for a node.
-fn start_up(pods: &[PodSeries]) -> Duration {
-    let mut times: Vec<_> =
-        pods.iter().filter_map(|pod| pod.start_up).filter(|time| *time <= LONGEST_START_UP).collect();
+fn start_up(pods: &[ObservedPod]) -> Duration {
+    let mut times: Vec<_> = pods.iter().filter_map(|pod| pod.start_up).filter(|time| *time <= MAX_START_UP).collect();
     times.sort();
-    times.get(times.len().saturating_sub(1) / 2).map_or(USUAL_START_UP, |median| LONGEST_LEAD.min(*median))
+    times.get(times.len().saturating_sub(1) / 2).map_or(DEFAULT_START_UP, |median| MAX_LEAD.min(*median))
 }
 
 fn mean(values: &[f64]) -> f64 {

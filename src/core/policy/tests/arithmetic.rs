@@ -8,132 +8,133 @@ use crate::core::{
 
 const NOW: Moment = Moment(100_000);
 
-fn steady(mut pod: PodSeries, percent: f64) -> PodSeries {
-    pod.track.samples =
+fn steady(mut pod: ObservedPod, percent: f64) -> ObservedPod {
+    pod.readings.samples =
         (0..=100).map(|second| (Moment(second * 1000), Ok(Milli::from_f64(percent).unwrap()))).collect();
     pod
 }
 
-fn ready(percent: f64) -> PodSeries {
+fn ready(percent: f64) -> ObservedPod {
     steady(silent(), percent)
 }
 
-fn loading(percent: f64) -> PodSeries {
+fn loading(percent: f64) -> ObservedPod {
     steady(pod(None), percent)
 }
 
-fn silent() -> PodSeries {
+fn silent() -> ObservedPod {
     pod(Some(Moment(0)))
 }
 
-fn seen(groups: &[(usize, PodSeries)]) -> Observation {
+fn observation(groups: &[(usize, ObservedPod)]) -> Observation {
     let pods: Vec<_> = groups.iter().flat_map(|(count, pod)| vec![pod.clone(); *count]).collect();
     let count = pods.iter().filter(|pod| pod.phase == Phase::Live).count() as u32;
     Observation {
         now: NOW,
         replicas: Replicas::Scale { spec: count, status: count },
-        setting: Setting::default(),
+        hpa_settings: HpaSettings::default(),
         pods,
         demand: None,
     }
 }
 
-fn scaled(spec: u32, status: u32, groups: &[(usize, PodSeries)]) -> Observation {
-    Observation { replicas: Replicas::Scale { spec, status }, ..seen(groups) }
+fn scaled(spec: u32, status: u32, groups: &[(usize, ObservedPod)]) -> Observation {
+    Observation { replicas: Replicas::Scale { spec, status }, ..observation(groups) }
 }
 
-fn siblings(groups: &[(usize, PodSeries)]) -> Observation {
-    Observation { replicas: Replicas::Siblings, ..seen(groups) }
+fn siblings(groups: &[(usize, ObservedPod)]) -> Observation {
+    Observation { replicas: Replicas::Siblings, ..observation(groups) }
 }
 
 /// The value sent, and what the HPA proposes for it.
-fn outcome(entries: &[(&str, &str)], seen: &Observation) -> Option<(f64, u32)> {
+fn outcome(entries: &[(&str, &str)], observation: &Observation) -> Option<(f64, u32)> {
     let trigger = trigger(entries);
-    let value = decide(&trigger, seen).unwrap().value?.exact;
-    let count = seen.pods.len() as u32;
+    let value = decide(&trigger, observation).unwrap().value?.exact;
+    let count = observation.pods.len() as u32;
     let (spec, status) =
-        if let Replicas::Scale { spec, status } = seen.replicas { (spec, status) } else { (count, count) };
-    let formula = Formula {
-        metric_type: seen.setting.metric_type,
-        tolerance: seen.setting.tolerance,
+        if let Replicas::Scale { spec, status } = observation.replicas { (spec, status) } else { (count, count) };
+    let formula = HpaFormula {
+        metric_type: observation.hpa_settings.metric_type,
+        tolerance: observation.hpa_settings.tolerance,
         spec_replicas: spec,
         status_replicas: status,
-        ready_pods: seen.pods.iter().filter(|pod| pod.ready.holds()).count() as u32,
+        ready_pods: observation.pods.iter().filter(|pod| pod.ready.holds()).count() as u32,
     };
     Some((value.to_f64(), formula.propose(value, trigger.target)))
 }
 
 #[test]
 fn a1_the_value_is_the_sum_and_not_the_mean() {
-    assert_eq!(outcome(&[("targetValue", "75")], &seen(&[(8, ready(100.0))])), Some((800.0, 11)));
+    assert_eq!(outcome(&[("targetValue", "75")], &observation(&[(8, ready(100.0))])), Some((800.0, 11)));
 }
 
 #[test]
 fn a2_both_metric_types_give_the_same_replicas() {
-    let mut seen = seen(&[(3, ready(90.0))]);
-    assert_eq!(outcome(&[], &seen), Some((270.0, 4)));
-    seen.setting.metric_type = MetricType::Value;
-    assert_eq!(outcome(&[], &seen), Some((90.0, 4)));
+    let mut observation = observation(&[(3, ready(90.0))]);
+    assert_eq!(outcome(&[], &observation), Some((270.0, 4)));
+    observation.hpa_settings.metric_type = MetricType::Value;
+    assert_eq!(outcome(&[], &observation), Some((90.0, 4)));
 }
 
 #[test]
 fn a5_a_loading_pod_is_coming_supply_and_not_load() {
-    let seen = seen(&[(2, ready(100.0)), (1, loading(100.0)), (1, loading(0.0))]);
-    assert_eq!(outcome(&[("targetValue", "50")], &seen), Some((200.0, 4)));
+    let observation = observation(&[(2, ready(100.0)), (1, loading(100.0)), (1, loading(0.0))]);
+    assert_eq!(outcome(&[("targetValue", "50")], &observation), Some((200.0, 4)));
 }
 
 #[test]
 fn a6_overload_never_shrinks() {
     let groups = [(1, ready(100.0)), (4, loading(0.0))];
-    assert_eq!(outcome(&[], &seen(&groups)), Some((350.0, 5)));
+    assert_eq!(outcome(&[], &observation(&groups)), Some((350.0, 5)));
     assert_eq!(outcome(&[], &siblings(&groups)), None);
 }
 
 #[test]
 fn a7_a_silent_pod_keeps_its_replica() {
     let groups = [(3, ready(10.0)), (1, silent())];
-    assert_eq!(outcome(&[], &seen(&groups)), Some((100.0, 2)));
+    assert_eq!(outcome(&[], &observation(&groups)), Some((100.0, 2)));
     assert_eq!(outcome(&[], &siblings(&groups)), Some((100.0, 2)));
 }
 
 #[test]
 fn a8_no_data_is_an_error_that_says_why() {
-    let error = decide(&trigger(&[]), &seen(&[(6, silent())])).unwrap_err().to_string();
+    let error = decide(&trigger(&[]), &observation(&[(6, silent())])).unwrap_err().to_string();
     assert!(error.contains("0 of 6") && error.contains("no agent has reported from node n1"), "{error}");
 }
 
 #[test]
 fn a9_a_woken_workload_is_active_for_its_whole_start() {
     for second in 0..=300 {
-        let mut seen = scaled(1, u32::from(second > 0), &[(usize::from(second > 0), loading(0.0))]);
-        (seen.now, seen.setting.wakeable) = (Moment(second * 1000), true);
-        assert_eq!(decide(&trigger(&[]), &seen).unwrap().activity, Activity::Starting);
-        assert_eq!(outcome(&[], &seen), Some((70.0, 1)));
+        let mut observation = scaled(1, u32::from(second > 0), &[(usize::from(second > 0), loading(0.0))]);
+        (observation.now, observation.hpa_settings.wakeable) = (Moment(second * 1000), true);
+        assert_eq!(decide(&trigger(&[]), &observation).unwrap().activity, Activity::Starting);
+        assert_eq!(outcome(&[], &observation), Some((70.0, 1)));
     }
 }
 
 #[test]
 fn a10_an_idle_workload_sleeps_only_if_it_can_be_woken() {
     let idle = [(1, ready(0.0))];
-    for mut seen in [seen(&idle), siblings(&idle)] {
-        let decision = decide(&trigger(&[]), &seen).unwrap();
+    for mut observation in [observation(&idle), siblings(&idle)] {
+        let decision = decide(&trigger(&[]), &observation).unwrap();
         assert!(decision.activity.is_active() && decision.to_string().contains("nothing could wake it"));
-        assert!(!decide(&trigger(&[("scaleToZero", "always")]), &seen).unwrap().activity.is_active());
-        seen.setting.wakeable = true;
-        assert_eq!(decide(&trigger(&[]), &seen).unwrap().activity, Activity::Idle);
+        assert!(!decide(&trigger(&[("scaleToZero", "always")]), &observation).unwrap().activity.is_active());
+        observation.hpa_settings.wakeable = true;
+        assert_eq!(decide(&trigger(&[]), &observation).unwrap().activity, Activity::Idle);
     }
 }
 
 #[test]
 fn a_workload_with_a_silent_pod_is_never_called_idle() {
-    let decision = decide(&trigger(&[("scaleToZero", "always")]), &seen(&[(1, ready(0.0)), (1, silent())])).unwrap();
+    let decision =
+        decide(&trigger(&[("scaleToZero", "always")]), &observation(&[(1, ready(0.0)), (1, silent())])).unwrap();
     assert_eq!(decision.activity, Activity::PartlyUnknown);
 }
 
 #[test]
 fn at_zero_the_value_is_zero_whatever_still_drains() {
-    let draining = PodSeries { phase: Phase::Terminating, ..ready(90.0) };
-    let decision = decide(&trigger(&[]), &seen(&[(1, draining)])).unwrap();
+    let draining = ObservedPod { phase: Phase::Terminating, ..ready(90.0) };
+    let decision = decide(&trigger(&[]), &observation(&[(1, draining)])).unwrap();
     assert_eq!((decision.value.unwrap().exact, decision.activity), (Milli::ZERO, Activity::AtZero));
 }
 
@@ -142,7 +143,7 @@ fn a_surge_pod_does_not_turn_a_hold_into_growth() {
     assert_eq!(outcome(&[], &scaled(10, 11, &[(11, loading(0.0))])), Some((692.0, 10)));
     assert_eq!(outcome(&[], &scaled(20, 21, &[(21, loading(0.0))])), None);
     let mut strict = scaled(20, 21, &[(21, loading(0.0))]);
-    strict.setting.tolerance = Tolerance { down: Milli::new(10), up: Milli::new(10) };
+    strict.hpa_settings.tolerance = Tolerance { down: Milli::new(10), up: Milli::new(10) };
     assert_eq!(outcome(&[], &strict), Some((1400.0, 20)));
 }
 
@@ -161,58 +162,61 @@ fn silent_siblings_never_add_replicas() {
 #[test]
 fn a_gap_is_skipped_and_not_read_as_zero() {
     let mut patchy = ready(60.0);
-    patchy.track.samples[88..98].iter_mut().for_each(|(_, value)| *value = Err(Gap::Pending));
-    assert_eq!(outcome(&[], &seen(&[(1, patchy.clone())])), Some((60.0, 1)));
-    assert_eq!(outcome(&[], &seen(&[(1, patchy), (1, ready(60.0))])), Some((120.0, 2)));
+    patchy.readings.samples[88..98].iter_mut().for_each(|(_, value)| *value = Err(NoSampleReason::Pending));
+    assert_eq!(outcome(&[], &observation(&[(1, patchy.clone())])), Some((60.0, 1)));
+    assert_eq!(outcome(&[], &observation(&[(1, patchy), (1, ready(60.0))])), Some((120.0, 2)));
 }
 
 #[test]
 fn what_a_pod_read_before_it_was_ready_does_not_count() {
     let mut fresh = steady(pod(Some(Moment(97_500))), 100.0);
-    fresh.track.samples[98..].iter_mut().for_each(|(_, value)| *value = Ok(Milli::whole(20)));
-    assert_eq!(outcome(&[], &seen(&[(1, fresh)])), Some((20.0, 1)));
+    fresh.readings.samples[98..].iter_mut().for_each(|(_, value)| *value = Ok(Milli::whole(20)));
+    assert_eq!(outcome(&[], &observation(&[(1, fresh)])), Some((20.0, 1)));
 }
 
 #[test]
 fn one_unsupported_pod_is_an_error_with_the_way_out() {
     let mut slice = silent();
-    slice.track.samples =
-        vec![(NOW, Err(Gap::Unsupported { device: "MIG-a".into(), metric: GpuMetric::Utilization, mig: true }))];
-    let error = decide(&trigger(&[]), &seen(&[(1, ready(50.0)), (1, slice)])).unwrap_err();
+    slice.readings.samples = vec![(
+        NOW,
+        Err(NoSampleReason::Unsupported { device: "MIG-a".into(), metric: GpuMetric::Utilization, mig: true }),
+    )];
+    let error = decide(&trigger(&[]), &observation(&[(1, ready(50.0)), (1, slice)])).unwrap_err();
     assert!(matches!(error, Undecided::Unsupported(_)) && error.to_string().contains("source: prometheus"));
 }
 
 #[test]
 fn a_formula_gets_the_plain_load_or_an_error() {
-    let with_formula = |groups: &[(usize, PodSeries)]| {
-        let mut seen = seen(groups);
-        seen.setting.scaling_modifiers = true;
-        decide(&trigger(&[]), &seen).map(|decision| decision.value.unwrap().exact)
+    let with_formula = |groups: &[(usize, ObservedPod)]| {
+        let mut observation = observation(groups);
+        observation.hpa_settings.scaling_modifiers = true;
+        decide(&trigger(&[]), &observation).map(|decision| decision.value.unwrap().exact)
     };
     assert_eq!(with_formula(&[(1, ready(100.0)), (4, loading(0.0))]), Ok(Milli::whole(100)));
-    assert!(matches!(with_formula(&[(1, ready(9.0)), (1, silent())]), Err(Undecided::FormulaWithSilentPod(_))));
-    assert_eq!(with_formula(&[(2, loading(0.0))]), Err(Undecided::FormulaWithoutPods));
+    assert!(matches!(with_formula(&[(1, ready(9.0)), (1, silent())]), Err(Undecided::ModifiersWithSilentPod(_))));
+    assert_eq!(with_formula(&[(2, loading(0.0))]), Err(Undecided::ModifiersWithoutPods));
 }
 
 #[test]
 fn a_long_wait_counts_for_twice_the_target_at_most() {
     let entries = [("metric", "queue_wait_ms"), ("targetValue", "100")];
-    assert_eq!(outcome(&entries, &seen(&[(2, ready(9000.0))])), Some((400.0, 4)));
+    assert_eq!(outcome(&entries, &observation(&[(2, ready(9000.0))])), Some((400.0, 4)));
 }
 
 #[test]
 fn the_target_is_for_all_the_pods_of_a_replica() {
-    let seen = scaled(3, 3, &[(2, ready(100.0)), (4, loading(0.0))]);
-    assert_eq!(outcome(&[("targetValue", "140")], &seen), Some((420.0, 3)));
+    let observation = scaled(3, 3, &[(2, ready(100.0)), (4, loading(0.0))]);
+    assert_eq!(outcome(&[("targetValue", "140")], &observation), Some((420.0, 3)));
 }
 
 #[test]
 fn whole_numbers_follow_the_rounded_target_or_say_that_they_cannot() {
-    let value = |target, seen| decide(&trigger(&[("targetValue", target)]), &seen).unwrap().value.unwrap();
-    assert_eq!(value("70.5", seen(&[(4, loading(0.0))])).whole, 4 * 71);
-    assert_eq!(value("0.5", seen(&[(1, ready(2.3))])).whole, 5);
-    let mut coarse = seen(&[(10, ready(0.5))]);
-    coarse.setting.metric_type = MetricType::Value;
+    let value =
+        |target, observation| decide(&trigger(&[("targetValue", target)]), &observation).unwrap().value.unwrap();
+    assert_eq!(value("70.5", observation(&[(4, loading(0.0))])).whole, 4 * 71);
+    assert_eq!(value("0.5", observation(&[(1, ready(2.3))])).whole, 5);
+    let mut coarse = observation(&[(10, ready(0.5))]);
+    coarse.hpa_settings.metric_type = MetricType::Value;
     assert!(!value("1", coarse).whole_agrees);
 }
 
@@ -226,14 +230,14 @@ fn an_activation_query_wakes_and_keeps_awake_and_its_failure_is_never_false() {
     use Activity::*;
     let trigger = trigger(&[("activationQuery", "queue")]);
     let demands = [Ok(Milli::ZERO), Ok(Milli::new(1)), Err("down".into())];
-    let activities = |seen: Observation| {
-        demands
-            .clone()
-            .map(|demand| Some(decide(&trigger, &Observation { demand: Some(demand), ..seen.clone() }).ok()?.activity))
+    let activities = |observation: Observation| {
+        demands.clone().map(|demand| {
+            Some(decide(&trigger, &Observation { demand: Some(demand), ..observation.clone() }).ok()?.activity)
+        })
     };
-    assert_eq!(activities(seen(&[])), [Some(AtZero), Some(Demanded), None]);
-    assert_eq!(activities(seen(&[(1, loading(0.0))])), [Some(Starting), Some(Demanded), Some(Starting)]);
-    assert_eq!(activities(seen(&[(1, ready(0.0))])), [Some(Idle), Some(Demanded), Some(DemandUnknown)]);
+    assert_eq!(activities(observation(&[])), [Some(AtZero), Some(Demanded), None]);
+    assert_eq!(activities(observation(&[(1, loading(0.0))])), [Some(Starting), Some(Demanded), Some(Starting)]);
+    assert_eq!(activities(observation(&[(1, ready(0.0))])), [Some(Idle), Some(Demanded), Some(DemandUnknown)]);
 }
 
 #[test]
@@ -245,9 +249,9 @@ fn with_slow_scrapes_load_is_neither_lost_nor_doubled_when_pods_come_and_go() {
             let mut pod = pod((number < before).then_some(Moment(-100_000)));
             pod.ready.set(number < after, Moment(CHANGE * 1000));
             let share = |second| Milli::whole(680) / if second < CHANGE { before } else { after } as u32;
-            pod.track.samples =
+            pod.readings.samples =
                 (-30 + number * 11 % 30..=100).step_by(30).map(|at| (Moment(at * 1000), Ok(share(at)))).collect();
-            pod.track.fresh = std::time::Duration::from_secs(65);
+            pod.readings.fresh = std::time::Duration::from_secs(65);
             pod
         });
         let load =
@@ -258,7 +262,7 @@ fn with_slow_scrapes_load_is_neither_lost_nor_doubled_when_pods_come_and_go() {
 
 #[test]
 fn a_pod_that_is_settling_holds_its_replica_and_is_no_error() {
-    let settling = PodSeries { track: Track::failing(Gap::Settling, NOW), ..silent() };
-    assert_eq!(outcome(&[], &seen(&[(1, settling.clone())])), Some((70.0, 1)));
-    assert_eq!(outcome(&[], &seen(&[(1, settling), (2, ready(10.0))])), Some((90.0, 2)));
+    let settling = ObservedPod { readings: PodReadings::failing(NoSampleReason::Settling, NOW), ..silent() };
+    assert_eq!(outcome(&[], &observation(&[(1, settling.clone())])), Some((70.0, 1)));
+    assert_eq!(outcome(&[], &observation(&[(1, settling), (2, ready(10.0))])), Some((90.0, 2)));
 }

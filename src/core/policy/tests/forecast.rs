@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::*;
-use crate::core::{
+use crate::{
+    core::observation::Queue,
     engines::{
-        figures::{Figures, Page},
+        page::{EngineMetrics, Page},
         timeline,
     },
-    observation::Queue,
 };
 
 const NOW: Moment = Moment(400_000);
@@ -20,16 +20,23 @@ fn servers(running: impl Fn(f64) -> f64, waiting: impl Fn(f64) -> f64) -> Observ
         let ago = (400 - second) as f64;
         finished += running(ago) / 8.0;
         let (running, waiting, requests) = (Some(running(ago)), Some(waiting(ago)), Some(finished));
-        let figures =
-            Figures { engine: "vLLM".into(), running, waiting, requests, kv_cache: None, wait_ms: None, waited: None };
+        let figures = EngineMetrics {
+            engine: "vLLM".into(),
+            running,
+            waiting,
+            requests,
+            kv_cache: None,
+            wait_ms: None,
+            waited: None,
+        };
         (Moment(second * 1000), Ok(figures))
     };
     let pages: Vec<(Moment, Page)> = (0..=400).map(page).collect();
     let pages: Vec<_> = pages.iter().map(|(at, page)| (*at, page)).collect();
-    let track = timeline::track(&pages, EngineMetric::Requests, &requests("forecast"), NOW);
-    let server = PodSeries { track, start_up: Some(Duration::from_secs(120)), ..pod(Some(Moment(0))) };
+    let readings = timeline::track(&pages, EngineMetric::Requests, &requests("forecast"), NOW);
+    let server = ObservedPod { readings, start_up: Some(Duration::from_secs(120)), ..pod(Some(Moment(0))) };
     let replicas = Replicas::Scale { spec: 4, status: 4 };
-    Observation { now: NOW, replicas, setting: Setting::default(), pods: vec![server; 4], demand: None }
+    Observation { now: NOW, replicas, hpa_settings: HpaSettings::default(), pods: vec![server; 4], demand: None }
 }
 
 /// Half as much again has arrived as they can finish, so 100 wait at each server by now.
@@ -37,8 +44,8 @@ fn flooded() -> Observation {
     servers(|_| 16.0, |ago| (100.0 - ago).max(0.0))
 }
 
-fn keep_samples(seen: &mut Observation, keeps: impl Fn(i64) -> bool) {
-    for Track { samples, queue, .. } in seen.pods.iter_mut().map(|pod| &mut pod.track) {
+fn keep_samples(observation: &mut Observation, keeps: impl Fn(i64) -> bool) {
+    for PodReadings { samples, queue, .. } in observation.pods.iter_mut().map(|pod| &mut pod.readings) {
         let Queue { excess, finishing } = queue.as_deref_mut().unwrap();
         [samples, excess, finishing].into_iter().for_each(|all| all.retain(|(at, _)| keeps((NOW.0 - at.0) / 1000)));
     }
@@ -49,26 +56,29 @@ fn requests(policy: &str) -> Trigger {
 }
 
 /// Without a forecast, and with one.
-fn proposals(seen: &Observation) -> [u32; 2] {
-    ["plain", "forecast"].map(|policy| decide(&requests(policy), seen).unwrap().proposal.unwrap())
+fn proposals(observation: &Observation) -> [u32; 2] {
+    ["plain", "forecast"].map(|policy| decide(&requests(policy), observation).unwrap().proposal.unwrap())
 }
 
-fn working(seen: &Observation) -> String {
-    decide(&requests("forecast"), seen).unwrap().arithmetic(&requests("forecast")).join("\n")
+fn working(observation: &Observation) -> String {
+    decide(&requests("forecast"), observation).unwrap().arithmetic(&requests("forecast")).join("\n")
 }
 
 #[test]
 fn a_steady_load_is_its_own_forecast() {
-    let seen = servers(|_| 8.0, |_| 0.0);
-    assert_eq!(proposals(&seen), [3, 3]);
-    assert!(working(&seen).starts_with("demand 32 over the last 3m; no trend\nmean 8 <= target 12: the forecast, 32"));
+    let observation = servers(|_| 8.0, |_| 0.0);
+    assert_eq!(proposals(&observation), [3, 3]);
+    assert!(
+        working(&observation)
+            .starts_with("demand 32 over the last 3m; no trend\nmean 8 <= target 12: the forecast, 32")
+    );
 }
 
 #[test]
 fn a_backlog_is_work_to_clear_and_not_demand() {
-    let seen = flooded();
-    assert_eq!(proposals(&seen), [37, 11]);
-    assert!(working(&seen).contains("to clear 400 waiting"), "{}", working(&seen));
+    let observation = flooded();
+    assert_eq!(proposals(&observation), [37, 11]);
+    assert!(working(&observation).contains("to clear 400 waiting"), "{}", working(&observation));
 }
 
 #[test]
@@ -85,53 +95,54 @@ fn a_draining_queue_keeps_its_replicas() {
 
 #[test]
 fn a_rise_is_led_further_when_pods_start_slowly() {
-    let mut seen = servers(|ago| 12.0 - ago / 50.0, |_| 0.0);
+    let mut observation = servers(|ago| 12.0 - ago / 50.0, |_| 0.0);
     let led = [30, 300, 3600].map(|seconds| {
-        seen.pods.iter_mut().for_each(|pod| pod.start_up = Some(Duration::from_secs(seconds)));
-        decide(&requests("forecast"), &seen).unwrap().total.to_f64()
+        observation.pods.iter_mut().for_each(|pod| pod.start_up = Some(Duration::from_secs(seconds)));
+        decide(&requests("forecast"), &observation).unwrap().total.to_f64()
     });
     assert!(48.0 <= led[0] && led[0] + 3.0 < led[1] && led[2] < 48.0 * 1.15, "{led:?}");
-    assert!(working(&seen).contains("rising, and a pod takes 10m to start"), "{}", working(&seen));
+    assert!(working(&observation).contains("rising, and a pod takes 10m to start"), "{}", working(&observation));
 }
 
 #[test]
 fn noise_keeps_replicas_but_adds_none() {
-    let mut seen = servers(|ago| if ago % 30.0 < 15.0 { 4.0 } else { 12.0 }, |_| 0.0);
-    assert_eq!(proposals(&seen), [2, 4]);
-    assert!(working(&seen).contains("32 + 32 for noise, up to 48 = 48"), "{}", working(&seen));
+    let mut observation = servers(|ago| if ago % 30.0 < 15.0 { 4.0 } else { 12.0 }, |_| 0.0);
+    assert_eq!(proposals(&observation), [2, 4]);
+    assert!(working(&observation).contains("32 + 32 for noise, up to 48 = 48"), "{}", working(&observation));
 
-    seen = servers(|ago| if ago % 30.0 < 15.0 { 4.0 } else { 7.0 }, |_| 0.0);
-    seen.replicas = Replicas::Siblings;
-    assert_eq!(decide(&requests("forecast"), &seen).unwrap().value.unwrap().exact, Milli::whole(22 + 12));
+    observation = servers(|ago| if ago % 30.0 < 15.0 { 4.0 } else { 7.0 }, |_| 0.0);
+    observation.replicas = Replicas::Siblings;
+    assert_eq!(decide(&requests("forecast"), &observation).unwrap().value.unwrap().exact, Milli::whole(22 + 12));
 }
 
 #[test]
 fn a_backlog_is_bounded_with_no_counter_after_a_gap_and_with_hardly_any_history() {
     let mut uncounted = flooded();
-    uncounted.pods.iter_mut().for_each(|pod| pod.track.queue.as_mut().unwrap().finishing.clear());
+    uncounted.pods.iter_mut().for_each(|pod| pod.readings.queue.as_mut().unwrap().finishing.clear());
     let (mut broken, mut fresh, mut seldom) = (flooded(), flooded(), flooded());
     keep_samples(&mut broken, |ago| !(20..45).contains(&ago));
     keep_samples(&mut fresh, |ago| ago < 5);
     keep_samples(&mut seldom, |ago| ago % 60 == 0);
-    seldom.pods.iter_mut().for_each(|pod| pod.track.fresh = Duration::from_secs(125));
-    for seen in [uncounted, broken, fresh, seldom] {
-        let [plain, forecast] = proposals(&seen);
-        assert!(plain >= 20 && (9..=13).contains(&forecast), "{}", working(&seen));
+    seldom.pods.iter_mut().for_each(|pod| pod.readings.fresh = Duration::from_secs(125));
+    for observation in [uncounted, broken, fresh, seldom] {
+        let [plain, forecast] = proposals(&observation);
+        assert!(plain >= 20 && (9..=13).contains(&forecast), "{}", working(&observation));
     }
 }
 
 #[test]
 fn a_formula_and_a_lone_machine_get_the_plain_load() {
-    let formula = Observation { setting: Setting { scaling_modifiers: true, ..Setting::default() }, ..flooded() };
-    for seen in [formula, Observation { replicas: Replicas::Alone, ..flooded() }] {
-        assert_eq!(decide(&requests("forecast"), &seen), decide(&requests("plain"), &seen));
-        assert!(working(&seen).starts_with("no forecast: "));
+    let formula =
+        Observation { hpa_settings: HpaSettings { scaling_modifiers: true, ..HpaSettings::default() }, ..flooded() };
+    for observation in [formula, Observation { replicas: Replicas::Alone, ..flooded() }] {
+        assert_eq!(decide(&requests("forecast"), &observation), decide(&requests("plain"), &observation));
+        assert!(working(&observation).starts_with("no forecast: "));
     }
 }
 
 #[test]
 fn activity_goes_by_the_window() {
-    let mut seen = servers(|ago| if ago < 20.0 { 0.0 } else { 8.0 + ago % 30.0 }, |_| 0.0);
-    seen.setting.wakeable = true;
-    assert_eq!(decide(&requests("forecast"), &seen).unwrap().activity, Activity::Idle);
+    let mut observation = servers(|ago| if ago < 20.0 { 0.0 } else { 8.0 + ago % 30.0 }, |_| 0.0);
+    observation.hpa_settings.wakeable = true;
+    assert_eq!(decide(&requests("forecast"), &observation).unwrap().activity, Activity::Idle);
 }

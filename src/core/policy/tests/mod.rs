@@ -6,7 +6,7 @@ mod world;
 
 use super::*;
 use crate::core::{
-    observation::{Gap, Phase, PodSeries, Setting, Track},
+    observation::{HpaSettings, NoSampleReason, ObservedPod, Phase, PodReadings},
     time::{Moment, Spans},
 };
 
@@ -14,16 +14,16 @@ fn trigger(entries: &[(&str, &str)]) -> Trigger {
     Trigger::parse(&entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()).unwrap()
 }
 
-fn pod(ready_since: Option<Moment>) -> PodSeries {
+fn pod(ready_since: Option<Moment>) -> ObservedPod {
     let mut ready = Spans::default();
     ready.set(ready_since.is_some(), ready_since.unwrap_or_default());
-    PodSeries {
+    ObservedPod {
         name: "pod p".into(),
         phase: Phase::Live,
         ready,
         start_up: None,
         uid: "u".into(),
         node: "n1".into(),
-        track: Track { unheard: Gap::NoAgent("n1".into()), ..Track::default() },
+        readings: PodReadings { silence_reason: NoSampleReason::NoAgent("n1".into()), ..PodReadings::default() },
     }
 }

@@ -57,7 +57,7 @@ fn t5_the_work_of_draining_pods_is_not_lost_on_the_way_down() {
 fn t6_metric_type_value_holds_through_a_rolling_update() {
     for (surge, unavailable_percent) in [((1, 0), 0), ((0, 25), 0), ((0, 25), 25)] {
         let mut world = World::new(20, 1320, &[]).without_stabilization();
-        (world.setting.metric_type, world.drain) = (MetricType::Value, 60);
+        (world.hpa_settings.metric_type, world.drain) = (MetricType::Value, 60);
         world.roll(Rollout { surge, unavailable_percent, start_up: 300 });
         world.run(6600);
         assert_eq!((world.fewest, world.most), (20, 20), "{surge:?} {unavailable_percent}");
@@ -67,7 +67,7 @@ fn t6_metric_type_value_holds_through_a_rolling_update() {
 #[test]
 fn t7_a_formula_with_its_own_target_is_not_overshot() {
     let mut world = World::new(6, 290, &[]);
-    (world.setting.scaling_modifiers, world.hpa_target, world.load) = (true, Milli::whole(50), 500);
+    (world.hpa_settings.scaling_modifiers, world.hpa_target, world.load) = (true, Milli::whole(50), 500);
     world.run(1800);
     assert_eq!((world.spec, world.most), (10, 10));
 }

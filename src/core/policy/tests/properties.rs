@@ -33,7 +33,7 @@ impl Plan {
         let entries =
             [("targetValue", &*self.target.to_string()), ("window", &self.window.to_string()), ("policy", self.policy)];
         let mut world = World::new(self.replicas, self.load(), &entries).without_stabilization();
-        world.setting.metric_type = if self.kind == 1 { MetricType::Value } else { MetricType::AverageValue };
+        world.hpa_settings.metric_type = if self.kind == 1 { MetricType::Value } else { MetricType::AverageValue };
         (world.sidecars, world.start_up, world.drain) = (self.kind == 2, self.start_up, self.drain);
         world
     }
@@ -105,13 +105,13 @@ proptest! {
     ) {
         let trigger = trigger(&[("targetValue", &Milli::new(target).to_string())]);
         let pods: Vec<_> = percents.iter().map(|percent| {
-            PodSeries { track: Track { samples: vec![(Moment(0), Ok(Milli::new(*percent)))], ..Track::default() }, ..pod(Some(Moment(0))) }
+            ObservedPod { readings: PodReadings { samples: vec![(Moment(0), Ok(Milli::new(*percent)))], ..PodReadings::default() }, ..pod(Some(Moment(0))) }
         }).collect();
         let (spec, status) = (pods.len() as u32, pods.len() as u32 + surge);
         let replicas = Replicas::Scale { spec, status };
-        let seen = Observation { now: Moment(0), replicas, setting: Setting::default(), pods, demand: None };
-        let formula = Formula { spec_replicas: spec, status_replicas: status, ..Formula::default() };
-        if let Some(value) = decide(&trigger, &seen).unwrap().value {
+        let observation = Observation { now: Moment(0), replicas, hpa_settings: HpaSettings::default(), pods, demand: None };
+        let formula = HpaFormula { spec_replicas: spec, status_replicas: status, ..HpaFormula::default() };
+        if let Some(value) = decide(&trigger, &observation).unwrap().value {
             let old = formula.propose(Milli::whole(value.whole), Milli::whole(trigger.whole_target()));
             prop_assert_eq!(old == formula.propose(value.exact, trigger.target), value.whole_agrees);
             prop_assert!(value.whole_agrees || target % 1000 != 0);

@@ -16,7 +16,7 @@ pub struct Rollout {
 }
 
 struct Replica {
-    series: PodSeries,
+    series: ObservedPod,
     old: bool,
     ready_at: i64,
     gone_at: i64,
@@ -24,7 +24,7 @@ struct Replica {
 
 pub struct World {
     pub trigger: Trigger,
-    pub setting: Setting,
+    pub hpa_settings: HpaSettings,
     /// The target that the HPA has, where `scalingModifiers` sets another.
     pub hpa_target: Milli,
     pub sidecars: bool,
@@ -50,7 +50,7 @@ impl World {
         let mut world = Self {
             hpa_target: trigger.target,
             trigger,
-            setting: Setting::default(),
+            hpa_settings: HpaSettings::default(),
             sidecars: false,
             hpa: Controller::new(1..=1000, Duration::from_secs(300)),
             fallback: None,
@@ -120,10 +120,10 @@ impl World {
         for (index, pod) in self.pods.iter_mut().enumerate().filter(|(_, pod)| pod.series.phase != Phase::Gone) {
             if self.blind >> (index % 64) & 1 == 0 {
                 // Loading a model keeps a GPU busy.
-                pod.series.track.samples.push((now, Ok(if pod.series.ready.holds() { share } else { full })));
+                pod.series.readings.samples.push((now, Ok(if pod.series.ready.holds() { share } else { full })));
             }
             if second % 64 == 0 {
-                pod.series.track.samples.retain(|(at, _)| *at >= from);
+                pod.series.readings.samples.retain(|(at, _)| *at >= from);
             }
         }
     }
@@ -146,7 +146,7 @@ impl World {
             let ready_at = self.second + self.start_up;
             let start_up = (self.start_up < FOREVER).then(|| Duration::from_secs(self.start_up as u64));
             self.pods.push(Replica {
-                series: PodSeries { start_up, ..pod(None) },
+                series: ObservedPod { start_up, ..pod(None) },
                 old: false,
                 ready_at,
                 gone_at: FOREVER,
@@ -169,15 +169,16 @@ impl World {
             pods.iter_mut().filter(|pod| pod.phase == Phase::Terminating).for_each(|pod| pod.phase = Phase::Live);
         }
         let replicas = if self.sidecars { Replicas::Siblings } else { Replicas::Scale { spec, status } };
-        let seen = Observation { now: self.now(), replicas, setting: self.setting, pods, demand: None };
-        let formula = Formula {
-            metric_type: self.setting.metric_type,
-            tolerance: self.setting.tolerance,
+        let observation =
+            Observation { now: self.now(), replicas, hpa_settings: self.hpa_settings, pods, demand: None };
+        let formula = HpaFormula {
+            metric_type: self.hpa_settings.metric_type,
+            tolerance: self.hpa_settings.tolerance,
             spec_replicas: spec,
             status_replicas: status,
             ready_pods: self.ready_pods(),
         };
-        let proposal = match decide(&self.trigger, &seen) {
+        let proposal = match decide(&self.trigger, &observation) {
             Ok(decision) => decision.value.map(|value| formula.propose(value.exact, self.hpa_target)),
             Err(_) => self.fallback,
         };

@@ -1,0 +1,5 @@
+//! Requests to the Kubernetes API server, and the parts of the agent port's security that depend on it.
+
+pub mod certificate;
+pub mod client;
+pub mod token_review;

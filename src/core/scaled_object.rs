@@ -1,0 +1,162 @@
+//! The few facts about a ScaledObject that a decision needs.
+
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use super::{
+    hpa::{MetricType, Tolerance},
+    observation::HpaSettings,
+    text::printable,
+    trigger::{Metadata, Source, Trigger},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectName {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+/// Checks a name, so that it may go into a path of the Kubernetes API.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let valid =
+        text.starts_with(char::is_alphanumeric) && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'));
+    if valid { Ok(text.into()) } else { Err("a Kubernetes name has lower-case letters, digits, '-' and '.'") }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", printable(&self.namespace, 63), printable(&self.name, 253))
+    }
+}
+
+/// What a ScaledObject scales, within its own namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ScaleTarget {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl ScaleTarget {
+    pub fn apps(kind: &str, name: impl Into<String>) -> Self {
+        Self { api_version: "apps/v1".into(), kind: kind.into(), name: name.into() }
+    }
+
+    pub fn apps_kind(&self) -> Option<&str> {
+        (self.api_version == "apps/v1").then_some(&self.kind)
+    }
+}
+
+impl fmt::Display for ScaleTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", printable(&self.kind, 63), printable(&self.name, 253))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct ScaledObject {
+    pub target: ScaleTarget,
+    pub triggers: Vec<DeclaredTrigger>,
+    pub scaling_modifiers: bool,
+    pub tolerance: Tolerance,
+    pub uid: String,
+    pub paused: bool,
+    /// From its status: the HPA's name, and the metrics that KEDA knows its triggers to have.
+    pub hpa: String,
+    pub metric_names: Vec<String>,
+}
+
+/// Identifies a trigger by its metadata, without holding any secret. KEDA replaces the value of a `…FromEnv`
+/// key, or drops the key, so those are left out.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    pub fn of(metadata: &Metadata) -> Self {
+        let mut hasher = DefaultHasher::new();
+        metadata.iter().filter(|(key, _)| !key.ends_with("FromEnv")).for_each(|entry| entry.hash(&mut hasher));
+        Self(hasher.finish())
+    }
+}
+
+/// A trigger as the ScaledObject has it, of any type.
+#[derive(Clone)]
+pub struct DeclaredTrigger {
+    pub kind: String,
+    pub metric_type: MetricType,
+    /// Kept for external triggers only.
+    pub metadata: Metadata,
+}
+
+impl ScaledObject {
+    pub fn new(target: ScaleTarget) -> Self {
+        Self { target, ..Self::default() }
+    }
+
+    /// To the letter, so with no `…FromEnv` key.
+    pub fn declares(&self, sent: &Metadata) -> bool {
+        self.triggers.iter().any(|trigger| trigger.metadata == *sent)
+    }
+
+    pub fn positions_of(&self, sent: Fingerprint) -> impl Iterator<Item = usize> {
+        let same = move |trigger: &DeclaredTrigger| trigger.is_external() && Fingerprint::of(&trigger.metadata) == sent;
+        self.triggers.iter().enumerate().filter(move |(_, trigger)| same(trigger)).map(|(position, _)| position)
+    }
+
+    /// `None` when it cannot be told which `metricType` is meant.
+    ///
+    /// The metadata may be none of the object's: from grpcurl, or just after an edit that only one of KEDA and we
+    /// have seen. The triggers that it most likely stands for then give the type.
+    pub fn hpa_settings(&self, sent: &Metadata) -> Option<HpaSettings> {
+        let external = || self.triggers.iter().filter(|trigger| trigger.is_external());
+        let same = |trigger: &DeclaredTrigger| {
+            Fingerprint::of(&trigger.metadata) == Fingerprint::of(sent)
+                && sent.keys().all(|key| trigger.metadata.contains_key(key))
+        };
+        let same_scaler =
+            |trigger: &DeclaredTrigger| trigger.metadata.get("scalerAddress") == sent.get("scalerAddress");
+        let likeness = |trigger| u8::from(same(trigger)) + u8::from(same_scaler(trigger));
+        let best = external().map(likeness).max();
+        let mut types = external().filter(|trigger| Some(likeness(trigger)) == best).map(|trigger| trigger.metric_type);
+        let metric_type = types.next().unwrap_or_default();
+        types.all(|other| other == metric_type).then(|| HpaSettings {
+            metric_type,
+            tolerance: self.tolerance,
+            scaling_modifiers: self.scaling_modifiers,
+            other_triggers: self.triggers.len() > 1,
+            wakeable: self.triggers.iter().any(|trigger| trigger.works_without_pods(sent)),
+            hpa_ready_pods: None,
+        })
+    }
+}
+
+impl DeclaredTrigger {
+    pub fn is_external(&self) -> bool {
+        matches!(self.kind.as_str(), "external" | "external-push")
+    }
+
+    /// In doubt it says no: a workload kept at one replica costs money, but one that never wakes is an outage.
+    pub fn works_without_pods(&self, sent: &Metadata) -> bool {
+        if !self.is_external() {
+            return !matches!(self.kind.as_str(), "cpu" | "memory");
+        }
+        // The same scaler goes by several names: gpu-scaler.keda, gpu-scaler.keda.svc, and so on.
+        let service = |metadata: &Metadata| {
+            let address = metadata.get("scalerAddress")?.rsplit('/').next()?;
+            let numeric = address.starts_with(|first: char| first.is_ascii_digit() || first == '[');
+            Some(if numeric { address } else { address.split(['.', ':']).next()? }.to_owned())
+        };
+        match Trigger::declared(&self.metadata, Source::Prometheus) {
+            Ok(trigger) => trigger.can_wake(),
+            Err(_) => service(sent).is_some_and(|ours| service(&self.metadata) != Some(ours)),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! One metrics page, reduced to the few numbers that matter.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    exposition::{Sample, same_name},
+    table::{ENGINES, Engine, Term},
+};
+use crate::core::observation::NoSampleReason;
+
+/// What the page lacks is `None`. A number that cannot be true is NaN.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct EngineMetrics {
+    pub engine: Arc<str>,
+    pub running: Option<f64>,
+    pub waiting: Option<f64>,
+    /// In percent.
+    pub kv_cache: Option<f64>,
+    /// Counters.
+    pub requests: Option<f64>,
+    pub wait_ms: Option<f64>,
+    pub waited: Option<f64>,
+}
+
+pub type Page = Result<EngineMetrics, NoSampleReason>;
+
+/// `None` when no engine is recognized.
+pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
+    let present = |name: &str| samples.iter().any(|sample| same_name(sample.name.as_bytes(), name.as_bytes()));
+    let engine = ENGINES.iter().find(|engine| match engine.signs {
+        [] => engine.names().any(present),
+        signs => signs.iter().copied().any(present),
+    })?;
+    let total =
+        |terms: &[Term]| terms.iter().flat_map(|term| engine.values(samples, term)).reduce(|sum, value| sum + value);
+    let counter = |name| total(&[(name, None)]);
+    // With data parallelism each engine has a cache of its own.
+    let caches = engine.kv_cache.iter().map(|term| engine.values(samples, term)).find(|caches| !caches.is_empty());
+    let mut figures = EngineMetrics {
+        engine: engine.name.into(),
+        running: total(engine.running),
+        waiting: total(engine.waiting),
+        kv_cache: caches.map(|caches| caches.iter().sum::<f64>() / caches.len() as f64 * 100.0),
+        requests: total(engine.requests),
+        wait_ms: engine.wait.and_then(|(time, unit, _)| Some(counter(time)? * unit)),
+        waited: engine.wait.and_then(|(_, _, count)| counter(count)),
+    };
+    figures.kv_cache = figures.kv_cache.map(|percent| if percent <= 100.5 { percent } else { f64::NAN });
+
+    // Many counters first appear with the first request. Once there has been one, an absent counter is unknown.
+    let idle = figures.running.unwrap_or(0.0) == 0.0 && figures.waiting == Some(0.0);
+    if idle && figures.requests.is_none_or(|count| count == 0.0) {
+        figures.requests = (!engine.requests.is_empty()).then_some(0.0);
+        let none_yet = engine.wait.map(|_| 0.0);
+        (figures.wait_ms, figures.waited) = (figures.wait_ms.or(none_yet), figures.waited.or(none_yet));
+    }
+    Some(figures)
+}
+
+pub fn unrecognized() -> NoSampleReason {
+    let names: Vec<_> = ENGINES.iter().filter_map(|engine| Some(engine.waiting.first()?.0)).collect();
+    let fix = "turn on the server's metrics, or set port and path, or name a series";
+    NoSampleReason::Fault(
+        format!("no known engine's metrics were found (looked for {}); {fix}", names.join(", ")).into(),
+    )
+}
+
+impl Engine {
+    /// One for each series that is not a copy or a part of another.
+    fn values(&self, samples: &[Sample], (name, label): &Term) -> Vec<f64> {
+        let fits = |sample: &&Sample| {
+            same_name(sample.name.as_bytes(), name.as_bytes())
+                && label.is_none_or(|(key, value)| sample.label(key) == value)
+        };
+        let is_total = |sample: &Sample| self.parts.is_none_or(|label| sample.label(label).is_empty());
+        let has_total = samples.iter().filter(fits).any(is_total);
+        let mut distinct: BTreeMap<Vec<_>, f64> = BTreeMap::new();
+        for sample in samples.iter().filter(fits).filter(|sample| !has_total || is_total(sample)) {
+            let identity = sample.labels.iter().filter(|(key, _)| !self.repeats.contains(&key.as_str())).collect();
+            let value = plausible(sample.value);
+            distinct
+                .entry(identity)
+                .and_modify(|most| *most = if value.is_nan() { value } else { most.max(value) })
+                .or_insert(value);
+        }
+        distinct.into_values().collect()
+    }
+}
+
+pub fn plausible(value: f64) -> f64 {
+    if value.is_finite() && value >= 0.0 { value } else { f64::NAN }
+}

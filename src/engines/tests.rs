@@ -1,0 +1,255 @@
+use super::{
+    exposition::{BadPage, Names, Parser, Sample},
+    page,
+    page::Page,
+    series_selector::SeriesSelector,
+    table, timeline,
+};
+use crate::{
+    core::{
+        metric::{EngineMetric, EngineMetric::*},
+        observation::NoSampleReason,
+        time::Moment,
+    },
+    sources::pods::endpoints::{PageLocation, PodNetwork, Port},
+};
+
+fn parse_with(names: &Names, page: &str) -> Result<Vec<Sample>, BadPage> {
+    let mut parser = Parser::new(names);
+    page.as_bytes().chunks(7).try_for_each(|chunk| parser.feed(chunk))?;
+    parser.finish()
+}
+
+/// A semicolon ends a line.
+fn page(text: &str) -> Page {
+    let samples = parse_with(&Names::new(table::all_names()), &text.replace(';', "\n")).unwrap();
+    page::read(&samples).ok_or_else(page::unrecognized)
+}
+
+/// The samples from pages that are a second apart.
+fn over_time(metric: EngineMetric, texts: &[&str]) -> Vec<Result<f64, NoSampleReason>> {
+    let pages: Vec<Page> = texts.iter().map(|text| page(text)).collect();
+    let dated: Vec<_> = (0..).map(|second| Moment(second * 1000)).zip(&pages).collect();
+    timeline::samples(&dated, metric, Moment(0))
+        .into_iter()
+        .map(|(_, value)| value.map(|value| value.to_f64()))
+        .collect()
+}
+
+fn latest(metric: EngineMetric, texts: &[&str]) -> Result<f64, NoSampleReason> {
+    over_time(metric, texts).pop().unwrap()
+}
+
+#[test]
+fn every_engine_gives_each_metric_that_it_has() {
+    // `$` is 1 on the first page and 2 on the second. Expected: requests, waiting, rate, wait and cache.
+    let all = [Some(5.0), Some(2.0), Some(10.0), Some(100.0), Some(25.0)];
+    let cases = [
+        (
+            "vllm:num_requests_running{engine=\"0\"} 1;vllm:num_requests_running{engine=\"1\"} 2;vllm:num_requests_waiting 2;\
+          vllm:request_success_total{finished_reason=\"stop\"} $0;vllm:request_queue_time_seconds_sum $;\
+          vllm:request_queue_time_seconds_count $0;vllm:kv_cache_usage_perc{engine=\"0\"} 0.5;\
+          vllm:kv_cache_usage_perc{engine=\"1\"} 0;vllm:gpu_cache_usage_perc 0.9",
+            all,
+        ),
+        (
+            "vllm_num_requests_running 3;vllm_num_requests_waiting 1;vllm_num_requests_swapped 1;vllm_gpu_cache_usage_perc 0.25",
+            [all[0], all[1], None, None, all[4]],
+        ),
+        (
+            "sglang:num_running_reqs{tp_rank=\"0\"} 3;sglang:num_running_reqs{tp_rank=\"1\"} 3;sglang:num_queue_reqs 1;\
+          sglang:num_decode_transfer_queue_reqs 1;sglang:num_requests_total $0;sglang:token_usage 0.25;\
+          sglang:queue_time_seconds_sum $;sglang:queue_time_seconds_count $0",
+            all,
+        ),
+        (
+            "tgi_batch_current_size 3;tgi_queue_size 2;tgi_request_count $0;tgi_request_queue_duration_sum $;\
+          tgi_request_queue_duration_count $0",
+            [all[0], all[1], all[2], all[3], None],
+        ),
+        (
+            "nv_inference_pending_request_count 2;nv_inference_request_success $0;nv_inference_queue_duration_us $000000",
+            [None, all[1], all[2], all[3], None],
+        ),
+        (
+            "nv_inference_pending_request_count 9;nv_inference_request_success $0;nv_inference_queue_duration_us $000000;\
+          nv_trt_llm_request_metrics{request_type=\"waiting\"} 2;nv_trt_llm_request_metrics{request_type=\"scheduled\"} 3;\
+          nv_trt_llm_request_metrics{request_type=\"max\"} 64;nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type=\"used\"} 7;\
+          nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type=\"fraction\"} 0.25",
+            all,
+        ),
+        (
+            "trtllm_num_requests_running 3;trtllm_num_requests_waiting 2;trtllm_kv_cache_utilization 0.25;\
+          trtllm_request_success_total $0;trtllm_request_queue_time_seconds_sum $;trtllm_request_queue_time_seconds_count $0",
+            all,
+        ),
+        (
+            "num_requests_running 3;num_requests_waiting 2;gpu_cache_usage_perc 0.25;request_success_total $0",
+            [all[0], all[1], all[2], None, all[4]],
+        ),
+        ("llamacpp:requests_processing 3;llamacpp:requests_deferred 2", [all[0], all[1], None, None, None]),
+    ];
+    for (text, expected) in cases {
+        let pages = [text.replace('$', "1"), text.replace('$', "2")];
+        assert_eq!(EngineMetric::ALL.map(|metric| latest(metric, &[&pages[0], &pages[1]]).ok()), expected, "{text}");
+    }
+    let seen: std::collections::BTreeSet<_> =
+        cases.iter().map(|(text, _)| page(&text.replace('$', "1")).unwrap().engine).collect();
+    assert_eq!(seen.len(), table::ENGINES.len());
+}
+
+#[test]
+fn a_metric_that_an_engine_lacks_lists_those_it_has() {
+    let reason = latest(RequestRate, &["llamacpp:requests_processing 0;llamacpp:requests_deferred 0"]).unwrap_err();
+    assert!(reason.is_lasting());
+    assert_eq!(reason.to_string(), "its llama.cpp does not offer request_rate; it has requests, requests_waiting");
+}
+
+#[test]
+fn e3_a_longer_name_is_another_metric() {
+    let text = "vllm:num_requests_waiting 4;vllm:num_requests_waiting_by_reason{r=\"a\"} 3;vllm:num_requests_waiting_by_reason{r=\"b\"} 1";
+    assert_eq!(latest(RequestsWaiting, &[text]), Ok(4.0));
+}
+
+#[test]
+fn e4_queue_wait_is_over_requests_and_survives_a_reset() {
+    let triton = |time: u64, count: u64| {
+        let model = |name, time, count| {
+            format!(
+                "nv_inference_queue_duration_us{{model=\"{name}\"}} {time};nv_inference_request_success{{model=\"{name}\"}} {count};\
+                 nv_inference_pending_request_count{{model=\"{name}\"}} 0;"
+            )
+        };
+        model("busy", time, count) + &model("a", 0, 0) + &model("b", 70, 1) + &model("c", 0, 0)
+    };
+    let (before, after, reset) = (triton(90_000_000, 900), triton(94_000_000, 950), triton(5_000_000, 1));
+    assert_eq!(latest(QueueWaitMs, &[&before, &before, &after, &after]), Ok(80.0));
+    assert_eq!(latest(QueueWaitMs, &[&after, &after]), Ok(0.0));
+    assert_eq!(latest(QueueWaitMs, &[&before, &after, &reset]), Ok(80.0));
+    assert_eq!(over_time(RequestRate, &[&before, &after, &reset, &reset]), [Ok(50.0), Ok(0.0)]);
+}
+
+#[test]
+fn a_queue_that_does_not_move_is_not_a_wait_of_zero() {
+    let stuck = "tgi_queue_size 9;tgi_request_queue_duration_sum 1;tgi_request_queue_duration_count 5";
+    assert_eq!(latest(QueueWaitMs, &[stuck; 4]), Ok(3000.0));
+}
+
+#[test]
+fn a_counter_that_is_absent_is_zero_only_before_the_first_request() {
+    assert_eq!(latest(RequestRate, &["sglang:num_running_reqs 0;sglang:num_queue_reqs 0"; 2]), Ok(0.0));
+    assert!(!latest(RequestRate, &["sglang:num_running_reqs 4;sglang:num_queue_reqs 0"; 2]).unwrap_err().is_lasting());
+}
+
+#[test]
+fn e5_a_total_is_not_added_to_its_parts() {
+    let text = "sglang:num_queue_reqs{priority=\"\"} 7;sglang:num_queue_reqs{priority=\"0\"} 4;sglang:num_queue_reqs{priority=\"1\"} 3";
+    assert_eq!(latest(RequestsWaiting, &[text]), Ok(7.0));
+}
+
+#[test]
+fn e6_an_unknown_page_is_silence_that_lists_what_was_looked_for() {
+    for text in ["go_goroutines 8;request_success_total 3", "<html>", "{\"a\": 1}", ""] {
+        let reason = latest(Requests, &[text]).unwrap_err();
+        assert!(
+            !reason.is_lasting() && reason.to_string().contains("vllm:num_requests_waiting, sglang:num_queue_reqs")
+        );
+    }
+}
+
+#[test]
+fn impossible_values_are_not_load() {
+    for value in ["NaN", "+Inf", "-1", "1e300"] {
+        assert!(latest(RequestsWaiting, &[&format!("tgi_queue_size {value}")]).is_err(), "{value}");
+    }
+}
+
+#[test]
+fn the_parser_reads_both_formats_in_any_chunks() {
+    let text = "\u{feff}a:b 1\r\n# HELP a:b x\n\nother{broken 9\n  a:b { l = \"q\\\"\\\\\\n}\" , } 2e0 1700000000000\r\n\
+                a_b{l=\"é\"}\t3 1.5 # {trace=\"x\"} 9\n{\"ü.x\",\"k.8\"=\"v\"} 4\n{\"other.x\"} 9\n# EOF";
+    let samples = parse_with(&Names::new(["a:b", "ü.x"].into_iter()), text).unwrap();
+    let seen: Vec<_> = samples.iter().map(|s| (s.name.as_str(), s.label("l"), s.label("k.8"), s.value)).collect();
+    assert_eq!(
+        seen,
+        [("a:b", "", "", 1.0), ("a:b", "q\"\\\n}", "", 2.0), ("a_b", "é", "", 3.0), ("ü.x", "", "v", 4.0)]
+    );
+}
+
+#[test]
+fn a_wanted_line_that_cannot_be_read_fails_the_page() {
+    let names = Names::new(["a"].into_iter());
+    for line in ["a", "a x", "a{l=\"v} 1", "a{l} 1", "a{l=\"v\" m=\"w\"} 1"] {
+        assert_eq!(parse_with(&names, &format!("#\n{line}")), Err(BadPage::Malformed(2)), "{line}");
+    }
+    let long = |name| format!("{name}{{l=\"{}\"}} 1\n", "x".repeat(70_000));
+    assert_eq!(parse_with(&names, &long("b")), Ok(vec![]));
+    assert_eq!(parse_with(&names, &long("a")), Err(BadPage::LongLine(1)));
+    assert_eq!(parse_with(&names, &"a 1\n".repeat(10_001)), Err(BadPage::TooMany));
+}
+
+#[test]
+fn a_named_series_adds_up_what_matches() {
+    let samples =
+        parse_with(&Names::new(["jobs"].into_iter()), "jobs{q=\"a.b\"} 1\njobs{q=\"axb\"} 2\njobs 4").unwrap();
+    for (text, sum) in [
+        ("jobs", Some(7.0)),
+        ("jobs{q=\"a.b\"}", Some(1.0)),
+        ("rate(jobs{ q =~ \"a.b\", })", Some(3.0)),
+        ("{\"jobs\", q!=\"\"}", Some(3.0)),
+        ("jobs{q!~\"a.*\"}", Some(4.0)),
+        ("jobs{q=~\"a\"}", None),
+    ] {
+        assert_eq!(
+            text.parse::<SeriesSelector>().unwrap().read(&samples).ok().and_then(|figures| figures.waiting),
+            sum,
+            "{text}"
+        );
+    }
+    for text in ["", "sum(jobs)", "rate(jobs[1m])", "jobs{q=~\"(\"}", "jobs{q}", "{q=\"a\"}", "jobs or up"] {
+        assert!(text.parse::<SeriesSelector>().is_err(), "{text}");
+    }
+}
+
+fn reach(ip: &str) -> PodNetwork {
+    PodNetwork { ip: ip.parse().ok(), ..PodNetwork::default() }
+}
+
+#[test]
+fn ports_are_tried_likeliest_first_and_istios_last() {
+    let pod = PodNetwork {
+        ports: Box::new([
+            ("admin".into(), 81),
+            ("http".into(), 8000),
+            ("metrics".into(), 9000),
+            ("http-envoy-prom".into(), 15090),
+        ]),
+        annotated_port: Some(15020),
+        annotated_path: Some("/stats/prometheus".into()),
+        ..reach("10.0.0.1")
+    };
+    let first = |location| {
+        pod.candidates(&location, false)
+            .unwrap()
+            .1
+            .into_iter()
+            .map(|(port, paths)| format!("{port}{}", paths[0]))
+            .collect::<Vec<_>>()
+    };
+    let found = first(PageLocation::default());
+    assert_eq!(
+        [&found[0], &found[1], &found[2], found.last().unwrap()],
+        ["9000/metrics", "8000/metrics", "81/metrics", "15020/stats/prometheus"]
+    );
+    assert_eq!(first(PageLocation { port: Some(Port::Name("admin".into())), path: Some("/x".into()) }), ["81/x"]);
+}
+
+#[test]
+fn only_a_pods_own_address_is_ever_scraped() {
+    let pods = ["127.0.0.1", "::ffff:127.0.0.1", "169.254.1.1", "fe80::1", "0.0.0.0", "224.0.0.1", ""].map(reach);
+    for pod in pods.into_iter().chain([PodNetwork { on_host: true, ..reach("10.0.0.1") }]) {
+        assert!(pod.candidates(&PageLocation::default(), false).is_err(), "{pod:?}");
+    }
+    let sly = PodNetwork { annotated_path: Some("@elsewhere/".into()), ..reach("10.0.0.1") };
+    assert_eq!(sly.candidates(&PageLocation::default(), false).unwrap().1[0].1[0], "/metrics");
+}

@@ -1,0 +1,108 @@
+//! From one pod's pages over time to the samples of one metric.
+
+use std::time::Duration;
+
+use super::page::{EngineMetrics, Page};
+use crate::core::{
+    metric::{EngineMetric, Metric},
+    observation::{NoSampleReason, PodReadings, Queue, Samples},
+    time::Moment,
+    trigger::{Policy, Trigger},
+    units::Milli,
+};
+
+/// `pages` are oldest first.
+pub fn track(pages: &[(Moment, &Page)], metric: EngineMetric, trigger: &Trigger, now: Moment) -> PodReadings {
+    let read = |metric| samples(pages, metric, now - trigger.window);
+    let samples = read(metric);
+    let queue = (trigger.policy == Policy::Forecast && metric == EngineMetric::Requests).then(|| {
+        // A replica that runs fewer requests than the target is meant to have the rest waiting.
+        let excess = samples
+            .iter()
+            .zip(read(EngineMetric::RequestsWaiting))
+            .map(|((at, all), (_, waiting))| (*at, all.clone().and_then(|all| Ok(waiting?.min(all - trigger.target)))));
+        Box::new(Queue { excess: excess.collect(), finishing: read(EngineMetric::RequestRate) })
+    });
+    PodReadings { samples, queue, ..PodReadings::default() }
+}
+
+/// `from` is where the window begins.
+pub fn samples(pages: &[(Moment, &Page)], metric: EngineMetric, from: Moment) -> Samples {
+    let wait = (metric == EngineMetric::QueueWaitMs).then(|| mean_wait(pages, from)).flatten();
+    let mut before: Option<(Moment, f64)> = None;
+    let samples = pages.iter().filter_map(|(at, page)| {
+        let value = page
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|figures| figure(figures, metric).ok_or_else(|| absence(figures, metric)));
+        let value = match (value, metric) {
+            (Err(reason), _) => return Some((*at, Err(reason))),
+            (Ok(count), EngineMetric::RequestRate) => {
+                // After a reset there is no telling how much was counted, so that step is skipped.
+                let (then, earlier) = before
+                    .replace((*at, count))
+                    .filter(|(then, earlier)| then < at && (count >= *earlier || count.is_nan()))?;
+                (count - earlier) / at.since(then).as_secs_f64()
+            }
+            (Ok(_), EngineMetric::QueueWaitMs) => wait?,
+            (Ok(value), _) => value,
+        };
+        let impossible = || NoSampleReason::Fault("its metrics give an impossible value".into());
+        Some((*at, Milli::from_f64(value).filter(|value| *value <= Milli::LARGEST).ok_or_else(impossible)))
+    });
+    let mut samples: Samples = samples.collect();
+    if let Some((at, _)) = pages.last().filter(|_| samples.is_empty()) {
+        samples.push((*at, Err(NoSampleReason::Pending)));
+    }
+    samples
+}
+
+fn figure(figures: &EngineMetrics, metric: EngineMetric) -> Option<f64> {
+    match metric {
+        EngineMetric::Requests => Some(figures.running? + figures.waiting?),
+        EngineMetric::RequestsWaiting => figures.waiting,
+        EngineMetric::RequestRate => figures.requests,
+        EngineMetric::QueueWaitMs => figures.waited.and(figures.wait_ms),
+        EngineMetric::KvCacheUsed => figures.kv_cache,
+    }
+}
+
+/// What the engine never offers is an error. What it only has not shown yet is silence.
+fn absence(figures: &EngineMetrics, metric: EngineMetric) -> NoSampleReason {
+    let engine = super::table::ENGINES.iter().find(|engine| *engine.name == *figures.engine);
+    let in_table = engine.is_some_and(|engine| match metric {
+        EngineMetric::Requests => !engine.running.is_empty(),
+        EngineMetric::RequestsWaiting => true,
+        EngineMetric::RequestRate => !engine.requests.is_empty(),
+        EngineMetric::QueueWaitMs => engine.wait.is_some(),
+        // A gauge that some versions lack.
+        EngineMetric::KvCacheUsed => false,
+    });
+    let offered: Vec<_> = EngineMetric::ALL
+        .into_iter()
+        .filter(|other| figure(figures, *other).is_some())
+        .map(|m| Metric::Engine(m).name())
+        .collect();
+    let offered = if offered.is_empty() { "none so far".into() } else { offered.join(", ") };
+    let text = format!("its {} does not offer {}; it has {offered}", figures.engine, Metric::Engine(metric)).into();
+    if in_table { NoSampleReason::Fault(text) } else { NoSampleReason::NotOffered(text) }
+}
+
+/// One figure for the whole window: a mean of each second's ratio would count the seconds with no request.
+fn mean_wait(pages: &[(Moment, &Page)], from: Moment) -> Option<f64> {
+    let counters = |(at, page): &(Moment, &Page)| {
+        let figures = page.as_ref().ok()?;
+        Some((*at, figures.wait_ms?, figures.waited?, figures.waiting.is_some_and(|waiting| waiting > 0.0)))
+    };
+    let known: Vec<_> = pages.iter().filter_map(counters).collect();
+    let first = known.iter().rposition(|(at, ..)| *at <= from).unwrap_or(0).min(known.len().checked_sub(2)?);
+    let steps = known[first..].windows(2).map(|pair| (pair[1].1 - pair[0].1, pair[1].2 - pair[0].2));
+    let (time, count) =
+        steps.filter(|(time, count)| *time >= 0.0 && *count >= 0.0).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
+    if count > 0.0 {
+        return Some(time / count);
+    }
+    // Nothing was counted. With an empty queue that is no traffic; otherwise the queue has stood for this long.
+    let standing = known.iter().rev().take_while(|(.., queued)| *queued).last();
+    Some(standing.map_or(Duration::ZERO, |(since, ..)| known[known.len() - 1].0.since(*since)).as_secs_f64() * 1000.0)
+}

@@ -1,0 +1,154 @@
+//! Restores a metric that KEDA left out of an HPA because we were unreachable during a reconcile.
+//!
+//! KEDA reconciles on no timer, but it does when an HPA's annotations change. A reconcile while KEDA cannot reach
+//! us is what causes the loss, so this acts only on objects that KEDA has just asked about.
+
+pub mod schedule;
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use self::schedule::Loss;
+use crate::{
+    api_server::client::{Api, Failure},
+    core::{
+        scaled_object::{Fingerprint, ObjectName},
+        time::Moment,
+        trigger::Metadata,
+    },
+    runtime::{clock, counters::COUNTERS},
+    workloads::kubernetes::{
+        Cluster, State,
+        kinds::{Hpas, ScaledObjects},
+    },
+};
+
+const LOOK: Duration = Duration::from_millis(250);
+/// How long a call shows that KEDA can reach us.
+const CALL_LIFE: Duration = Duration::from_secs(15);
+const MAX_CALLS: usize = 20_000;
+const AT_ONCE: usize = 8;
+
+pub struct Healer {
+    cluster: Arc<Cluster>,
+    /// KEDA's last call for each trigger. The first may come before the objects are known.
+    calls: Mutex<HashMap<(ObjectName, Fingerprint), Moment>>,
+}
+
+struct Nudge {
+    object: ObjectName,
+    uid: String,
+    position: usize,
+    hpa: String,
+    hpa_version: String,
+}
+
+impl Healer {
+    pub fn start(cluster: Arc<Cluster>) -> Arc<Self> {
+        cluster.follow::<Hpas>();
+        let healer = Arc::new(Self { cluster, calls: Mutex::default() });
+        tokio::spawn(healer.clone().run());
+        healer
+    }
+
+    pub fn keda_called(&self, object: ObjectName, metadata: &Metadata) {
+        let mut calls = self.calls.lock();
+        if calls.len() < MAX_CALLS && object.name.len() + object.namespace.len() <= 253 + 63 {
+            calls.insert((object, Fingerprint::of(metadata)), clock::now());
+        }
+    }
+
+    async fn run(self: Arc<Self>) {
+        // By the object's UID, so that one created anew under the same name starts afresh.
+        let mut losses = HashMap::new();
+        loop {
+            sleep(LOOK).await;
+            let due = self.due(&mut losses, clock::now());
+            stream::iter(due).for_each_concurrent(AT_ONCE, |nudge| nudge.send(&self.cluster.api)).await;
+        }
+    }
+
+    fn due(&self, losses: &mut HashMap<(ObjectName, String, usize), Loss>, now: Moment) -> Vec<Nudge> {
+        let calls: Vec<_> = {
+            let mut calls = self.calls.lock();
+            calls.retain(|_, at| now.since(*at) <= CALL_LIFE);
+            calls.keys().cloned().collect()
+        };
+        let state = self.cluster.state.read();
+        losses.retain(|(name, uid, position), _| {
+            let object = state.index.object(name).filter(|object| object.uid == *uid);
+            object.zip(state.index.hpa_of(name)).is_some_and(|(object, hpa)| hpa.lacks(object, *position))
+        });
+
+        let mut due = HashMap::new();
+        for (name, trigger) in calls.into_iter().filter(|(name, _)| self.is_current(&state, name, now)) {
+            let Some((object, hpa)) = state.index.object(&name).zip(state.index.hpa_of(&name)) else { continue };
+            for position in object.positions_of(trigger).filter(|at| !object.paused && hpa.lacks(object, *at)) {
+                let loss = losses.entry((name.clone(), object.uid.clone(), position)).or_insert_with(|| Loss::new(now));
+                if loss.take_turn(hpa.marked, now) {
+                    let (uid, hpa_version) = (object.uid.clone(), hpa.version.clone());
+                    due.insert(
+                        name.clone(),
+                        Nudge { object: name.clone(), uid, position, hpa: object.hpa.clone(), hpa_version },
+                    );
+                }
+            }
+        }
+        due.into_values().collect()
+    }
+
+    fn is_current(&self, state: &State, name: &ObjectName, now: Moment) -> bool {
+        self.cluster.scope_of(&name.namespace).is_some_and(|scope| {
+            state.check_watch::<ScaledObjects>(scope, now).and_then(|()| state.check_watch::<Hpas>(scope, now)).is_ok()
+        })
+    }
+}
+
+impl Nudge {
+    async fn send(self, api: &Api) {
+        let Self { object, uid, position, hpa, hpa_version } = self;
+        let ObjectName { namespace, name } = &object;
+        let now = SystemTime::now();
+        // Of two replicas that act at once, the version lets only one through.
+        let mark = json!({"gpu-scaler/healed-at": humantime::format_rfc3339_millis(now).to_string()});
+        let patch = json!({"metadata": {"resourceVersion": hpa_version, "annotations": mark}});
+        match api
+            .patch(&format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers/{hpa}"), &patch)
+            .await
+        {
+            Ok(()) => {}
+            Err(Failure { code: Some(404 | 409), .. }) => return,
+            Err(failure) => return warn!(%object, "cannot heal the HPA {hpa}: {failure}"),
+        }
+
+        let message = format!(
+            "The HPA {hpa} lacked the metric of trigger {position}, as happens when KEDA reconciles while the scaler \
+             is unreachable. Annotated the HPA, so that KEDA rebuilds it."
+        );
+        COUNTERS.heals.inc();
+        info!(%object, "{message}");
+        let time = humantime::format_rfc3339_seconds(now).to_string();
+        let event = json!({
+            "apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "gpu-scaler-heal."},
+            "involvedObject": {
+                "apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "namespace": namespace, "name": name, "uid": uid,
+            },
+            "type": "Normal", "reason": "HealingHPA", "message": message, "source": {"component": "gpu-scaler"},
+            "firstTimestamp": time, "lastTimestamp": time, "count": 1,
+        });
+        if let Err(failure) = api.create::<IgnoredAny>(&format!("/api/v1/namespaces/{namespace}/events"), &event).await
+        {
+            warn!(%object, "cannot record an Event: {failure}");
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What every part of a running process shares: its clock, its counters and its log of recurring errors.
+
+pub mod clock;
+pub mod counters;
+pub mod error_log;

@@ -1,0 +1,136 @@
+//! The queries behind each kind of question, and what their answers become.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::try_join_all;
+
+use super::{
+    dcgm, pages, promql,
+    scrapes::{ByPod, NAMESPACE_LABELS, RawSeries, TARGET_NAMESPACE_LABELS},
+    server::Server,
+};
+use crate::{
+    core::{metric::GpuMetric, observation::NoSampleReason},
+    engines::{page, page::Page, series_selector, table},
+    gpu::snapshot::Snapshot,
+};
+
+/// VictoriaMetrics refuses a query of more than 16 KiB.
+const CARDS_PER_QUERY: usize = 200;
+
+/// What is asked for. All but `Instant` cover one namespace, and serve every workload in it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum QueryKind {
+    Gpus(String, GpuMetric),
+    Engines(String),
+    Series(String, series_selector::SeriesSelector),
+    Instant(String),
+}
+
+pub enum Data {
+    /// Each with what to say of a pod that has no fresh sample.
+    Gpus(ByPod<Arc<Snapshot>>, NoSampleReason),
+    Pages(ByPod<Page>, NoSampleReason),
+    Values(Vec<f64>),
+}
+
+impl Data {
+    /// The shortest time between two scrapes of a pod, and the longest for which one counts.
+    pub fn rhythm(&self) -> Option<(Duration, Duration)> {
+        let pods: Vec<_> = match self {
+            Self::Gpus(pods, _) => pods.values().map(|pod| (pod.interval, pod.fresh())).collect(),
+            Self::Pages(pods, _) => pods.values().map(|pod| (pod.interval, pod.fresh())).collect(),
+            Self::Values(_) => vec![],
+        };
+        pods.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+}
+
+pub async fn fetch(server: &Server, kind: &QueryKind, range: Duration) -> Result<Data, String> {
+    let unscraped = |what: &str| {
+        NoSampleReason::Fault(
+            format!("Prometheus has no recent {what} with its pod and namespace labels; check that it scrapes the pod")
+                .into(),
+        )
+    };
+    Ok(match kind {
+        QueryKind::Gpus(namespace, metric) => gpus(server, namespace, *metric, range).await?,
+        QueryKind::Engines(namespace) => {
+            let names: Vec<_> = table::all_names().map(Into::into).collect();
+            let series =
+                matching(server, &names, in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect(), range, true)
+                    .await?;
+            let pods = pages::read(&series, namespace, |samples| page::read(samples).ok_or_else(page::unrecognized));
+            Data::Pages(pods, unscraped("series of a known engine"))
+        }
+        QueryKind::Series(namespace, wanted) => {
+            let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect();
+            let series = matching(server, std::slice::from_ref(&wanted.name), matchers, range, false).await?;
+            Data::Pages(pages::read(&series, namespace, |samples| wanted.read(samples)), unscraped("such series"))
+        }
+        QueryKind::Instant(query) => {
+            let answer = server.query(query, false).await?;
+            let values =
+                answer.series.iter().map(|series| Some(series.samples.first().filter(|_| !answer.is_range)?.1));
+            Data::Values(
+                values
+                    .collect::<Option<_>>()
+                    .ok_or("the query's result is a range or a histogram, and not a number")?,
+            )
+        }
+    })
+}
+
+async fn matching(
+    server: &Server,
+    names: &[String],
+    matchers: Vec<String>,
+    range: Duration,
+    built_here: bool,
+) -> Result<Vec<RawSeries>, String> {
+    let queries: Vec<_> = matchers.iter().map(|matcher| promql::samples(names, matcher, range)).collect();
+    let answers = try_join_all(queries.iter().map(|query| server.query(query, built_here))).await?;
+    Ok(answers.into_iter().flat_map(|answer| answer.series).collect())
+}
+
+/// Range selectors cannot be joined with `or`, so there is a matcher for each layout. They exclude each other.
+fn in_namespace(labels: &[&str], namespace: &str) -> impl Iterator<Item = String> {
+    labels.iter().enumerate().map(|(rank, label)| {
+        let absent: String = labels[..rank].iter().map(|better| format!(",{better}=\"\"")).collect();
+        format!("{label}={}{absent}", promql::string(namespace))
+    })
+}
+
+async fn gpus(server: &Server, namespace: &str, metric: GpuMetric, range: Duration) -> Result<Data, String> {
+    let names = dcgm::names(metric);
+    let trusted: String =
+        server.config.dcgm_labels.iter().map(|(label, value)| format!(",{label}={}", promql::string(value))).collect();
+    let matchers = in_namespace(&NAMESPACE_LABELS, namespace).map(|matcher| matcher + &trusted);
+    let mut series = matching(server, &names, matchers.collect(), range, true).await?;
+    let shared: Vec<String> = dcgm::shared_cards(&series, metric).into_iter().map(Into::into).collect();
+    let by_card = shared
+        .chunks(CARDS_PER_QUERY)
+        .map(|cards| format!("UUID=~{}{trusted}", promql::one_of(cards.iter().map(String::as_str))));
+    let whole_cards = matching(server, &names, by_card.collect(), range, true).await?;
+    series.retain(|series| shared.binary_search_by(|card| card.as_str().cmp(series.label("UUID"))).is_err());
+    series.extend(whole_cards);
+
+    let pods = tokio::task::block_in_place(|| dcgm::read(&series, namespace, metric));
+    let any = format!("count({{__name__=~{}}})", promql::one_of(names.iter().map(String::as_str)));
+    let first = &names[0];
+    let why = if !pods.is_empty() {
+        format!(
+            "Prometheus has no recent {first} that names it; check dcgm-exporter on its node, and that its pod mapping is on"
+        )
+    } else if server.query(&any, true).await?.series.is_empty() {
+        format!(
+            "Prometheus has no {first} at all; check that it scrapes dcgm-exporter, and that the exporter's counters list it"
+        )
+    } else {
+        format!(
+            "no {first} names a pod in this namespace, so dcgm-exporter's pod mapping is off; set \
+             DCGM_EXPORTER_KUBERNETES=true, and on GKE DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name"
+        )
+    };
+    Ok(Data::Gpus(pods, NoSampleReason::Fault(why.into())))
+}

@@ -1,0 +1,105 @@
+//! Scrapes at the intervals of a real installation, which a live server is too slow to show.
+
+use super::{dcgm, pages, scrapes::RawSeries};
+use crate::{
+    core::{
+        metric::{EngineMetric, GpuMetric},
+        observation::{NoSampleReason, Samples},
+        time::{Moment, Spans},
+        trigger::Trigger,
+        units::Milli,
+    },
+    engines::{page, timeline},
+};
+
+fn series(labels: &str, samples: impl IntoIterator<Item = (i64, f64)>) -> RawSeries {
+    let labels = format!("__name__={labels}");
+    RawSeries {
+        labels: labels.split(',').filter_map(|pair| pair.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect(),
+        samples: samples.into_iter().map(|(ms, value)| (Moment(ms), value)).collect(),
+    }
+}
+
+fn engine(all: &[RawSeries], metric: EngineMetric) -> (Vec<Milli>, u64) {
+    let pods = pages::read(all, "ml", |samples| page::read(samples).ok_or_else(page::unrecognized));
+    let pages: Vec<_> = pods["p"].scrapes.iter().map(|(at, page)| (*at, page)).collect();
+    let mut values: Vec<_> =
+        timeline::samples(&pages, metric, Moment(0)).into_iter().map(|(_, value)| value.unwrap()).collect();
+    values.dedup();
+    (values, pods["p"].interval.as_secs())
+}
+
+#[test]
+fn two_scrapers_of_one_pod_are_neither_added_nor_subtracted() {
+    for (second, offset) in [("job=b", 200), ("twin=b", 2000), ("vmagent_ha=b", 0), ("instance=other-port", 0)] {
+        let scraper = |label: &str, offset: i64| {
+            let times = move || (0..5).map(move |n| n * 30_000 + offset);
+            [
+                series(
+                    &format!("tgi_request_count,namespace=ml,pod=p,{label}"),
+                    times().map(|at| (at, (at / 500) as f64)),
+                ),
+                series(&format!("tgi_queue_size,namespace=ml,pod=p,{label}"), times().map(|at| (at, 20.0))),
+            ]
+        };
+        let all: Vec<_> = scraper("", 0).into_iter().chain(scraper(second, offset)).collect();
+        assert_eq!(engine(&all, EngineMetric::RequestRate), (vec![Milli::whole(2)], 30), "{second}");
+        assert_eq!(engine(&all, EngineMetric::RequestsWaiting), (vec![Milli::whole(20)], 30), "{second}");
+    }
+}
+
+#[test]
+fn a_page_cannot_speak_for_another_namespaces_pod() {
+    let all = [
+        series("tgi_queue_size,namespace=ml,pod=p,exported_namespace=models", [(0, 20.0)]),
+        series("tgi_queue_size,namespace=other,pod=q,exported_namespace=ml,exported_pod=p", [(1, 0.0)]),
+    ];
+    assert_eq!(engine(&all, EngineMetric::RequestsWaiting).0, [Milli::whole(20)]);
+}
+
+fn gpu(all: &[RawSeries], pod: &str, metric: GpuMetric) -> Samples {
+    let mut ready = Spans::default();
+    ready.set(true, Moment(-30_000));
+    dcgm::samples(
+        &dcgm::read(all, "ml", metric)[pod],
+        ["ml", pod],
+        &ready,
+        &Trigger::parse(&Default::default()).unwrap(),
+        metric,
+    )
+}
+
+#[test]
+fn a_card_whose_label_moves_between_pods_counts_for_one() {
+    let all = [
+        series("DCGM_FI_DEV_GPU_UTIL,UUID=a,namespace=ml,pod=p", [(0, 72.0), (30_000, 72.0)]),
+        series("DCGM_FI_DEV_GPU_UTIL,UUID=a,namespace=ml,pod=q", [(15_000, 72.0), (45_000, 72.0)]),
+    ];
+    assert!(gpu(&all, "p", GpuMetric::Utilization).iter().all(|(_, value)| value.is_err()));
+    assert_eq!(gpu(&all, "q", GpuMetric::Utilization)[1].1, Ok(Milli::whole(72)));
+}
+
+#[test]
+fn memory_that_the_exporter_cannot_attribute_is_split_and_not_zero() {
+    let used = |labels: &str, value| series(&format!("DCGM_FI_DEV_FB_USED,UUID=a,{labels}"), [(0, value)]);
+    let all = [used("", 40_000.0), used("namespace=ml,pod=p", 0.0), used("namespace=ml,pod=q", 0.0)];
+    assert_eq!(gpu(&all, "p", GpuMetric::MemoryUsedMib)[0].1, Ok(Milli::whole(20_000)));
+}
+
+#[test]
+fn a_pod_whose_gpu_vanishes_is_silent() {
+    let all = [
+        series("DCGM_FI_DEV_GPU_UTIL,UUID=a,namespace=ml,pod=p", [(0, 10.0), (30_000, 10.0)]),
+        series("DCGM_FI_DEV_GPU_UTIL,UUID=b,namespace=ml,pod=p", [(0, 100.0)]),
+    ];
+    let samples = gpu(&all, "p", GpuMetric::Utilization);
+    assert!(samples[0].1 == Ok(Milli::whole(55)) && samples[1].1.is_err());
+}
+
+#[test]
+fn what_the_exporter_collected_before_a_pod_was_ready_is_not_load() {
+    let all =
+        [series("DCGM_FI_DEV_GPU_UTIL,UUID=a,namespace=ml,pod=p", [(-25_000, 100.0), (-10_000, 100.0), (5_000, 40.0)])];
+    let values: Vec<_> = gpu(&all, "p", GpuMetric::Utilization).into_iter().map(|(_, value)| value).collect();
+    assert_eq!(values, [Err(NoSampleReason::Settling), Err(NoSampleReason::Settling), Ok(Milli::whole(40))]);
+}

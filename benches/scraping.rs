@@ -1,5 +1,5 @@
 //! The CPU that `serve` needs to scrape 1,000 vLLM pods, which this process plays.
-#![allow(clippy::print_stdout)]
+#![allow(clippy::print_stdout, clippy::disallowed_methods)]
 
 mod support;
 

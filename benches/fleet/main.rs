@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench fleet` runs everything; numbers of nodes, or `node`, after `--` pick parts of it.
 //! `cargo test --bench fleet` runs the smallest size as a test of correctness, and times nothing.
-#![allow(clippy::print_stdout)]
+#![allow(clippy::print_stdout, clippy::disallowed_methods)]
 
 mod agents;
 mod calls;

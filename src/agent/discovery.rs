@@ -16,7 +16,7 @@ use super::uplink::Uplink;
 use crate::{
     core::{text::printable, time::HISTORY},
     net::address::Address,
-    runtime::{clock, error_log::ErrorLog},
+    runtime::{clock, error_log::ErrorLog, supervisor},
     workloads::siblings::{PeerLink, PeerList},
 };
 
@@ -25,7 +25,7 @@ const MAX_RETRY: Duration = Duration::from_secs(2);
 
 pub fn start(names: Vec<Address>, uplink: Uplink) -> watch::Receiver<PeerList> {
     let (peer_list, receiver) = watch::channel(PeerList::default());
-    tokio::spawn(discover(names, Arc::new(uplink), peer_list));
+    supervisor::spawn_essential("finds the receivers", discover(names, Arc::new(uplink), peer_list));
     receiver
 }
 
@@ -48,7 +48,12 @@ async fn discover(names: Vec<Address>, uplink: Arc<Uplink>, peer_list: watch::Se
 
         tasks.retain(|_, task| !task.is_finished());
         for address in addresses {
-            tasks.entry(address).or_insert_with(|| tokio::spawn(keep_up(address, uplink.clone(), peer_list.clone())));
+            tasks.entry(address).or_insert_with(|| {
+                let (uplink, peer_list) = (uplink.clone(), peer_list.clone());
+                supervisor::spawn_restarting("sends readings", move || {
+                    keep_up(address, uplink.clone(), peer_list.clone())
+                })
+            });
         }
         sleep(if tasks.is_empty() { LOOK_UP / 3 } else { LOOK_UP }).await;
     }

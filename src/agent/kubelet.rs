@@ -12,7 +12,7 @@ use super::{attribution::Allocation, device_id::DeviceId};
 use crate::{
     core::text::with_causes,
     gpu::snapshot::Claim,
-    runtime::error_log::ErrorLog,
+    runtime::{error_log::ErrorLog, supervisor},
     wire::kubelet::{pod_resources_lister_client::PodResourcesListerClient, *},
 };
 
@@ -26,7 +26,7 @@ const MAX_ANSWER_BYTES: usize = 32 << 20;
 /// Returns after the first attempt, so that the first snapshot already has its claims.
 pub async fn follow(socket: PathBuf) -> watch::Receiver<Vec<Allocation>> {
     let (sender, mut allocations) = watch::channel(Vec::new());
-    tokio::spawn(async move {
+    supervisor::spawn_essential("asks the kubelet", async move {
         let mut error_log = ErrorLog::about(format!("asking the kubelet at {}", socket.display()));
         let (mut channel, mut answered) = (None, Instant::now());
         while !sender.is_closed() {

@@ -8,7 +8,7 @@ use crate::{
         time::{Moment, STEP},
     },
     engines::{exposition::Names, fetch::Fetcher, page, page::Page, table},
-    runtime::clock,
+    runtime::{clock, supervisor},
 };
 
 pub type Latest = watch::Receiver<Option<(Moment, Page)>>;
@@ -16,7 +16,7 @@ pub type Latest = watch::Receiver<Option<(Moment, Page)>>;
 pub fn follow(url: String) -> reqwest::Result<Latest> {
     let (fetcher, names) = (Fetcher::new()?, Names::new(table::all_names()));
     let (latest, receiver) = watch::channel(None);
-    tokio::spawn(async move {
+    supervisor::spawn_essential("scrapes --metrics-url", async move {
         let mut ticks = interval(STEP);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while !latest.is_closed() {

@@ -9,7 +9,7 @@ use crate::{
     core::time::STEP,
     gpu::snapshot::{PodState, Snapshot},
     net::http::Prober,
-    runtime::{clock, error_log::ErrorLog},
+    runtime::{clock, error_log::ErrorLog, supervisor},
 };
 
 const MAX_GPUS_FILE_BYTES: u64 = 64 * 1024;
@@ -74,7 +74,7 @@ impl OwnPod {
 /// Follows `--ready-url`. A busy server that is slow once stays ready, or its load would drop out of the total.
 pub async fn follow_readiness(prober: Prober, url: String) -> watch::Receiver<bool> {
     let (ready, receiver) = watch::channel(prober.passes(&url).await.unwrap_or(false));
-    tokio::spawn(async move {
+    supervisor::spawn_essential("probes --ready-url", async move {
         let mut timeouts = 0;
         while !ready.is_closed() {
             sleep(STEP).await;

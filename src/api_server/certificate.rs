@@ -20,7 +20,7 @@ use super::client::{Api, Failure};
 use crate::{
     core::scaled_object::ObjectName,
     net::{listener::ServerTls, tls::Pem},
-    runtime::error_log::ErrorLog,
+    runtime::{error_log::ErrorLog, supervisor},
 };
 
 const GENERATED_NAME: &str = "gpu-scaler";
@@ -41,7 +41,7 @@ pub fn follow(api: Api, secret: &ObjectName, ca_config_map: Option<&str>) -> Ser
     let config_map = ca_config_map.map(|name| path("configmaps", name));
     let mut keeper = Keeper { api, secret: path("secrets", &secret.name), config_map, current: None, tls };
     let mut error_log = ErrorLog::about(format!("keeping the agent port's certificate in the Secret {secret}"));
-    tokio::spawn(async move {
+    supervisor::spawn_essential("keeps the agent port's certificate", async move {
         loop {
             let problem = keeper.refresh().await.err().map(|error| format!("{error:#}"));
             error_log.note(problem.as_deref());

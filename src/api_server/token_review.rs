@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use super::client::Api;
 use crate::{
     core::{scaled_object::ObjectName, time::Moment},
-    runtime::clock,
+    runtime::{clock, supervisor},
 };
 
 /// A token for the API server, or for any other service, is worth nothing here, and ours is worth nothing there.
@@ -86,7 +86,7 @@ impl Reviewer {
                 }
                 None => {
                     let review = self.clone().review(token.into(), expires).boxed().shared();
-                    tokio::spawn(review.clone());
+                    supervisor::spawn_for_request(review.clone());
                     verdicts.insert(token.into(), review.clone());
                     review
                 }

@@ -22,6 +22,7 @@ use crate::{
         uplink::{Trust, Uplink},
     },
     net::address::Address,
+    runtime::supervisor,
     server::health::Checks,
     wire::{VERSION, agent::Hello},
 };
@@ -98,7 +99,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     lifecycle.serve_health(http, live, Checks::default().with("scaler", heard).with("gpus", reading), None);
 
-    tokio::spawn(async move {
+    supervisor::spawn_essential("publishes snapshots", async move {
         let allocations = kubelet::follow(options.kubelet_socket).await;
         let mut node = Node::new(options.proc_root);
         while monitor.sweeps.changed().await.is_ok() {

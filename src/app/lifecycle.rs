@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::FutureExt;
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::{
-    runtime::clock,
+    runtime::{clock, supervisor},
     scaler::SharedSnapshots,
     server::{grpc, grpc::Port, health::Checks, http, http::StatusProvider, ingest::Ingest, keda::KedaService},
 };
@@ -44,7 +45,7 @@ impl Lifecycle {
     }
 
     pub fn serve_ingest(&mut self, port: Port, ingest: Ingest) {
-        tokio::spawn(expire(ingest.snapshots.clone()));
+        supervisor::spawn_essential("forgets departed senders", expire(ingest.snapshots.clone()));
         self.servers.spawn(grpc::serve_ingest(port, ingest, self.stop.clone()));
     }
 
@@ -67,7 +68,9 @@ impl Lifecycle {
         status_provider: Option<StatusProvider>,
     ) {
         let readiness = readiness.into_iter().map(|(path, checks)| (path, self.until_draining(checks)));
-        tokio::spawn(http::serve(listener, readiness.chain([("/healthz", live)]).collect(), status_provider));
+        let serving = http::serve(listener, readiness.chain([("/healthz", live)]).collect(), status_provider);
+        // axum retries a failed accept, so this returns only by a panic.
+        supervisor::spawn_essential("serves HTTP", serving.map(drop));
     }
 
     fn until_draining(&self, checks: Checks) -> Checks {
@@ -75,11 +78,12 @@ impl Lifecycle {
         checks.with("running", move || if draining.is_cancelled() { Err("shutting down".into()) } else { Ok(()) })
     }
 
-    /// Returns at the first signal, or when a server fails.
+    /// Returns at the first signal, or when a server or an essential task fails.
     pub async fn run(&mut self) -> anyhow::Result<()> {
         let Self { signals, servers, .. } = self;
         tokio::select! {
             () = next(signals) => Ok(()),
+            failure = supervisor::essential_task_failed() => Err(failure),
             Some(ended) = servers.join_next() => ended?.context("a server has stopped"),
         }
     }
@@ -111,5 +115,18 @@ async fn expire(snapshots: SharedSnapshots) {
     loop {
         sleep(Duration::from_secs(10)).await;
         snapshots.write().expire(clock::now());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn r6_an_essential_task_that_panics_ends_the_process() {
+        let mut lifecycle = Lifecycle::new().unwrap();
+        supervisor::spawn_essential("has a bug", async { panic!("a bug") });
+        let error = lifecycle.run().await.unwrap_err();
+        assert!(error.to_string().starts_with("the task that has a bug has panicked"), "{error}");
     }
 }

@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use crate::{
     core::observation::ObservedPod,
     net::{address::Address, http::Prober},
-    runtime::clock,
+    runtime::{clock, supervisor},
     scaler::{Scaler, ScalerError},
     workloads::kubernetes::Cluster,
 };
@@ -42,7 +42,7 @@ impl Readiness {
         patience: Duration,
     ) -> anyhow::Result<Self> {
         let (set_warm, warm) = watch::channel(Err("starting".into()));
-        tokio::spawn(async move {
+        supervisor::spawn_essential("waits until the scaler is warm", async move {
             let began = Instant::now();
             while let Some(missing) = cluster.as_deref().and_then(|cluster| what_is_missing(&scaler, cluster)) {
                 if began.elapsed() >= patience {
@@ -59,7 +59,7 @@ impl Readiness {
         let (set_ready, ready) =
             watch::channel(if peers.is_empty() { Ok(()) } else { Err("looking for a warm replica".into()) });
         let (prober, own) = (Prober::new()?, warm.clone());
-        tokio::spawn(async move {
+        supervisor::spawn_essential("decides on readiness", async move {
             let coldness = move || own.borrow().clone();
             let mut last_sure = Instant::now();
             while let Err(missing) = coldness() {

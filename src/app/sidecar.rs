@@ -24,7 +24,7 @@ use crate::{
     gpu::snapshot::{PodState, Snapshot},
     healer::Healer,
     net::{address::Address, http::Prober},
-    runtime::clock,
+    runtime::{clock, supervisor},
     scaler::{Scaler, SharedSnapshots, sidecar::SidecarView},
     server::{grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
     wire::{VERSION, agent::Hello},
@@ -149,7 +149,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     let page = options.metrics_url.clone().map(own_page::follow).transpose()?;
     let (mut own_pod, to_siblings) = (OwnPod::new(which, ready, page), journal.clone());
-    let sampling = tokio::spawn(async move {
+    let sampling = supervisor::spawn_essential("publishes snapshots", async move {
         while monitor.sweeps.changed().await.is_ok() {
             let sweep = monitor.sweeps.borrow_and_update().clone();
             let snapshot = tokio::task::block_in_place(|| own_pod.snapshot(&sweep));

@@ -25,6 +25,7 @@ use super::{
 use crate::{
     api_server::client::{Api, Failure},
     core::status::{Status, Workload},
+    runtime::supervisor,
 };
 
 const STATUS_TIME: Duration = Duration::from_secs(15);
@@ -189,7 +190,7 @@ async fn get_status(
     query: &str,
 ) -> anyhow::Result<Status> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
+    supervisor::spawn_for_request(connection);
     let request =
         http::Request::get(format!("/status?{query}")).header(http::header::HOST, "localhost").body(Body::empty())?;
     let (head, body) = sender

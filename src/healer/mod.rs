@@ -26,7 +26,7 @@ use crate::{
         time::Moment,
         trigger::Metadata,
     },
-    runtime::{clock, counters::COUNTERS},
+    runtime::{clock, counters::COUNTERS, supervisor},
     workloads::kubernetes::{
         Cluster, State,
         kinds::{Hpas, ScaledObjects},
@@ -57,7 +57,8 @@ impl Healer {
     pub fn start(cluster: Arc<Cluster>) -> Arc<Self> {
         cluster.follow::<Hpas>();
         let healer = Arc::new(Self { cluster, calls: Mutex::default() });
-        tokio::spawn(healer.clone().run());
+        let running = healer.clone();
+        supervisor::spawn_restarting("heals HPAs", move || running.clone().run());
         healer
     }
 

@@ -22,7 +22,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::Connected;
 use tracing::debug;
 
-use crate::runtime::error_log::ErrorLog;
+use crate::runtime::{error_log::ErrorLog, supervisor};
 
 /// For the TLS handshake and HTTP/2's opening bytes. After them, pings find dead clients.
 const OPENING_TIME: Duration = Duration::from_secs(10);
@@ -47,7 +47,7 @@ pub fn incoming(
 ) -> impl Stream<Item = Result<Connection, Infallible>> {
     let (opened, connections) = mpsc::channel(64);
     let slots = Arc::new(Semaphore::new(most));
-    tokio::spawn(async move {
+    supervisor::spawn_essential("accepts connections", async move {
         let mut error_log = ErrorLog::about("accepting connections");
         loop {
             let accepted = tokio::select! {
@@ -68,7 +68,7 @@ pub fn incoming(
             };
             error_log.note(None);
             let (opened, tls) = (opened.clone(), tls.clone());
-            tokio::spawn(async move {
+            supervisor::spawn_for_request(async move {
                 match timeout(OPENING_TIME, open(socket, tls, slot)).await.map_err(io::Error::from).flatten() {
                     Ok(connection) => drop(opened.send(Ok(connection)).await),
                     Err(error) => debug!(%peer, %error, "a connection did not open"),

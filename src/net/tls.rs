@@ -12,7 +12,7 @@ use rustls::{
 use tokio::{sync::watch, time::sleep};
 
 use super::listener::ServerTls;
-use crate::runtime::error_log::ErrorLog;
+use crate::runtime::{error_log::ErrorLog, supervisor};
 
 const RELOAD: Duration = Duration::from_secs(2);
 
@@ -65,7 +65,7 @@ impl Files {
         let subject = format!("loading {}", self.cert.display());
         let mut current = self.read().await?;
         let (sender, tls) = watch::channel(Some(current.server_config().context(subject.clone())?));
-        tokio::spawn(async move {
+        supervisor::spawn_essential("reloads a certificate", async move {
             let mut error_log = ErrorLog::about(subject);
             while !sender.is_closed() {
                 sleep(RELOAD).await;

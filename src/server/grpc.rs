@@ -10,6 +10,7 @@ use tonic_health::{ServingStatus, server::health_reporter};
 use super::{ingest::Ingest, keda::KedaService, layers};
 use crate::{
     net::listener::{ServerTls, incoming},
+    runtime::supervisor,
     sources::agents::store::MAX_SENDERS,
     wire::{
         MAX_MESSAGE_BYTES, agent::ingest_server::IngestServer, keda, keda::external_scaler_server::ExternalScalerServer,
@@ -40,7 +41,7 @@ pub async fn serve_keda(
 ) -> anyhow::Result<()> {
     let (reporter, health) = health_reporter();
     reporter.set_serving::<ExternalScalerServer<KedaService>>().await;
-    tokio::spawn(async move {
+    supervisor::spawn_essential("reports gRPC health", async move {
         draining.cancelled().await;
         reporter.set_not_serving::<ExternalScalerServer<KedaService>>().await;
         reporter.set_service_status("", ServingStatus::NotServing).await;

@@ -89,6 +89,8 @@ fn refusal(status: Status) -> Response {
 
 #[cfg(test)]
 mod tests {
+    #![allow(clippy::disallowed_methods)]
+
     use axum::routing::any;
     use tonic::Code;
     use tower::ServiceExt;

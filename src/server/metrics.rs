@@ -35,6 +35,7 @@ pub fn page(checks: Vec<(&'static str, bool)>, scaler: Option<&Scaler>) -> Strin
     let tasks: Gauge = Gauge::default();
     tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
     registry.register("tasks", "Asynchronous tasks alive", tasks);
+    registry.register("task_restarts", "Tasks restarted after a panic", COUNTERS.task_restarts.clone());
     let checks = checks.into_iter().map(|(name, passing)| (name, passing.into()));
     gauges(&mut registry, "check", "1 while a named health or readiness check passes", "name", checks);
     if let Some(scaler) = scaler {

@@ -1,5 +1,5 @@
 //! The real binary over real sockets. One test program, because each takes a while to link.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
 mod chart;
 mod cluster;

@@ -12,7 +12,7 @@ use super::{
     reader,
     reader::{Fault, Outcome},
 };
-use crate::{agent::inventory::Sweep, core::time::STEP, gpu::subscription::RecentSubscriptions};
+use crate::{agent::inventory::Sweep, core::time::STEP, gpu::subscription::RecentSubscriptions, runtime::supervisor};
 
 const STALL: Duration = Duration::from_secs(3);
 
@@ -39,7 +39,7 @@ impl Monitor {
         let (outcomes, from_thread) = mpsc::channel(1);
         let (sweep, sweeps) = watch::channel(Err("NVML is starting".into()));
         let (live, liveness) = watch::channel(Ok(()));
-        tokio::spawn(watch_over(from_thread, sweep, live, options.patience));
+        supervisor::spawn_essential("watches over NVML", watch_over(from_thread, sweep, live, options.patience));
         thread::Builder::new().name("nvml".into()).spawn(move || reader::run(&options, &outcomes))?;
         Ok(Self { sweeps, liveness })
     }

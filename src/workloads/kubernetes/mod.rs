@@ -20,7 +20,7 @@ use crate::{
         scaled_object::{ObjectName, ScaleTarget},
         time::Moment,
     },
-    runtime::clock,
+    runtime::{clock, supervisor},
 };
 
 /// What was last confirmed longer ago than this is not acted on.
@@ -69,15 +69,17 @@ impl Cluster {
         cluster.follow::<Pods>();
         cluster.follow::<Deployments>();
         cluster.follow::<StatefulSets>();
-        tokio::spawn(scales::poll_all(cluster.clone()));
-        let expiring = cluster.clone();
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(TRUST).await;
-                expiring.state.write().index.expire(clock::now());
-            }
-        });
+        let polling = cluster.clone();
+        supervisor::spawn_restarting("polls /scale", move || scales::poll_all(polling.clone()));
+        supervisor::spawn_essential("forgets departed pods", cluster.clone().expire());
         cluster
+    }
+
+    async fn expire(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(TRUST).await;
+            self.state.write().index.expire(clock::now());
+        }
     }
 
     /// Whether everything that is watched is current.
@@ -93,7 +95,10 @@ impl Cluster {
 
     pub fn follow<K: Kind>(self: &Arc<Self>) {
         for scope in self.scopes() {
-            tokio::spawn(watch::follow::<K>(self.clone(), scope.into()));
+            let (cluster, scope) = (self.clone(), scope.to_owned());
+            supervisor::spawn_restarting("watches the cluster", move || {
+                watch::follow::<K>(cluster.clone(), scope.clone())
+            });
         }
     }
 

@@ -7,7 +7,8 @@ use std::{
 };
 
 use k8s_openapi::{api::autoscaling::v1, apimachinery::pkg::apis::meta::v1::APIResourceList};
-use tokio::{sync::Semaphore, task::JoinHandle, time::sleep};
+use tokio::{sync::Semaphore, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Cluster,
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     api_server::client::{Api, Failure},
     core::scaled_object::ScaleTarget,
-    runtime::clock,
+    runtime::{clock, supervisor},
 };
 
 const AT_ONCE: usize = 16;
@@ -28,7 +29,7 @@ type Key = (String, ScaleTarget);
 
 pub async fn poll_all(cluster: Arc<Cluster>) {
     let slots = Arc::new(Semaphore::new(AT_ONCE));
-    let mut tasks: BTreeMap<Key, JoinHandle<()>> = BTreeMap::new();
+    let mut tasks: BTreeMap<Key, AbortOnDropHandle<()>> = BTreeMap::new();
     loop {
         let wanted = wanted(&cluster);
         let unwanted: Vec<_> = tasks.extract_if(.., |key, _| !wanted.contains(key)).collect();
@@ -40,7 +41,11 @@ pub async fn poll_all(cluster: Arc<Cluster>) {
             state.polled.remove(&key);
         }
         for key in wanted {
-            tasks.entry(key.clone()).or_insert_with(|| tokio::spawn(poll(cluster.clone(), key, slots.clone())));
+            tasks.entry(key.clone()).or_insert_with(|| {
+                let (cluster, slots) = (cluster.clone(), slots.clone());
+                let polling = move || poll(cluster.clone(), key.clone(), slots.clone());
+                AbortOnDropHandle::new(supervisor::spawn_restarting("polls one /scale", polling))
+            });
         }
         sleep(Duration::from_millis(500)).await;
     }

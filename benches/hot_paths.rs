@@ -6,26 +6,35 @@ mod library;
 #[path = "support/page.rs"]
 mod page;
 
+use std::sync::Arc;
+
 use divan::{Bencher, black_box, counter::BytesCount};
+use parking_lot::RwLock;
 use prost::Message;
 
 use self::{
     core::{
+        exposition,
         metric::GpuMetric,
-        policy::decide,
+        pod::KubernetesPod,
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         time::Moment,
-        trigger::{Metadata, Source, Trigger},
+        trigger::{Metadata, Trigger, TriggerRequest},
     },
-    engines::{exposition, table},
+    engines::table,
     gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
     library::*,
-    sources::agents::store::SnapshotStore,
+    runtime::clock::ManualClock,
+    scaler::Scaler,
+    sources::{
+        Sources,
+        agents::{AgentSource, store::SnapshotStore},
+    },
     wire::{
         agent::Report,
         delta::{Decoder, Encoder},
     },
-    workloads::kubernetes::index::{Index, Pod, Scale, TriggerRequest},
+    workloads::kubernetes::index::{Index, PodUpdate, Scale},
 };
 
 fn main() {
@@ -53,8 +62,8 @@ fn metadata() -> Metadata {
 
 #[divan::bench]
 fn parse_a_trigger(bencher: Bencher<'_, '_>) {
-    let metadata = metadata();
-    bencher.bench(|| assert!(Trigger::parse_for(black_box(&metadata), Source::Nvml).is_ok()));
+    let (metadata, catalog) = (metadata(), sources::built_in());
+    bencher.bench(|| assert!(Trigger::parse(black_box(&metadata), &catalog).is_ok()));
 }
 
 #[divan::bench(args = ["whole", "numbers"], sample_count = 2000)]
@@ -78,27 +87,24 @@ fn decide_for_8_pods_among_others(bencher: Bencher<'_, '_>, others: usize) {
         (Index::default(), SnapshotStore::subscribed_only(), ScaleTarget::apps("Deployment", "chat"));
     let namespace = index.namespace("ml");
     namespace.scales.insert(target.clone(), Scale { spec: 8, status: 8, selector: "team=ml,app=chat".parse().ok() });
-    namespace.objects.insert("chat".into(), ScaledObject::new(target));
+    namespace.objects.insert("chat".into(), ScaledObject { target, ..ScaledObject::default() });
     for node in 0..8 + others {
         let labels = [("app", if node < 8 { "chat" } else { "other" }), ("team", "ml")].into_iter().collect();
         let (name, uid) = (format!("pod-{node:016}-3").into(), format!("{node:034}-3").into());
-        namespace
-            .pods
-            .apply(Pod { name, uid, node: node.to_string().into(), labels, ready: true, ..Pod::default() }, Moment(0));
+        let details = KubernetesPod { node: Some(node.to_string().into()), labels, ..KubernetesPod::default() };
+        namespace.pods.apply(PodUpdate { name, uid, details, ready: true, ..PodUpdate::default() }, Moment(0));
     }
     for (node, second) in (0..8).flat_map(|node| (0..=60).map(move |second| (node, second))) {
         assert!(snapshots.record(&node.to_string(), 1, Moment(second * 1000), snapshot(node)).is_ok());
     }
-    let Ok(trigger) = Trigger::parse_for(&metadata(), Source::Nvml) else { unreachable!() };
-    let (question, now) =
-        (TriggerRequest { object: ObjectName::new("ml", "chat"), metadata: metadata(), trigger }, Moment(60_000));
+    let clock = Arc::new(ManualClock::default());
+    let sources = Sources::new(|_| unreachable!()).with(AgentSource(Arc::new(RwLock::new(snapshots))));
+    let scaler = Scaler::new(Arc::new(RwLock::new(index)), sources, clock.clone());
+    clock.set(Moment(60_000));
+    let request = TriggerRequest { object: ObjectName::new("ml", "chat"), metadata: metadata().into() };
     bencher.bench(|| {
-        let seen =
-            index.observe(&question, now, |pod| pod.gpu_track(&question, GpuMetric::Utilization, &snapshots, now));
-        assert_eq!(
-            seen.ok().and_then(|seen| decide(&question.trigger, &seen).ok()?.value).map(|value| value.whole),
-            Some(480)
-        );
+        let answer = scaler.subscribe(request.clone()).and_then(|subscription| scaler.answer_now(&subscription));
+        assert_eq!(answer.ok().and_then(|answer| answer.decision.value).map(|value| value.whole), Some(480));
     });
 }
 

@@ -53,6 +53,7 @@ impl Trial {
             concurrency: CONCURRENCY,
             latency_goal: Duration::from_secs(2),
             sync_period: Duration::from_secs(15),
+            scrape_interval: Model::DEFAULT_SCRAPE_INTERVAL,
             replicas: Some(fleet),
             outage: Default::default(),
             warm_up: WARM_UP,
@@ -77,7 +78,11 @@ impl Trial {
     pub fn tune(&self, settings: &[Manifest]) -> Option<(f64, Manifest)> {
         let cost = |setting: &Manifest| {
             let frontier = curve(setting, &self.first, &self.model);
-            TUNED_AT.map(|late| frontier.cost_at(late).unwrap_or(setting.max.into()).ln()).iter().sum::<f64>() / 3.0
+            TUNED_AT
+                .map(|late| frontier.cost_at(late).unwrap_or(setting.object.max_replicas.into()).ln())
+                .iter()
+                .sum::<f64>()
+                / 3.0
         };
         settings.par_iter().map(|setting| (cost(setting), setting.clone())).min_by(|a, b| a.0.total_cmp(&b.0))
     }
@@ -124,7 +129,7 @@ fn curve(setting: &Manifest, load: &Load, model: &Model) -> Frontier {
     while let Some(target) = Milli::from_f64(share * full).filter(|_| share > 0.02) {
         let (cost, late) = point(&setting.aiming_at(target), load, model);
         points.push((cost, late));
-        if late < 0.8 || cost > 0.95 * f64::from(setting.max) {
+        if late < 0.8 || cost > 0.95 * f64::from(setting.object.max_replicas) {
             break;
         }
         share *= if share > 1.3 || late > 25.0 && share < 0.7 { STEP.powi(3) } else { STEP };

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, future::ready, sync::Arc};
 
 use futures::{Stream, StreamExt, stream};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 
@@ -24,7 +25,7 @@ type Entry = (Moment, Arc<[u8]>);
 pub struct Journal {
     entries: watch::Sender<VecDeque<Entry>>,
     /// What any receiver has wanted lately.
-    pub subscriptions: Arc<RecentSubscriptions>,
+    pub subscriptions: Arc<Mutex<RecentSubscriptions>>,
 }
 
 impl Journal {
@@ -60,7 +61,7 @@ impl Journal {
 
 struct Reader {
     entries: watch::Receiver<VecDeque<Entry>>,
-    subscriptions: Arc<RecentSubscriptions>,
+    subscriptions: Arc<Mutex<RecentSubscriptions>>,
     subscription: watch::Receiver<Option<GpuSubscription>>,
     served: Option<GpuSubscription>,
 }
@@ -73,7 +74,7 @@ impl Reader {
                 changed = self.entries.changed(), if self.served.is_some() => changed.map(|()| true),
             };
             let (now, is_news, subscription) = (clock::now(), is_news.ok()?, (*self.subscription.borrow_and_update())?);
-            self.subscriptions.add(subscription, now);
+            self.subscriptions.lock().add(subscription, now);
             if self.served.replace(subscription).is_none_or(|served| subscription.exceeds(served)) {
                 return Some(
                     self.entries

@@ -4,10 +4,11 @@ use tokio::{sync::watch, time::interval};
 
 use crate::{
     core::{
+        exposition::Names,
         observation::NoSampleReason,
         time::{Moment, STEP},
     },
-    engines::{exposition::Names, fetch::Fetcher, page, page::Page, table},
+    engines::{fetch::Fetcher, page, page::Page, table},
     runtime::{clock, supervisor},
 };
 
@@ -25,7 +26,7 @@ pub fn follow(url: String) -> reqwest::Result<Latest> {
                 .fetch(&url, &names)
                 .await
                 .map_err(|failure| NoSampleReason::Fault(format!("--metrics-url {failure}").into()));
-            let page = samples.and_then(|samples| page::read(&samples).ok_or_else(page::unrecognized));
+            let page = samples.and_then(|samples| page::interpret(&samples, None));
             latest.send_replace(Some((clock::now(), page)));
         }
     });

@@ -15,8 +15,8 @@ use tracing::info;
 
 use crate::{
     runtime::{clock, supervisor},
-    scaler::SharedSnapshots,
     server::{grpc, grpc::Port, health::Checks, http, http::StatusProvider, ingest::Ingest, keda::KedaService},
+    sources::agents::store::SharedSnapshots,
 };
 
 /// Long enough for a call at the gate. A client that keeps its connection open is not waited for.

@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use clap::{ArgAction, Args, builder::BoolishValueParser};
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tracing::info;
 
@@ -67,7 +68,11 @@ pub struct Nvml {
 }
 
 impl Nvml {
-    pub fn start(self, processes: bool, subscriptions: Arc<RecentSubscriptions>) -> anyhow::Result<nvml::Monitor> {
+    pub fn start(
+        self,
+        processes: bool,
+        subscriptions: Arc<Mutex<RecentSubscriptions>>,
+    ) -> anyhow::Result<nvml::Monitor> {
         let libraries = self.library.nvml_library;
         let injected = in_pod() && libraries.iter().all(|path| path.is_relative());
         let options = nvml::Options {

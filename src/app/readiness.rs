@@ -16,7 +16,7 @@ use crate::{
     core::observation::ObservedPod,
     net::{address::Address, http::Prober},
     runtime::{clock, supervisor},
-    scaler::{Scaler, ScalerError},
+    scaler::{Scaler, ScalerError, Subscription},
     workloads::kubernetes::Cluster,
 };
 
@@ -36,7 +36,7 @@ pub struct Readiness {
 
 impl Readiness {
     pub fn start(
-        scaler: Scaler,
+        scaler: Arc<Scaler>,
         cluster: Option<Arc<Cluster>>,
         peers: Vec<Address>,
         patience: Duration,
@@ -77,22 +77,24 @@ impl Readiness {
     }
 }
 
-/// The first thing that keeps this replica from giving a full answer for some trigger that looks like ours.
+/// The first thing that keeps this replica from answering for some trigger that is ours.
 fn what_is_missing(scaler: &Scaler, cluster: &Cluster) -> Option<String> {
     if let Err(problem) = cluster.check_watches(clock::now()) {
         return Some(problem);
     }
-    let requests = cluster.state.read().index.requests(scaler.default_source);
-    requests.into_iter().filter(|request| !request.depends_on_environment()).find_map(|request| {
-        // A pod whose node reports a fault is as silent for the other replicas, so it is not waited for.
-        let silence_reason = |pod: &ObservedPod| pod.ready.holds() && pod.readings.samples.is_empty();
-        let cold = match scaler.observe(&request) {
-            Ok(seen) => seen.pods.iter().any(silence_reason),
-            Err(reason) => matches!(reason, ScalerError::CacheStale(_)),
-        };
-        // The page is no place for tenants' names.
-        cold.then(|| "some workloads' readings have not arrived".into())
-    })
+    // The subscription loop may not have run since the ScaledObjects arrived.
+    scaler.follow_declarations(clock::now());
+    // A pod whose node reports a fault is as silent for the other replicas, so it is not waited for.
+    let is_unheard = |pod: &ObservedPod| pod.ready.holds() && pod.readings.samples.is_empty();
+    let is_cold = |subscription: &Arc<Subscription>| match scaler.observe(subscription, subscription.trigger.history())
+    {
+        Ok(observation) => observation.pods.iter().any(is_unheard),
+        Err(reason) => matches!(reason, ScalerError::CacheStale(_)),
+    };
+    let any_cold =
+        scaler.subscriptions().iter().filter(|subscription| subscription.is_declared_for_this_scaler()).any(is_cold);
+    // The page is no place for tenants' names.
+    any_cold.then(|| "some workloads' readings have not arrived".into())
 }
 
 /// `None` when none says so, but some did not answer in time. This replica is among them, and says no.

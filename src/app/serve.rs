@@ -14,21 +14,23 @@ use super::{
 };
 use crate::{
     api_server::{certificate, client::Api, token_review::Reviewer},
-    core::{
-        scaled_object::{ObjectName, name},
-        trigger::Source,
-    },
+    core::scaled_object::{ObjectName, name},
     healer::Healer,
     net::{address::Address, listener::ServerTls, tls::Files},
-    runtime::clock,
-    scaler::{Scaler, ScalerError, SharedSnapshots, serve::ServeView},
+    runtime::{clock, clock::SystemClock},
+    scaler::{Scaler, ScalerError},
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
     sources::{
-        agents::store::SnapshotStore,
-        pods::Scraper,
-        prometheus::{Prometheus, config::Config},
+        Sources, Unsupported,
+        agents::{
+            AgentSource,
+            store::{SharedSnapshots, SnapshotStore},
+        },
+        pods::PodSource,
+        prometheus,
+        prometheus::{ActivationSource, PrometheusServers, PrometheusSource, config::Config},
     },
-    workloads::kubernetes::Cluster,
+    workloads::{Workloads, by_name::ByName, kubernetes::Cluster},
 };
 
 #[derive(Args)]
@@ -48,7 +50,7 @@ pub struct Options {
     #[command(flatten)]
     kubernetes: Kubernetes,
     #[command(flatten)]
-    sources: Sources,
+    sources: SourceOptions,
     #[command(flatten)]
     ports: Ports,
     #[command(flatten)]
@@ -59,7 +61,7 @@ pub struct Options {
 
 #[derive(Args)]
 #[command(next_help_heading = "Prometheus")]
-struct Sources {
+struct SourceOptions {
     /// Add Prometheus as a source
     #[arg(long, env = "GPU_SCALER_PROMETHEUS_URL", value_name = "URL", hide_env_values = true)]
     prometheus_url: Option<String>,
@@ -74,26 +76,47 @@ struct Sources {
     allow_raw_queries: bool,
 }
 
-impl Sources {
-    fn view(self, cluster: Option<Arc<Cluster>>, snapshots: SharedSnapshots) -> anyhow::Result<ServeView> {
-        let prometheus =
-            Prometheus::new(Config::load(self.prometheus_url.as_deref(), self.prometheus_config.as_deref())?);
-        let chosen = self.default_source.map(|source| source.eq_ignore_ascii_case("prometheus"));
-        ensure!(prometheus.is_some() || chosen != Some(true), "--default-source prometheus needs --prometheus-url");
-        if cluster.is_none() && prometheus.is_none() {
+impl SourceOptions {
+    fn prometheus_servers(&self) -> anyhow::Result<Option<Arc<PrometheusServers>>> {
+        let config = Config::load(self.prometheus_url.as_deref(), self.prometheus_config.as_deref())?;
+        Ok(PrometheusServers::new(config, self.allow_raw_queries))
+    }
+
+    fn scaler(
+        &self,
+        cluster: Option<Arc<Cluster>>,
+        snapshots: SharedSnapshots,
+        servers: Option<Arc<PrometheusServers>>,
+    ) -> anyhow::Result<Scaler> {
+        let chose_prometheus = self.default_source.as_ref().map(|source| source.eq_ignore_ascii_case("prometheus"));
+        ensure!(
+            servers.is_some() || chose_prometheus != Some(true),
+            "--default-source prometheus needs --prometheus-url"
+        );
+        if cluster.is_none() && servers.is_none() {
             warn!("{}", ScalerError::NoCluster);
         }
-        let by_default = chosen.unwrap_or(cluster.is_none() && prometheus.is_some());
-        Ok(ServeView {
-            default_source: if by_default { Source::Prometheus } else { Source::Nvml },
-            allow_raw_queries: self.allow_raw_queries,
-            scraper: Scraper::start(!in_pod())?,
-            asked: Default::default(),
-            cluster,
-            snapshots,
-            prometheus,
-        })
+
+        let mut sources = Sources::new(lacks_prometheus).with(AgentSource(snapshots)).with(PodSource::new(!in_pod())?);
+        let prometheus = servers.clone().map(PrometheusSource::new);
+        if let Some((prometheus, servers)) = prometheus.clone().zip(servers) {
+            sources = sources.with(prometheus).with_activation(ActivationSource::new(servers));
+            if chose_prometheus.unwrap_or(cluster.is_none()) {
+                sources.catalog.preferred = Some(&prometheus::KIND);
+            }
+        }
+        let workloads: Arc<dyn Workloads> = match cluster {
+            Some(cluster) => cluster,
+            None => Arc::new(ByName(prometheus)),
+        };
+        Ok(Scaler::new(workloads, sources, Arc::new(SystemClock)))
     }
+}
+
+/// Prometheus is the one thing that `serve` can be without.
+fn lacks_prometheus(unsupported: Unsupported) -> ScalerError {
+    let fix = "give it --prometheus-url (prometheus.url in the chart)";
+    ScalerError::NotSetUp(format!("this scaler has no Prometheus, so it cannot follow {unsupported}; {fix}"))
 }
 
 #[derive(Args)]
@@ -178,20 +201,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         warn!("cannot raise the limit on open files: {error}");
     }
     let snapshots = SharedSnapshots::new(SnapshotStore::subscribed_only().into());
-    let view = Arc::new(options.sources.view(cluster.clone(), snapshots.clone())?);
-    let scaler = Scaler::new(view.clone(), view.default_source);
-    tokio::spawn(view.clone().keep_warm());
+    let prometheus = options.sources.prometheus_servers()?;
+    let scaler = options.sources.scaler(cluster.clone(), snapshots.clone(), prometheus.clone())?.start();
     let status_provider = StatusProvider {
         command: "serve",
         grpc_port: listener.local_addr()?.port(),
         scaler: scaler.clone(),
-        prometheus: view.prometheus.clone(),
+        snapshots: snapshots.clone(),
+        prometheus: prometheus.clone(),
     };
     let healer = cluster.clone().filter(|_| options.kubernetes.heal_hpa).map(Healer::start);
     lifecycle.serve_keda(Port { listener, tls }, KedaService::new(scaler.clone(), healer, lifecycle.stop.clone()));
 
     // Readings are of no use without the pods that Kubernetes knows, and the image would open this port to all.
-    if cluster.is_some() || view.prometheus.is_none() {
+    if cluster.is_some() || prometheus.is_none() {
         let listener = bind("--agent-listen", &options.ports.agent_listen).await?;
         let (port, auth) = options.agents.secure(listener, api.as_ref()).await?;
         lifecycle.serve_ingest(

@@ -20,15 +20,21 @@ use crate::{
         ownership::Owned,
         uplink::Uplink,
     },
-    core::{scaled_object::name, trigger::Source},
+    core::scaled_object::name,
     gpu::snapshot::{PodState, Snapshot},
     healer::Healer,
     net::{address::Address, http::Prober},
-    runtime::{clock, supervisor},
-    scaler::{Scaler, SharedSnapshots, sidecar::SidecarView},
+    runtime::{clock, clock::SystemClock, supervisor},
+    scaler::{Scaler, ScalerError},
     server::{grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
+    sources::{
+        Sources, Unsupported,
+        agents::store::SharedSnapshots,
+        pods,
+        sidecars::{SidecarGpus, SidecarPages},
+    },
     wire::{VERSION, agent::Hello},
-    workloads::kubernetes::Cluster,
+    workloads::{kubernetes::Cluster, siblings::Siblings},
 };
 
 #[derive(Args)]
@@ -101,6 +107,18 @@ impl Options {
     }
 }
 
+fn beyond_a_sidecar(unsupported: Unsupported) -> ScalerError {
+    match unsupported {
+        Unsupported::Source(kind) if *kind == pods::KIND => {
+            ScalerError::NotSetUp("for engine metrics, give the sidecar its server's page with --metrics-url".into())
+        }
+        Unsupported::Source(kind) if *kind == crate::sources::prometheus::KIND => {
+            ScalerError::NotForSidecar("a trigger that reads Prometheus".into())
+        }
+        other => ScalerError::NotForSidecar(other.to_string()),
+    }
+}
+
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut lifecycle = Lifecycle::new()?;
     let keda = bind("--listen", &options.ports.listen).await?;
@@ -120,18 +138,22 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Uplink { journal: journal.clone(), hello, token: options.admission.credentials.token(), tls: None };
         peers = Some(discovery::start(options.peers.clone(), uplink));
     }
-    let view = SidecarView {
-        id: id.clone(),
+    let siblings = Siblings {
+        own_id: id.clone(),
         snapshots: snapshots.clone(),
-        scrapes: options.metrics_url.is_some(),
         scaled_object: options.scaled_object.clone(),
         peers,
     };
-    let scaler = Scaler::new(Arc::new(view), Source::Nvml);
+    let mut sources = Sources::new(beyond_a_sidecar).with(SidecarGpus(snapshots.clone()));
+    if options.metrics_url.is_some() {
+        sources = sources.with(SidecarPages(snapshots.clone()));
+    }
+    let scaler = Scaler::new(Arc::new(siblings), sources, Arc::new(SystemClock)).start();
     let status_provider = StatusProvider {
         command: "sidecar",
         grpc_port: keda.local_addr()?.port(),
         scaler: scaler.clone(),
+        snapshots: snapshots.clone(),
         prometheus: None,
     };
     let scaler = KedaService::new(scaler, options.healer().await, lifecycle.stop.clone());
@@ -153,7 +175,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         while monitor.sweeps.changed().await.is_ok() {
             let sweep = monitor.sweeps.borrow_and_update().clone();
             let snapshot = tokio::task::block_in_place(|| own_pod.snapshot(&sweep));
-            to_siblings.subscriptions.add(snapshots.read().subscription(&id, clock::now()), clock::now());
+            to_siblings.subscriptions.lock().add(snapshots.read().subscription(&id, clock::now()), clock::now());
             to_siblings.publish(&snapshot);
             if let Err(error) = snapshots.write().record(&id, 0, clock::now(), snapshot) {
                 warn!("{error}");

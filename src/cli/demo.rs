@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     app::demo::{Event, NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS, metadata},
-    core::policy::Activity,
+    core::policy::{Activity, Rule},
 };
 
 pub fn show(event: Event) -> io::Result<()> {
@@ -53,7 +53,9 @@ fn print_row(out: &mut impl Write, row: &Row) -> io::Result<()> {
         Ok(decision) => (
             decision.value.map_or("hold".into(), |value| format!("{:.1}", value.exact.to_f64())),
             match decision.activity {
-                Activity::NothingCouldWakeIt => "idle, but nothing could wake it".into(),
+                Activity::NothingCouldWakeIt if decision.rule != Rule::HistoryTooShort => {
+                    "idle, but nothing could wake it".into()
+                }
                 _ => decision.rule.to_string(),
             },
         ),

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::screen::{Output, Screen, Style, number};
 use crate::{
-    core::{scaled_object::name, status::Workload},
+    core::{scaled_object::name, status::WorkloadStatus},
     diagnosis::{
         explanation::{Explanation, explain},
         session,
@@ -57,8 +57,8 @@ fn draw(screen: &mut Screen, explanation: &Explanation) {
     }
 }
 
-fn draw_trigger(screen: &mut Screen, workload: &Workload) {
-    let Workload { metric, source, window_seconds, .. } = workload;
+fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
+    let WorkloadStatus { metric, source, window_seconds, .. } = workload;
     screen.blank();
     screen.heading(&format!(
         "{metric} from {source}, over {window_seconds}s, with a target of {}",

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::screen::{Output, Screen, number, sparkline};
 use crate::{
     core::{
-        status::{Node, Workload},
+        status::{NodeStatus, WorkloadStatus},
         text::counted,
     },
     diagnosis::{facts, object::Object, scalers::Scalers, session},
@@ -37,8 +37,8 @@ pub struct Options {
 
 #[derive(Serialize)]
 struct Top<'a> {
-    workloads: Vec<&'a Workload>,
-    nodes: Vec<&'a Node>,
+    workloads: Vec<&'a WorkloadStatus>,
+    nodes: Vec<&'a NodeStatus>,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -54,7 +54,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             bail!("{problem}; `gpu-scaler doctor` says more");
         }
         // The scaler lists every external trigger that it could answer, even one that is meant for another.
-        let foreign = |workload: &Workload| {
+        let foreign = |workload: &WorkloadStatus| {
             let named = |object: &&Object| object.is(&workload.namespace, &workload.name);
             objects
                 .iter()

@@ -1,12 +1,17 @@
 //! Plain data and pure functions. Nothing here does I/O, takes a lock, reads a clock or knows any one source.
 
+pub mod exposition;
+pub mod fair_share;
 pub mod hpa;
 pub mod metric;
 pub mod observation;
 pub mod pairs;
+pub mod pod;
 pub mod policy;
+pub mod replica_size;
 pub mod scaled_object;
 pub mod selector;
+pub mod series_selector;
 pub mod status;
 pub mod text;
 pub mod time;

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::{
     hpa::{MetricType, Tolerance},
     metric::GpuMetric,
-    time::{FRESH, Moment, Spans},
+    pod::Pod,
+    time::{FRESH, Moment},
     units::Milli,
 };
 
@@ -13,9 +14,12 @@ use super::{
 pub struct Observation {
     pub now: Moment,
     pub replicas: Replicas,
+    pub pods_per_replica: u32,
     pub hpa_settings: HpaSettings,
     /// The workload's pods, and those that left it within the window.
     pub pods: Vec<ObservedPod>,
+    /// Pods that ended before this are not known.
+    pub pods_known_since: Moment,
     /// The result of the trigger's query or activation query, if it has one.
     pub demand: Option<Demand>,
 }
@@ -49,22 +53,21 @@ pub struct HpaSettings {
 
 #[derive(Clone, Debug)]
 pub struct ObservedPod {
-    pub name: String,
-    /// Empty without Kubernetes.
-    pub uid: Arc<str>,
-    /// Who reports its GPUs: its node, or its own sidecar.
-    pub node: Arc<str>,
-    pub phase: Phase,
-    pub ready: Spans,
-    /// From its creation until it was Ready, where that is known.
-    pub start_up: Option<Duration>,
+    pub record: Arc<Pod>,
     pub readings: PodReadings,
+}
+
+impl std::ops::Deref for ObservedPod {
+    type Target = Pod;
+    fn deref(&self) -> &Pod {
+        &self.record
+    }
 }
 
 /// What a source has on one pod.
 #[derive(Clone, Debug)]
 pub struct PodReadings {
-    /// Empty only while the source has not been heard from.
+    /// Empty only while the source has not been heard from. The first says how much history the source covers.
     pub samples: Samples,
     /// How long a sample stands for the present.
     pub fresh: Duration,
@@ -93,13 +96,6 @@ impl PodReadings {
     pub fn failing(reason: NoSampleReason, now: Moment) -> Self {
         Self { samples: vec![(now, Err(reason))], ..Self::default() }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    Live,
-    Terminating,
-    Gone,
 }
 
 /// Why a pod has no value at some moment.

@@ -3,13 +3,16 @@
 use std::{
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
 };
+
+use serde_json::Value;
 
 use super::{
     hpa::{MetricType, Tolerance},
     observation::HpaSettings,
     text::printable,
-    trigger::{Metadata, Source, Trigger},
+    trigger::{Metadata, SourceCatalog, Trigger},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,9 +68,14 @@ impl fmt::Display for ScaleTarget {
 pub struct ScaledObject {
     pub target: ScaleTarget,
     pub triggers: Vec<DeclaredTrigger>,
+    pub min_replicas: u32,
+    pub max_replicas: u32,
     pub scaling_modifiers: bool,
+    /// As its `behavior` declares it.
     pub tolerance: Tolerance,
     pub uid: String,
+    /// Its `creationTimestamp`, which sorts by time.
+    pub created: Arc<str>,
     pub paused: bool,
     /// From its status: the HPA's name, and the metrics that KEDA knows its triggers to have.
     pub hpa: String,
@@ -92,18 +100,49 @@ impl Fingerprint {
 pub struct DeclaredTrigger {
     pub kind: String,
     pub metric_type: MetricType,
-    /// Kept for external triggers only.
-    pub metadata: Metadata,
+    /// Values that are not strings are as they would be if they had been quoted.
+    pub metadata: Arc<Metadata>,
+    /// Whether it works while the workload has no pods. `None` when it is no valid trigger of ours.
+    can_wake: Option<bool>,
 }
 
 impl ScaledObject {
-    pub fn new(target: ScaleTarget) -> Self {
-        Self { target, ..Self::default() }
+    /// The one reader of a ScaledObject's JSON, from a cluster or a file. What is missing has KEDA's default.
+    pub fn parse(object: &Value, catalog: &SourceCatalog) -> Self {
+        let (metadata, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
+        let text_or =
+            |value: &Value, default: &str| value.as_str().filter(|text| !text.is_empty()).unwrap_or(default).to_owned();
+        let count_or =
+            |key: &str, default: u32| spec[key].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(default);
+        let target = &spec["scaleTargetRef"];
+        let metric_names = status["externalMetricNames"].as_array().into_iter().flatten();
+        Self {
+            target: ScaleTarget {
+                api_version: text_or(&target["apiVersion"], "apps/v1"),
+                kind: text_or(&target["kind"], "Deployment"),
+                name: text_or(&target["name"], ""),
+            },
+            triggers: spec["triggers"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|json| DeclaredTrigger::parse(json, catalog))
+                .collect(),
+            min_replicas: count_or("minReplicaCount", 0),
+            max_replicas: count_or("maxReplicaCount", 100),
+            scaling_modifiers: !text_or(&spec["advanced"]["scalingModifiers"]["formula"], "").is_empty(),
+            tolerance: Tolerance::declared(&spec["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]),
+            uid: text_or(&metadata["uid"], ""),
+            created: text_or(&metadata["creationTimestamp"], "").into(),
+            paused: is_paused(&metadata["annotations"]),
+            hpa: text_or(&status["hpaName"], ""),
+            metric_names: metric_names.map(|name| text_or(name, "")).collect(),
+        }
     }
 
-    /// To the letter, so with no `…FromEnv` key.
-    pub fn declares(&self, sent: &Metadata) -> bool {
-        self.triggers.iter().any(|trigger| trigger.metadata == *sent)
+    /// The name that a scaler gave KEDA for the trigger at this position.
+    pub fn recorded_metric(&self, position: usize) -> Option<&str> {
+        metric_at(&self.metric_names, position)
     }
 
     pub fn positions_of(&self, sent: Fingerprint) -> impl Iterator<Item = usize> {
@@ -129,7 +168,7 @@ impl ScaledObject {
         let metric_type = types.next().unwrap_or_default();
         types.all(|other| other == metric_type).then(|| HpaSettings {
             metric_type,
-            tolerance: self.tolerance,
+            tolerance: self.tolerance.or_usual(),
             scaling_modifiers: self.scaling_modifiers,
             other_triggers: self.triggers.len() > 1,
             wakeable: self.triggers.iter().any(|trigger| trigger.works_without_pods(sent)),
@@ -138,7 +177,36 @@ impl ScaledObject {
     }
 }
 
+/// KEDA names the metric of the trigger at position N `sN-…`. This returns the part after that prefix.
+pub fn metric_at(metric_names: &[String], position: usize) -> Option<&str> {
+    let prefix = format!("s{position}-");
+    metric_names.iter().find_map(|name| name.strip_prefix(&prefix))
+}
+
+/// KEDA reads the flag as Go does, and takes what it cannot read for a yes.
+fn is_paused(annotations: &Value) -> bool {
+    let flag = annotations["autoscaling.keda.sh/paused"].as_str();
+    let is_set = flag.is_some_and(|flag| !["false", "False", "FALSE", "f", "F", "0"].contains(&flag));
+    is_set || annotations["autoscaling.keda.sh/paused-replicas"].is_string()
+}
+
 impl DeclaredTrigger {
+    fn parse(json: &Value, catalog: &SourceCatalog) -> Self {
+        let as_text = |value: &Value| match value {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
+        let entries = json["metadata"].as_object().into_iter().flatten();
+        let metadata: Metadata = entries.map(|(key, value)| (key.clone(), as_text(value))).collect();
+        Self {
+            kind: as_text(&json["type"]),
+            metric_type: if json["metricType"] == "Value" { MetricType::Value } else { MetricType::AverageValue },
+            can_wake: Trigger::declared(&metadata, catalog).ok().map(|trigger| trigger.can_wake()),
+            metadata: metadata.into(),
+        }
+    }
+
     pub fn is_external(&self) -> bool {
         matches!(self.kind.as_str(), "external" | "external-push")
     }
@@ -154,9 +222,6 @@ impl DeclaredTrigger {
             let numeric = address.starts_with(|first: char| first.is_ascii_digit() || first == '[');
             Some(if numeric { address } else { address.split(['.', ':']).next()? }.to_owned())
         };
-        match Trigger::declared(&self.metadata, Source::Prometheus) {
-            Ok(trigger) => trigger.can_wake(),
-            Err(_) => service(sent).is_some_and(|ours| service(&self.metadata) != Some(ours)),
-        }
+        self.can_wake.unwrap_or_else(|| service(sent).is_some_and(|ours| service(&self.metadata) != Some(ours)))
     }
 }

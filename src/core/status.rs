@@ -12,15 +12,15 @@ pub struct Status {
     pub command: String,
     pub grpc_port: u16,
     pub kubernetes_problem: Option<String>,
-    pub workloads: Vec<Workload>,
-    pub nodes: Vec<Node>,
+    pub workloads: Vec<WorkloadStatus>,
+    pub nodes: Vec<NodeStatus>,
     pub prometheus: Vec<PrometheusServer>,
 }
 
 /// One trigger of one ScaledObject.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Workload {
+pub struct WorkloadStatus {
     pub namespace: String,
     pub name: String,
     /// Without the `…FromEnv` keys.
@@ -30,9 +30,9 @@ pub struct Workload {
     pub target: f64,
     pub window_seconds: f64,
     pub replicas: Option<u32>,
-    pub pods: Vec<Pod>,
+    pub pods: Vec<PodStatus>,
     /// Exactly one of these two.
-    pub decision: Option<Decision>,
+    pub decision: Option<DecisionStatus>,
     pub error: Option<String>,
     pub last_told: Option<LastResponse>,
     /// The workload's total at each recent second, oldest first.
@@ -41,7 +41,7 @@ pub struct Workload {
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Decision {
+pub struct DecisionStatus {
     /// `None` is the empty list, which holds the replicas.
     pub value: Option<f64>,
     pub active: bool,
@@ -63,7 +63,7 @@ pub struct LastResponse {
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Pod {
+pub struct PodStatus {
     pub name: String,
     pub node: String,
     pub gpus: Vec<String>,
@@ -76,15 +76,15 @@ pub struct Pod {
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Node {
+pub struct NodeStatus {
     pub name: String,
     pub fault: Option<String>,
-    pub gpus: Vec<Gpu>,
+    pub gpus: Vec<GpuStatus>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Gpu {
+pub struct GpuStatus {
     pub id: String,
     pub utilization: Option<f64>,
     pub memory_used: Option<f64>,

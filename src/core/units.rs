@@ -36,6 +36,10 @@ impl Milli {
         if ((plain * 1000.0) as u64) < self.0 { plain.next_up() } else { plain }
     }
 
+    pub fn times(self, factor: Self) -> Self {
+        Self(self.0.saturating_mul(factor.0) / 1000)
+    }
+
     /// How many `part`s it takes to cover this quantity.
     pub fn covered_by(self, part: Self) -> u32 {
         u32::try_from(self.0.div_ceil(part.0.max(1))).unwrap_or(u32::MAX)

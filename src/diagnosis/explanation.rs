@@ -10,10 +10,10 @@ use super::{
     hpa,
     json::Json,
     object::Object,
-    scalers::{Scaler, Scalers},
+    scalers::{ScalerPod, Scalers},
     session::{Session, shell_quoted},
 };
-use crate::core::status::Workload;
+use crate::core::status::WorkloadStatus;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,7 +21,7 @@ pub struct Explanation {
     pub namespace: String,
     pub name: String,
     pub target: Option<String>,
-    pub triggers: Vec<Workload>,
+    pub triggers: Vec<WorkloadStatus>,
     /// What stands in the way of a full answer.
     pub problems: Vec<String>,
     pub hpa: Option<Hpa>,
@@ -61,7 +61,7 @@ pub async fn explain(session: &Session, name: &str) -> anyhow::Result<Explanatio
     let namespace = places.first().copied().unwrap_or(&session.namespace);
     let scalers = Scalers::find(session, &objects, "keda", &format!("namespace={namespace}&name={name}")).await;
     let object = objects.first();
-    let ours = |workload: &Workload| {
+    let ours = |workload: &WorkloadStatus| {
         object
             .is_none_or(|object| object.triggers().any(|trigger| trigger.describes(workload) && scalers.own(&trigger)))
     };
@@ -134,7 +134,7 @@ impl Explanation {
         self.commands.extend(around.raw.iter().map(raw));
     }
 
-    fn add_grpcurl(&mut self, session: &Session, scaler: &Scaler, workload: &Workload) {
+    fn add_grpcurl(&mut self, session: &Session, scaler: &ScalerPod, workload: &WorkloadStatus) {
         let port = scaler.status.as_ref().map_or(6000, |status| status.grpc_port);
         let forward =
             format!("{} -n {} port-forward {} {port} &", session.kubectl, scaler.pod.namespace(), scaler.pod.name());

@@ -52,7 +52,7 @@ pub async fn objects(session: &Session, name: Option<&str>) -> Fact<Vec<Object>>
     Ok(all
         .into_iter()
         .filter(|json| name.is_none_or(|name| json.name() == name))
-        .map(|json| Object { json, file: None })
+        .map(|json| Object::new(json, None))
         .collect())
 }
 
@@ -72,7 +72,7 @@ impl Scalers {
         let service = trigger.service().and_then(|name| self.services.get(&name)?.as_ref().ok()?.as_ref());
         match service.filter(|service| !service.pods.is_empty()) {
             Some(service) if service.pods.iter().any(|pod| scalers::container(pod).is_some()) => {
-                trigger.record().is_external()
+                trigger.record.is_external()
             }
             Some(_) => trigger.looks_ours() && trigger.address().contains("gpu-scaler"),
             None => trigger.looks_ours(),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{facts::Fact, json::Json};
-use crate::core::{status::Decision, text::counted};
+use crate::core::{status::DecisionStatus, text::counted};
 
 pub fn external_metrics(hpa: &Value) -> Vec<String> {
     hpa.list("/spec/metrics")
@@ -41,7 +41,7 @@ pub fn raw_value(answer: &Fact<Value>) -> Result<String, String> {
 }
 
 /// `decision` is the scaler's, where ours is the only metric.
-pub fn reasons(hpa: &Value, decision: Option<&Decision>) -> Vec<String> {
+pub fn reasons(hpa: &Value, decision: Option<&DecisionStatus>) -> Vec<String> {
     let number = |path: &str| hpa.at(path).as_u64().unwrap_or(0);
     let (current, desired) = (number("/status/currentReplicas"), number("/status/desiredReplicas"));
     let (active, able, limited) =

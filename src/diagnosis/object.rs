@@ -3,23 +3,27 @@
 use serde_json::Value;
 
 use super::json::Json;
-use crate::core::{
-    scaled_object::{DeclaredTrigger, Fingerprint, ScaleTarget},
-    status::Workload,
-    trigger::{InvalidTrigger, Metadata, Source, Trigger},
+use crate::{
+    core::{
+        scaled_object::{DeclaredTrigger, Fingerprint, ScaleTarget, ScaledObject},
+        status::WorkloadStatus,
+        trigger::{InvalidTrigger, Metadata, Trigger},
+    },
+    sources,
 };
 
 pub struct Object {
     pub json: Value,
     /// Where it was read, if from a file.
     pub file: Option<String>,
+    record: ScaledObject,
 }
 
 pub struct Declared<'a> {
     pub position: usize,
     pub json: &'a Value,
-    /// Values that are not strings are as they would be if they had been quoted.
-    pub metadata: Metadata,
+    pub record: &'a DeclaredTrigger,
+    pub metadata: &'a Metadata,
 }
 
 /// A `scalerAddress` that names a Service.
@@ -31,6 +35,10 @@ pub struct ServiceName {
 }
 
 impl Object {
+    pub fn new(json: Value, file: Option<String>) -> Self {
+        Self { record: ScaledObject::parse(&json, &sources::lenient()), json, file }
+    }
+
     pub fn title(&self) -> String {
         let namespace = self.json.namespace();
         let own = format!(
@@ -55,25 +63,12 @@ impl Object {
     }
 
     pub fn target(&self) -> ScaleTarget {
-        let part = |name: &str, usual: &str| {
-            self.json["spec"]["scaleTargetRef"][name].as_str().filter(|text| !text.is_empty()).unwrap_or(usual).into()
-        };
-        ScaleTarget {
-            api_version: part("apiVersion", "apps/v1"),
-            kind: part("kind", "Deployment"),
-            name: part("name", ""),
-        }
+        self.record.target.clone()
     }
 
     pub fn triggers(&self) -> impl Iterator<Item = Declared<'_>> {
-        self.json.list("/spec/triggers").iter().enumerate().map(|(position, json)| {
-            let text = |value: &Value| {
-                if value.is_null() { String::new() } else { value.as_str().map_or(value.to_string(), Into::into) }
-            };
-            let metadata =
-                json["metadata"].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)));
-            Declared { position, json, metadata: metadata.collect() }
-        })
+        let triggers = self.json.list("/spec/triggers").iter().zip(&self.record.triggers).enumerate();
+        triggers.map(|(position, (json, record))| Declared { position, json, record, metadata: &record.metadata })
     }
 
     /// The exact request that the HPA makes.
@@ -86,18 +81,10 @@ impl Object {
 }
 
 impl Declared<'_> {
-    pub fn record(&self) -> DeclaredTrigger {
-        DeclaredTrigger {
-            kind: self.json.text("/type").into(),
-            metric_type: Default::default(),
-            metadata: self.metadata.clone(),
-        }
-    }
-
     /// Which default source the scaler has is not known here, so either will do.
     fn parse(&self) -> Result<Trigger, InvalidTrigger> {
-        Trigger::declared(&self.metadata, Source::Nvml)
-            .or_else(|_| Trigger::declared(&self.metadata, Source::Prometheus))
+        Trigger::declared(self.metadata, &sources::built_in())
+            .or_else(|_| Trigger::declared(self.metadata, &sources::lenient()))
     }
 
     pub fn parsed(&self) -> Option<Trigger> {
@@ -108,8 +95,8 @@ impl Declared<'_> {
         self.parse().err()
     }
 
-    pub fn describes(&self, workload: &Workload) -> bool {
-        Fingerprint::of(&self.metadata) == Fingerprint::of(&workload.metadata)
+    pub fn describes(&self, workload: &WorkloadStatus) -> bool {
+        Fingerprint::of(self.metadata) == Fingerprint::of(&workload.metadata)
     }
 
     pub fn address(&self) -> &str {
@@ -121,7 +108,7 @@ impl Declared<'_> {
         let names_a_gpu_metric =
             self.metadata.get("metric").is_some_and(|metric| metric.to_lowercase().starts_with("gpu"));
         let fits = self.parsed().is_some() && (self.metadata.len() > 1 || self.address().ends_with(":6000"));
-        self.record().is_external() && (self.address().contains("gpu-scaler") || names_a_gpu_metric || fits)
+        self.record.is_external() && (self.address().contains("gpu-scaler") || names_a_gpu_metric || fits)
     }
 
     /// `None` for an IP address, or a name outside the cluster.

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     api_server::client::{Api, Failure},
-    core::status::{Status, Workload},
+    core::status::{Status, WorkloadStatus},
     runtime::supervisor,
 };
 
@@ -33,7 +33,7 @@ const MAX_STATUS_BYTES: usize = 256 << 20;
 /// Any sibling answers for all, but only the one that KEDA called knows what it said.
 const MAX_PODS: usize = 32;
 
-pub struct Scaler {
+pub struct ScalerPod {
     pub name: String,
     /// Null for one that was reached by `--address`.
     pub pod: Value,
@@ -47,7 +47,7 @@ pub struct Service {
 
 #[derive(Default)]
 pub struct Scalers {
-    pub all: Vec<Scaler>,
+    pub all: Vec<ScalerPod>,
     /// Those that the triggers name. `Ok(None)` for one that does not exist.
     pub services: BTreeMap<ServiceName, Result<Option<Service>, String>>,
 }
@@ -97,19 +97,21 @@ impl Scalers {
                 .filter(|pod| container(pod).is_some() && pod["metadata"]["deletionTimestamp"].is_null());
             pods.extend(live.map(|pod| (format!("{}/{}", pod.namespace(), pod.name()), pod)));
         }
-        found.all =
-            pods.into_iter().map(|(name, pod)| Scaler { name, pod, status: Err("it was not asked".into()) }).collect();
+        found.all = pods
+            .into_iter()
+            .map(|(name, pod)| ScalerPod { name, pod, status: Err("it was not asked".into()) })
+            .collect();
         if let Some(address) = &session.address {
             found.all.truncate(1);
             let pod = found.all.pop().map(|scaler| scaler.pod).unwrap_or_default();
-            found.all.push(Scaler { name: address.to_string(), pod, status: Err("it was not asked".into()) });
+            found.all.push(ScalerPod { name: address.to_string(), pod, status: Err("it was not asked".into()) });
         }
         found.refresh(session, query).await;
         found
     }
 
     pub async fn refresh(&mut self, session: &Session, query: &str) {
-        let ask = async |scaler: &mut Scaler| {
+        let ask = async |scaler: &mut ScalerPod| {
             let status =
                 timeout(STATUS_TIME, ask(session, &scaler.pod, query)).await.context("it does not answer").flatten();
             scaler.status = status.map_err(|error| format!("{error:#}"));
@@ -122,13 +124,13 @@ impl Scalers {
     }
 
     /// Each trigger once, from the replica that KEDA asked last.
-    pub fn workloads(&self) -> Vec<(&Scaler, &Workload)> {
+    pub fn workloads(&self) -> Vec<(&ScalerPod, &WorkloadStatus)> {
         let mut all: Vec<_> = self
             .all
             .iter()
             .flat_map(|scaler| scaler.status.iter().flat_map(|status| &status.workloads).map(move |w| (scaler, w)))
             .collect();
-        let rank = |workload: &Workload| {
+        let rank = |workload: &WorkloadStatus| {
             (
                 workload.last_told.as_ref().map_or(u64::MAX, |told| (told.seconds_ago * 1000.0) as u64),
                 workload.error.is_some(),
@@ -143,7 +145,7 @@ impl Scalers {
     pub fn problem(&self) -> Option<String> {
         match self.all.first() {
             _ if self.statuses().next().is_some() => None,
-            Some(Scaler { name, status: Err(problem), .. }) => {
+            Some(ScalerPod { name, status: Err(problem), .. }) => {
                 Some(format!("cannot ask the scaler at {name}: {problem}"))
             }
             _ => Some("no gpu-scaler pod was found".into()),

@@ -5,8 +5,10 @@ use std::time::Duration;
 use http::header::{ACCEPT, ACCEPT_ENCODING};
 use reqwest::Client;
 
-use super::exposition::{Names, Parser, Sample};
-use crate::net::http::client_builder;
+use crate::{
+    core::exposition::{Names, Parser, Sample},
+    net::http::client_builder,
+};
 
 const PAGE_TIME: Duration = Duration::from_secs(3);
 /// After decompression.

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{
+use super::table::{ENGINES, Engine, Term};
+use crate::core::{
     exposition::{Sample, same_name},
-    table::{ENGINES, Engine, Term},
+    observation::NoSampleReason,
+    series_selector::SeriesSelector,
 };
-use crate::core::observation::NoSampleReason;
 
 /// What the page lacks is `None`. A number that cannot be true is NaN.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,7 +58,17 @@ pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
     Some(figures)
 }
 
-pub fn unrecognized() -> NoSampleReason {
+/// What a scrape's samples say: of the trigger's own `series` if it has one, and otherwise of the engine.
+pub fn interpret(samples: &[Sample], series: Option<&SeriesSelector>) -> Page {
+    let Some(series) = series else { return read(samples).ok_or_else(unrecognized) };
+    let matching = samples.iter().filter(|sample| series.matches(sample));
+    let sum = matching.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value);
+    sum.ok_or_else(|| NoSampleReason::Fault("its metrics have nothing that matches the trigger's series".into()))?;
+    // A gauge is read like a queue's length, and a counter like a count of requests.
+    Ok(EngineMetrics { waiting: sum, requests: sum, ..EngineMetrics::default() })
+}
+
+fn unrecognized() -> NoSampleReason {
     let names: Vec<_> = ENGINES.iter().filter_map(|engine| Some(engine.waiting.first()?.0)).collect();
     let fix = "turn on the server's metrics, or set port and path, or name a series";
     NoSampleReason::Fault(

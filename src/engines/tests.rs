@@ -1,17 +1,10 @@
-use super::{
+use super::{page, page::Page, table, timeline};
+use crate::core::{
     exposition::{BadPage, Names, Parser, Sample},
-    page,
-    page::Page,
+    metric::{EngineMetric, EngineMetric::*},
+    observation::NoSampleReason,
     series_selector::SeriesSelector,
-    table, timeline,
-};
-use crate::{
-    core::{
-        metric::{EngineMetric, EngineMetric::*},
-        observation::NoSampleReason,
-        time::Moment,
-    },
-    sources::pods::endpoints::{PageLocation, PodNetwork, Port},
+    time::Moment,
 };
 
 fn parse_with(names: &Names, page: &str) -> Result<Vec<Sample>, BadPage> {
@@ -23,7 +16,7 @@ fn parse_with(names: &Names, page: &str) -> Result<Vec<Sample>, BadPage> {
 /// A semicolon ends a line.
 fn page(text: &str) -> Page {
     let samples = parse_with(&Names::new(table::all_names()), &text.replace(';', "\n")).unwrap();
-    page::read(&samples).ok_or_else(page::unrecognized)
+    page::interpret(&samples, None)
 }
 
 /// The samples from pages that are a second apart.
@@ -201,7 +194,7 @@ fn a_named_series_adds_up_what_matches() {
         ("jobs{q=~\"a\"}", None),
     ] {
         assert_eq!(
-            text.parse::<SeriesSelector>().unwrap().read(&samples).ok().and_then(|figures| figures.waiting),
+            page::interpret(&samples, Some(&text.parse().unwrap())).ok().and_then(|figures| figures.waiting),
             sum,
             "{text}"
         );
@@ -209,47 +202,4 @@ fn a_named_series_adds_up_what_matches() {
     for text in ["", "sum(jobs)", "rate(jobs[1m])", "jobs{q=~\"(\"}", "jobs{q}", "{q=\"a\"}", "jobs or up"] {
         assert!(text.parse::<SeriesSelector>().is_err(), "{text}");
     }
-}
-
-fn reach(ip: &str) -> PodNetwork {
-    PodNetwork { ip: ip.parse().ok(), ..PodNetwork::default() }
-}
-
-#[test]
-fn ports_are_tried_likeliest_first_and_istios_last() {
-    let pod = PodNetwork {
-        ports: Box::new([
-            ("admin".into(), 81),
-            ("http".into(), 8000),
-            ("metrics".into(), 9000),
-            ("http-envoy-prom".into(), 15090),
-        ]),
-        annotated_port: Some(15020),
-        annotated_path: Some("/stats/prometheus".into()),
-        ..reach("10.0.0.1")
-    };
-    let first = |location| {
-        pod.candidates(&location, false)
-            .unwrap()
-            .1
-            .into_iter()
-            .map(|(port, paths)| format!("{port}{}", paths[0]))
-            .collect::<Vec<_>>()
-    };
-    let found = first(PageLocation::default());
-    assert_eq!(
-        [&found[0], &found[1], &found[2], found.last().unwrap()],
-        ["9000/metrics", "8000/metrics", "81/metrics", "15020/stats/prometheus"]
-    );
-    assert_eq!(first(PageLocation { port: Some(Port::Name("admin".into())), path: Some("/x".into()) }), ["81/x"]);
-}
-
-#[test]
-fn only_a_pods_own_address_is_ever_scraped() {
-    let pods = ["127.0.0.1", "::ffff:127.0.0.1", "169.254.1.1", "fe80::1", "0.0.0.0", "224.0.0.1", ""].map(reach);
-    for pod in pods.into_iter().chain([PodNetwork { on_host: true, ..reach("10.0.0.1") }]) {
-        assert!(pod.candidates(&PageLocation::default(), false).is_err(), "{pod:?}");
-    }
-    let sly = PodNetwork { annotated_path: Some("@elsewhere/".into()), ..reach("10.0.0.1") };
-    assert_eq!(sly.candidates(&PageLocation::default(), false).unwrap().1[0].1[0], "/metrics");
 }

@@ -6,24 +6,54 @@ use super::page::{EngineMetrics, Page};
 use crate::core::{
     metric::{EngineMetric, Metric},
     observation::{NoSampleReason, PodReadings, Queue, Samples},
+    series_selector::SeriesSelector,
     time::Moment,
-    trigger::{Policy, Trigger},
+    trigger::{Policy, Signal, Trigger},
     units::Milli,
 };
 
-/// `pages` are oldest first.
-pub fn track(pages: &[(Moment, &Page)], metric: EngineMetric, trigger: &Trigger, now: Moment) -> PodReadings {
-    let read = |metric| samples(pages, metric, now - trigger.window);
-    let samples = read(metric);
-    let queue = (trigger.policy == Policy::Forecast && metric == EngineMetric::Requests).then(|| {
-        // A replica that runs fewer requests than the target is meant to have the rest waiting.
-        let excess = samples
-            .iter()
-            .zip(read(EngineMetric::RequestsWaiting))
-            .map(|((at, all), (_, waiting))| (*at, all.clone().and_then(|all| Ok(waiting?.min(all - trigger.target)))));
-        Box::new(Queue { excess: excess.collect(), finishing: read(EngineMetric::RequestRate) })
-    });
-    PodReadings { samples, queue, ..PodReadings::default() }
+/// What a trigger wants from pods' pages, whichever source fetches them.
+#[derive(Clone)]
+pub struct PageQuery {
+    metric: EngineMetric,
+    /// The trigger's own series, in place of the engine's.
+    pub series: Option<SeriesSelector>,
+    window: Duration,
+    /// How long pages have to be kept.
+    pub history: Duration,
+    /// For a forecast of `requests`, which counts only the waiting requests beyond this as a backlog.
+    forecast_target: Option<Milli>,
+}
+
+impl PageQuery {
+    /// `None` for a trigger that reads no pages.
+    pub fn of(trigger: &Trigger) -> Option<Self> {
+        let (metric, series) = match &trigger.signal {
+            Signal::Engine(metric) => (*metric, None),
+            Signal::Series(series) if series.is_rate => (EngineMetric::RequestRate, Some(series.clone())),
+            Signal::Series(series) => (EngineMetric::RequestsWaiting, Some(series.clone())),
+            Signal::Gpu(_) | Signal::Query(_) => return None,
+        };
+        let forecasts_requests = trigger.policy == Policy::Forecast && metric == EngineMetric::Requests;
+        let forecast_target = forecasts_requests.then_some(trigger.target);
+        Some(Self { metric, series, window: trigger.window, history: trigger.history(), forecast_target })
+    }
+
+    /// `pages` are one pod's, oldest first.
+    pub fn readings<'a>(&self, pages: impl IntoIterator<Item = &'a (Moment, Page)>, now: Moment) -> PodReadings {
+        let pages: Vec<(Moment, &Page)> = pages.into_iter().map(|(at, page)| (*at, page)).collect();
+        let read = |metric| samples(&pages, metric, now - self.window);
+        let samples = read(self.metric);
+        let queue = self.forecast_target.map(|target| {
+            // A replica that runs fewer requests than the target is meant to have the rest waiting.
+            let excess = samples
+                .iter()
+                .zip(read(EngineMetric::RequestsWaiting))
+                .map(|((at, all), (_, waiting))| (*at, all.clone().and_then(|all| Ok(waiting?.min(all - target)))));
+            Box::new(Queue { excess: excess.collect(), finishing: read(EngineMetric::RequestRate) })
+        });
+        PodReadings { samples, queue, ..PodReadings::default() }
+    }
 }
 
 /// `from` is where the window begins.

@@ -2,7 +2,7 @@
 //!
 //! The kubelet names pods by namespace and name, and cgroups name them by UID. The two meet here.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     packed::Packed,
@@ -12,9 +12,39 @@ use crate::core::{
     metric::GpuMetric,
     observation::{NoSampleReason, Samples},
     time::Moment,
-    trigger::Aggregation,
+    trigger::{Aggregation, KeyReader, Signal, Trigger},
     units::Milli,
 };
+
+/// What a trigger wants of each pod's GPUs, whichever source reads them.
+#[derive(Clone)]
+pub struct GpuQuery {
+    pub namespace: String,
+    pub metric: GpuMetric,
+    pub aggregation: Aggregation,
+    pub container: Option<String>,
+    /// How far back the trigger looks.
+    pub history: Duration,
+}
+
+impl GpuQuery {
+    pub fn read_keys<'a>(keys: &mut KeyReader<'a>) -> (Aggregation, Option<&'a str>) {
+        (keys.aggregation(), keys.container())
+    }
+
+    /// `None` for a trigger that reads no GPU.
+    pub fn of(namespace: &str, trigger: &Trigger, keys: &mut KeyReader<'_>) -> Option<Self> {
+        let Signal::Gpu(metric) = trigger.signal else { return None };
+        let (aggregation, container) = Self::read_keys(keys);
+        Some(Self {
+            namespace: namespace.into(),
+            metric,
+            aggregation,
+            container: container.map(Into::into),
+            history: trigger.history(),
+        })
+    }
+}
 
 pub struct Holder<'a> {
     pub namespace: &'a str,

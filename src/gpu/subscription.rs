@@ -1,9 +1,6 @@
 //! What triggers want from one node. Only that is kept for long, and only that is worth a costly reading.
 
-use std::{
-    sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::time::Duration;
 
 use crate::core::{
     metric::{GpuMetric, MetricSet},
@@ -11,8 +8,7 @@ use crate::core::{
     trigger::DEFAULT_WINDOW,
 };
 
-/// For how long after a trigger's last look its wish stands.
-const LIFE: Duration = Duration::from_secs(60);
+const LIFETIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GpuSubscription {
@@ -34,38 +30,28 @@ impl GpuSubscription {
     }
 }
 
-/// Atomic, because wishes are made by readers. One that is lost in a race is made again at the next look.
+/// What has been subscribed to lately. It outlasts a short outage of the API server, after which every agent would
+/// otherwise send its history again.
 #[derive(Default)]
 pub struct RecentSubscriptions {
     /// Until when each is wanted.
-    metrics: [AtomicI64; GpuMetric::ALL.len()],
-    history_until: AtomicI64,
-    history_ms: AtomicU64,
+    metrics: [Option<Moment>; GpuMetric::ALL.len()],
+    history: Option<(Duration, Moment)>,
 }
 
 impl RecentSubscriptions {
-    pub fn add(&self, subscription: GpuSubscription, now: Moment) {
-        if subscription.exceeds(GpuSubscription::DEFAULT) {
-            let until = (now + LIFE).0;
-            subscription.metrics.iter().for_each(|metric| self.metrics[metric as usize].store(until, Relaxed));
-            if subscription.history >= self.current(now).history {
-                self.history_ms.store(subscription.history.as_millis() as u64, Relaxed);
-                self.history_until.store(until, Relaxed);
-            }
+    pub fn add(&mut self, subscription: GpuSubscription, now: Moment) {
+        let until = now + LIFETIME;
+        subscription.metrics.iter().for_each(|metric| self.metrics[metric as usize] = Some(until));
+        if subscription.history >= self.current(now).history {
+            self.history = Some((subscription.history, until));
         }
     }
 
     pub fn current(&self, now: Moment) -> GpuSubscription {
-        let stands = |until: &AtomicI64| until.load(Relaxed) > now.0.max(0);
-        let wanted = GpuMetric::ALL.into_iter().filter(|metric| stands(&self.metrics[*metric as usize]));
-        let history = if stands(&self.history_until) {
-            Duration::from_millis(self.history_ms.load(Relaxed))
-        } else {
-            Duration::ZERO
-        };
-        GpuSubscription {
-            metrics: wanted.chain(GpuSubscription::DEFAULT.metrics.iter()).collect(),
-            history: history.max(GpuSubscription::DEFAULT.history),
-        }
+        let default = GpuSubscription::DEFAULT;
+        let wanted = GpuMetric::ALL.into_iter().filter(|metric| self.metrics[*metric as usize] > Some(now));
+        let history = self.history.filter(|(_, until)| *until > now).map_or(default.history, |(history, _)| history);
+        GpuSubscription { metrics: wanted.chain(default.metrics.iter()).collect(), history }
     }
 }

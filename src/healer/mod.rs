@@ -28,21 +28,28 @@ use crate::{
     },
     runtime::{clock, counters::COUNTERS, supervisor},
     workloads::kubernetes::{
-        Cluster, State,
+        Cluster, ClusterState,
         kinds::{Hpas, ScaledObjects},
     },
 };
 
-const LOOK: Duration = Duration::from_millis(250);
+const CHECK_PERIOD: Duration = Duration::from_millis(250);
 /// How long a call shows that KEDA can reach us.
-const CALL_LIFE: Duration = Duration::from_secs(15);
+const CALL_VALIDITY: Duration = Duration::from_secs(15);
 const MAX_CALLS: usize = 20_000;
-const AT_ONCE: usize = 8;
+const MAX_CONCURRENT_PATCHES: usize = 8;
 
 pub struct Healer {
     cluster: Arc<Cluster>,
     /// KEDA's last call for each trigger. The first may come before the objects are known.
-    calls: Mutex<HashMap<(ObjectName, Fingerprint), Moment>>,
+    calls: Mutex<HashMap<(ObjectName, Fingerprint), Call>>,
+}
+
+#[derive(Clone, Copy)]
+struct Call {
+    at: Moment,
+    /// Whether this scaler accepts the trigger.
+    is_valid: bool,
 }
 
 struct Nudge {
@@ -62,10 +69,10 @@ impl Healer {
         healer
     }
 
-    pub fn keda_called(&self, object: ObjectName, metadata: &Metadata) {
+    pub fn keda_called(&self, object: ObjectName, metadata: &Metadata, is_valid: bool) {
         let mut calls = self.calls.lock();
         if calls.len() < MAX_CALLS && object.name.len() + object.namespace.len() <= 253 + 63 {
-            calls.insert((object, Fingerprint::of(metadata)), clock::now());
+            calls.insert((object, Fingerprint::of(metadata)), Call { at: clock::now(), is_valid });
         }
     }
 
@@ -73,28 +80,29 @@ impl Healer {
         // By the object's UID, so that one created anew under the same name starts afresh.
         let mut losses = HashMap::new();
         loop {
-            sleep(LOOK).await;
+            sleep(CHECK_PERIOD).await;
             let due = self.due(&mut losses, clock::now());
-            stream::iter(due).for_each_concurrent(AT_ONCE, |nudge| nudge.send(&self.cluster.api)).await;
+            stream::iter(due).for_each_concurrent(MAX_CONCURRENT_PATCHES, |nudge| nudge.send(&self.cluster.api)).await;
         }
     }
 
     fn due(&self, losses: &mut HashMap<(ObjectName, String, usize), Loss>, now: Moment) -> Vec<Nudge> {
         let calls: Vec<_> = {
             let mut calls = self.calls.lock();
-            calls.retain(|_, at| now.since(*at) <= CALL_LIFE);
-            calls.keys().cloned().collect()
+            calls.retain(|_, call| now.since(call.at) <= CALL_VALIDITY);
+            calls.iter().map(|((name, trigger), call)| (name.clone(), *trigger, call.is_valid)).collect()
         };
         let state = self.cluster.state.read();
         losses.retain(|(name, uid, position), _| {
             let object = state.index.object(name).filter(|object| object.uid == *uid);
-            object.zip(state.index.hpa_of(name)).is_some_and(|(object, hpa)| hpa.lacks(object, *position))
+            object.zip(state.index.hpa_of(name)).is_some_and(|(object, hpa)| hpa.lacks(object, *position, true))
         });
 
         let mut due = HashMap::new();
-        for (name, trigger) in calls.into_iter().filter(|(name, _)| self.is_current(&state, name, now)) {
+        for (name, trigger, is_valid) in calls.into_iter().filter(|(name, ..)| self.is_current(&state, name, now)) {
             let Some((object, hpa)) = state.index.object(&name).zip(state.index.hpa_of(&name)) else { continue };
-            for position in object.positions_of(trigger).filter(|at| !object.paused && hpa.lacks(object, *at)) {
+            for position in object.positions_of(trigger).filter(|at| !object.paused && hpa.lacks(object, *at, is_valid))
+            {
                 let loss = losses.entry((name.clone(), object.uid.clone(), position)).or_insert_with(|| Loss::new(now));
                 if loss.take_turn(hpa.marked, now) {
                     let (uid, hpa_version) = (object.uid.clone(), hpa.version.clone());
@@ -108,7 +116,7 @@ impl Healer {
         due.into_values().collect()
     }
 
-    fn is_current(&self, state: &State, name: &ObjectName, now: Moment) -> bool {
+    fn is_current(&self, state: &ClusterState, name: &ObjectName, now: Moment) -> bool {
         self.cluster.scope_of(&name.namespace).is_some_and(|scope| {
             state.check_watch::<ScaledObjects>(scope, now).and_then(|()| state.check_watch::<Hpas>(scope, now)).is_ok()
         })
@@ -134,7 +142,7 @@ impl Nudge {
 
         let message = format!(
             "The HPA {hpa} lacked the metric of trigger {position}, as happens when KEDA reconciles while the scaler \
-             is unreachable. Annotated the HPA, so that KEDA rebuilds it."
+             is unreachable or refuses the trigger. Annotated the HPA, so that KEDA rebuilds it."
         );
         COUNTERS.heals.inc();
         info!(%object, "{message}");

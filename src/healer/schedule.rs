@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::core::{scaled_object::ScaledObject, time::Moment};
+use crate::core::{
+    scaled_object::{ScaledObject, metric_at},
+    time::Moment,
+    trigger::INVALID_METRIC_NAME,
+};
 
 /// KEDA's own reconcile calls us just before it writes the HPA.
 const GRACE: Duration = Duration::from_secs(1);
@@ -26,15 +30,14 @@ impl Hpa {
         self
     }
 
-    /// KEDA names the metric of the trigger at position N `sN-…`.
-    pub fn lacks(&self, object: &ScaledObject, position: usize) -> bool {
-        let prefix = format!("s{position}-");
-        let has = |names: &[String]| names.iter().any(|name| name.starts_with(&prefix));
-        if object.scaling_modifiers {
-            // The HPA has one composite metric, and the status lists what goes into the formula.
-            self.external_metrics.is_empty() || !has(&object.metric_names)
-        } else {
-            !has(&self.external_metrics)
+    /// Whether it lacks the metric that we give KEDA for the trigger at `position`, which we may find invalid.
+    pub fn lacks(&self, object: &ScaledObject, position: usize, is_valid: bool) -> bool {
+        // With a formula the HPA has one composite metric, and the status lists what goes into it.
+        let names = if object.scaling_modifiers { &object.metric_names } else { &self.external_metrics };
+        match metric_at(names, position).filter(|_| !self.external_metrics.is_empty()) {
+            None => true,
+            // An earlier release refused a trigger that this one accepts, and KEDA will not ask again by itself.
+            Some(name) => name == INVALID_METRIC_NAME && is_valid,
         }
     }
 }

@@ -1,7 +1,12 @@
 //! Why there is no value. None of these is ever sent as 0 or `false`.
 
+use super::limits::{MAX_POD_READS_PER_NAMESPACE, MAX_TRIGGERS, MAX_TRIGGERS_PER_NAMESPACE};
 use crate::{
-    core::{policy::Undecided, scaled_object::ObjectName, trigger::InvalidTrigger},
+    core::{
+        policy::Undecided,
+        scaled_object::ObjectName,
+        trigger::{InvalidTrigger, Trigger},
+    },
     workloads::kubernetes::index::NotFound,
 };
 
@@ -18,7 +23,7 @@ pub enum ScalerError {
     #[error("{0}")]
     NotOffered(String),
     #[error("a sidecar reads only its own pod, so it cannot follow {0}; change the trigger, or use the chart")]
-    NotForSidecar(&'static str),
+    NotForSidecar(String),
     #[error("this sidecar answers only for the ScaledObject {0}; check scalerAddress and --scaled-object")]
     OtherWorkload(String),
     #[error(
@@ -27,6 +32,8 @@ pub enum ScalerError {
     NoCluster,
     #[error("{0} is outside the namespaces that this scaler watches; see its --namespace")]
     OtherNamespace(ObjectName),
+    #[error("{0}")]
+    OverLimit(#[from] OverLimit),
     #[error(transparent)]
     NotFound(#[from] NotFound),
     /// The workload's pods are not known well enough, for the reason given.
@@ -36,7 +43,34 @@ pub enum ScalerError {
     Undecided(#[from] Undecided),
 }
 
+/// A namespace asks for more work than it may. The triggers within the limit, and other namespaces, are not affected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OverLimit {
+    #[error(
+        "this namespace has more than {MAX_TRIGGERS_PER_NAMESPACE} triggers for this scaler, which is the limit; remove some"
+    )]
+    NamespaceTriggers,
+    #[error(
+        "the triggers in this namespace read more than {MAX_POD_READS_PER_NAMESPACE} pods, counting a pod once for each of its triggers, which is the limit; remove some triggers, or split the namespace"
+    )]
+    NamespacePods,
+    #[error(
+        "this scaler already follows {MAX_TRIGGERS} triggers, which is its limit for one that no ScaledObject declares"
+    )]
+    Triggers,
+}
+
 impl ScalerError {
+    /// The parser sends a source only the signals that its kind measures, so this marks a mistake in a source.
+    pub fn not_measured(trigger: &Trigger) -> Self {
+        Self::NotOffered(format!("source: {} does not offer {}", trigger.source.name, trigger.signal.name()))
+    }
+
+    /// Whether the request is about an object that does not exist.
+    pub fn is_unknown_object(&self) -> bool {
+        matches!(self, Self::NotFound(NotFound::Object(_)))
+    }
+
     /// Whether a moment's wait could mend it.
     pub fn is_transient(&self) -> bool {
         match self {

@@ -1,55 +1,44 @@
-//! From a trigger to a decision: finds the workload's pods and readings, and waits briefly when they are not there.
+//! The one pipeline: check a trigger, resolve its workload, read its pods, and decide.
+//!
+//! `serve`, `sidecar`, `demo` and `simulate` differ only in the `Workloads`, the sources and the clock that they give it.
 
-pub mod demo;
 mod error;
-mod queries;
-mod recent;
-pub mod serve;
-pub mod sidecar;
+mod gate;
+mod limits;
+mod reconcile;
 pub mod status;
-mod told;
+mod subscription;
+mod table;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-use parking_lot::{Mutex, RwLock};
-use tokio::time::{Instant, sleep_until};
+use parking_lot::RwLock;
+use tokio::sync::Notify;
 
-pub use self::error::ScalerError;
+use self::table::SubscriptionTable;
+pub use self::{error::ScalerError, subscription::Subscription};
 use crate::{
     core::{
-        observation::Observation,
+        observation::{Observation, ObservedPod},
         policy::{Decision, decide},
-        scaled_object::ObjectName,
         time::Moment,
-        trigger::{InvalidTrigger, Metadata, Source, Trigger},
+        trigger::{InvalidTrigger, Metadata, Trigger, TriggerRequest},
     },
-    runtime::clock,
-    sources::agents::store::SnapshotStore,
-    workloads::kubernetes::index::TriggerRequest,
+    runtime::clock::Clock,
+    sources::{Sources, Unsupported},
+    workloads::{Workload, Workloads},
 };
 
-/// KEDA sets no deadline, and a blocked call holds one of its few workers.
-const GATE: Duration = Duration::from_secs(2);
-/// Waiting calls look again on a timer. Waking them on each report would cost calls × nodes.
-const LOOK_AGAIN: Duration = Duration::from_millis(20);
-
-pub type SharedSnapshots = Arc<RwLock<SnapshotStore>>;
-
-/// A way of knowing which pods a workload has, and what they read.
-pub trait View: Send + Sync + 'static {
-    fn observe(&self, request: &TriggerRequest, now: Moment) -> Result<Observation, ScalerError>;
-
-    fn snapshots(&self) -> &SharedSnapshots;
-
-    /// The triggers that it knows of without being asked.
-    fn requests(&self) -> Vec<TriggerRequest>;
-
-    fn answers_any_name(&self) -> bool {
-        false
-    }
-
-    /// Someone has asked this, and will again.
-    fn expect_again(&self, _question: &TriggerRequest) {}
+pub struct Scaler {
+    workloads: Arc<dyn Workloads>,
+    sources: Sources,
+    clock: Arc<dyn Clock>,
+    started: Moment,
+    subscriptions: RwLock<SubscriptionTable>,
+    /// Wakes the subscription loop early, for a call that is waiting.
+    new_subscription: Notify,
 }
 
 #[derive(Clone)]
@@ -59,83 +48,100 @@ pub struct Answer {
     pub may_push_inactive: bool,
 }
 
-#[derive(Clone)]
-pub struct Scaler {
-    view: Arc<dyn View>,
-    told: Arc<Mutex<told::Log>>,
-    recent: Arc<Mutex<recent::Recent>>,
-    pub default_source: Source,
-}
-
 impl Scaler {
-    pub fn new(view: Arc<dyn View>, default_source: Source) -> Self {
-        Self { view, told: Arc::default(), recent: Arc::default(), default_source }
+    /// Nothing is collected until `reconcile` has been called, which `start` does once a second.
+    pub fn new(workloads: Arc<dyn Workloads>, sources: Sources, clock: Arc<dyn Clock>) -> Self {
+        Self {
+            workloads,
+            sources,
+            started: clock.now(),
+            clock,
+            subscriptions: RwLock::default(),
+            new_subscription: Notify::new(),
+        }
     }
 
-    pub fn snapshots(&self) -> &SharedSnapshots {
-        self.view.snapshots()
-    }
-
-    pub fn note_told(&self, request: &Arc<TriggerRequest>, outcome: &Result<Decision, ScalerError>) {
-        self.told.lock().record(request, outcome);
-    }
-
-    pub fn asked_lately(&self) -> Vec<TriggerRequest> {
-        self.told.lock().all().into_iter().map(|(request, _)| request).collect()
-    }
-
+    /// It depends on the metadata alone, so it can answer for the spec whatever else is down.
     pub fn parse(&self, metadata: &Metadata) -> Result<Trigger, InvalidTrigger> {
-        Trigger::parse_for(metadata, self.default_source)
+        Trigger::parse(metadata, &self.sources.catalog)
     }
 
-    pub fn request(&self, object: ObjectName, metadata: Metadata) -> Result<TriggerRequest, ScalerError> {
-        let request = TriggerRequest { trigger: self.parse(&metadata)?, object, metadata };
-        self.view.expect_again(&request);
-        Ok(request)
+    /// Keeps collecting for a trigger that a caller has sent, whether or not a ScaledObject declares it.
+    pub fn subscribe(&self, request: TriggerRequest) -> Result<Arc<Subscription>, ScalerError> {
+        let known = self.subscriptions.read().get(&request).filter(|known| !known.is_stand_in).cloned();
+        let subscription = match known {
+            Some(subscription) => subscription,
+            None => {
+                let checked = self.check(self.parse(&request.metadata)?, request)?;
+                let subscription = self.subscriptions.write().insert_called(checked, self.clock.now())?;
+                self.new_subscription.notify_one();
+                subscription
+            }
+        };
+        self.renew(&subscription);
+        Ok(subscription)
     }
 
-    pub fn observe(&self, request: &TriggerRequest) -> Result<Observation, ScalerError> {
-        self.view.observe(request, clock::now())
+    /// Notes that a caller still wants the trigger.
+    pub fn renew(&self, subscription: &Subscription) {
+        subscription.state.lock().last_call = Some(self.clock.now());
     }
 
-    pub fn answer_now(&self, request: &TriggerRequest) -> Result<Answer, ScalerError> {
-        let observation = self.observe(request)?;
-        Ok(Answer {
-            decision: decide(&request.trigger, &observation)?,
-            may_push_inactive: !observation.hpa_settings.other_triggers,
+    /// Lets the workloads and the sources take the keys that they follow, and refuses any that is left.
+    fn check(&self, trigger: Trigger, request: TriggerRequest) -> Result<Subscription, ScalerError> {
+        let mut keys = trigger.optional_keys();
+        self.workloads.check(&request.object, &trigger, &mut keys)?;
+        let queries = self.sources.check(&request.object, &trigger, &mut keys)?;
+        if let Some(key) = keys.first_unread() {
+            return Err(self.sources.refuse(Unsupported::Key(key)));
+        }
+        Ok(Subscription::new(request, trigger, queries))
+    }
+
+    fn resolve(&self, subscription: &Subscription, span: Duration, now: Moment) -> Result<Workload, ScalerError> {
+        // A pod that has left is still in the others' samples until they are taken anew.
+        let from = now - span - subscription.trigger.source.max_sample_age;
+        self.workloads.resolve(&subscription.request, &subscription.trigger, from, now)
+    }
+
+    /// Everything that a decision needs, with the readings of the last `span`. It changes nothing.
+    pub fn observe(&self, subscription: &Subscription, span: Duration) -> Result<Observation, ScalerError> {
+        if let Some(limit) = subscription.state.lock().over_limit {
+            return Err(limit.into());
+        }
+        let now = self.clock.now();
+        let workload = self.resolve(subscription, span, now)?;
+        let readings = subscription.queries.read(&workload.pods, span, now);
+        let replica_size = subscription.state.lock().replica_size;
+        let has_pod_selector = subscription.has_pod_selector();
+        Ok(Observation {
+            now,
+            replicas: workload.replicas,
+            pods_per_replica: if has_pod_selector {
+                replica_size.pods_per_replica(&workload.pods, workload.replicas)
+            } else {
+                1
+            },
+            hpa_settings: workload.hpa_settings,
+            pods: workload
+                .pods
+                .into_iter()
+                .zip(readings.pods)
+                .map(|(record, readings)| ObservedPod { record, readings })
+                .collect(),
+            pods_known_since: workload.known_since.unwrap_or(self.started),
+            demand: readings.demand,
         })
     }
 
-    /// For a call from outside. The outer error is that there is no such question.
-    pub async fn ask(
-        &self,
-        object: ObjectName,
-        metadata: Metadata,
-    ) -> Result<(Arc<TriggerRequest>, Result<Decision, ScalerError>), ScalerError> {
-        if let Some((request, answer)) =
-            self.recent.lock().get([&object.namespace, &object.name], &metadata, clock::now())
-        {
-            return Ok((request, Ok(answer.decision)));
-        }
-        let request = Arc::new(self.request(object, metadata)?);
-        let outcome = self.answer(&request).await;
-        if let Ok(answer) = &outcome {
-            self.recent.lock().put(request.clone(), answer.clone(), clock::now());
-        }
-        Ok((request, outcome.map(|answer| answer.decision)))
+    /// Never waits, and changes nothing.
+    pub fn answer_now(&self, subscription: &Subscription) -> Result<Answer, ScalerError> {
+        let observation = self.observe(subscription, subscription.trigger.history())?;
+        let decision = decide(&subscription.trigger, &observation)?;
+        Ok(Answer { decision, may_push_inactive: !observation.hpa_settings.other_triggers })
     }
 
-    /// The gate: answers as soon as the data is there, or fails with the reason why it is not.
-    async fn answer(&self, request: &TriggerRequest) -> Result<Answer, ScalerError> {
-        let deadline = Instant::now() + GATE;
-        loop {
-            let began = Instant::now();
-            match self.answer_now(request) {
-                Err(reason) if reason.is_transient() && Instant::now() < deadline => {
-                    sleep_until(deadline.min(Instant::now() + LOOK_AGAIN.max(began.elapsed() * 10))).await
-                }
-                outcome => return outcome,
-            }
-        }
+    pub fn subscriptions(&self) -> Vec<Arc<Subscription>> {
+        self.subscriptions.read().all().cloned().collect()
     }
 }

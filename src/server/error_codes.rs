@@ -17,6 +17,7 @@ impl From<ScalerError> for Status {
             ScalerError::NotSetUp(_) | ScalerError::NotFound(_) | ScalerError::Undecided(Undecided::Unsupported(_)) => {
                 Code::FailedPrecondition
             }
+            ScalerError::OverLimit(_) => Code::ResourceExhausted,
             ScalerError::CacheStale(_) | ScalerError::NoCluster | ScalerError::Undecided(_) => Code::Unavailable,
         };
         Self::new(code, reason.to_string())

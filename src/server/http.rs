@@ -18,8 +18,9 @@ use tokio::{net::TcpListener, task::block_in_place};
 use super::{health::Checks, metrics};
 use crate::{
     core::status::Status,
+    runtime::clock,
     scaler::{Scaler, status::Filter},
-    sources::prometheus::Prometheus,
+    sources::{agents::store::SharedSnapshots, prometheus::PrometheusServers},
     wire::VERSION,
 };
 
@@ -27,8 +28,9 @@ use crate::{
 pub struct StatusProvider {
     pub command: &'static str,
     pub grpc_port: u16,
-    pub scaler: Scaler,
-    pub prometheus: Option<Arc<Prometheus>>,
+    pub scaler: Arc<Scaler>,
+    pub snapshots: SharedSnapshots,
+    pub prometheus: Option<Arc<PrometheusServers>>,
 }
 
 struct Shared {
@@ -53,9 +55,7 @@ pub async fn serve(
 async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     let checks =
         shared.pages.iter().flat_map(|(_, checks)| checks.outcomes()).map(|(name, outcome)| (name, outcome.is_ok()));
-    let page = block_in_place(|| {
-        metrics::page(checks.collect(), shared.status_provider.as_ref().map(|status_provider| &status_provider.scaler))
-    });
+    let page = block_in_place(|| metrics::page(checks.collect(), shared.status_provider.as_ref()));
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page)
 }
 
@@ -82,7 +82,7 @@ async fn status(
         )
             .into_response();
     }
-    let Some(StatusProvider { command, grpc_port, scaler, prometheus }) = &shared.status_provider else {
+    let Some(StatusProvider { command, grpc_port, scaler, snapshots, prometheus }) = &shared.status_provider else {
         return (StatusCode::NOT_FOUND, "this is an agent; ask a scaler\n").into_response();
     };
     let filter = Filter {
@@ -96,8 +96,8 @@ async fn status(
         command: (*command).into(),
         grpc_port: *grpc_port,
         kubernetes_problem: kubernetes.and_then(|(_, outcome)| outcome.err()),
-        workloads: scaler.workloads(&filter),
-        nodes: scaler.nodes(&filter),
+        workloads: scaler.workloads(&filter, &|namespace, pod| snapshots.read().gpus_of(namespace, pod, clock::now())),
+        nodes: snapshots.read().describe_nodes(&filter.namespace, clock::now()),
         prometheus: Vec::new(),
     });
     if let Some(prometheus) = prometheus.as_ref().filter(|_| asked.contains_key("probe")) {

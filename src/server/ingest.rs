@@ -19,7 +19,7 @@ use crate::{
     },
     gpu::subscription::GpuSubscription,
     runtime::clock,
-    scaler::SharedSnapshots,
+    sources::agents::store::SharedSnapshots,
     wire::{
         agent::{Report, Welcome, ingest_server, report::Body},
         delta::Decoder,

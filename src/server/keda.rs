@@ -11,56 +11,61 @@ use crate::{
     core::{
         policy::Decision,
         scaled_object::ObjectName,
-        trigger::{InvalidTrigger, Trigger},
+        trigger::{INVALID_METRIC_NAME, InvalidTrigger, Trigger, TriggerRequest},
     },
     healer::Healer,
-    scaler::{Scaler, ScalerError},
+    scaler::{Scaler, ScalerError, Subscription},
     wire::keda::{external_scaler_server::ExternalScaler, *},
-    workloads::kubernetes::index::TriggerRequest,
 };
 
 pub struct KedaService {
-    scaler: Scaler,
+    scaler: Arc<Scaler>,
     streams: Streams,
     healer: Option<Arc<Healer>>,
 }
 
 impl KedaService {
     /// Streams end with OK when `stop` is cancelled.
-    pub fn new(scaler: Scaler, healer: Option<Arc<Healer>>, stop: tokio_util::sync::CancellationToken) -> Self {
+    pub fn new(scaler: Arc<Scaler>, healer: Option<Arc<Healer>>, stop: tokio_util::sync::CancellationToken) -> Self {
         Self { scaler, streams: Streams::new(stop), healer }
     }
 
-    /// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
-    fn note_caller<T>(&self, request: &Request<T>, object: &ScaledObjectRef) -> bool {
-        let from_keda =
-            request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"));
-        if from_keda {
-            let name = ObjectName::new(&object.namespace, &object.name);
-            debug!(object = %name, "KEDA called");
-            if let Some(healer) = &self.healer {
-                healer.keda_called(name, &object.scaler_metadata);
-            }
+    /// Any call from KEDA shows the healer that KEDA can reach us.
+    fn note_call(&self, from_keda: bool, object: &ScaledObjectRef) {
+        if !from_keda {
+            return;
         }
-        from_keda
+        let name = ObjectName::new(&object.namespace, &object.name);
+        debug!(object = %name, "KEDA called");
+        if let Some(healer) = &self.healer {
+            healer.keda_called(name, &object.scaler_metadata, self.scaler.parse(&object.scaler_metadata).is_ok());
+        }
     }
 
-    fn request(&self, object: ScaledObjectRef) -> Result<TriggerRequest, ScalerError> {
-        self.scaler.request(ObjectName::new(object.namespace, object.name), object.scaler_metadata)
+    fn spec_for(&self, request: &Request<ScaledObjectRef>) -> GetMetricSpecResponse {
+        self.note_call(is_from_keda(request), request.get_ref());
+        spec(self.scaler.parse(&request.get_ref().scaler_metadata))
     }
 
-    async fn decide(
-        &self,
-        object: ScaledObjectRef,
-    ) -> Result<(Arc<TriggerRequest>, Result<Decision, ScalerError>), ScalerError> {
-        let (request, outcome) =
-            self.scaler.ask(ObjectName::new(object.namespace, object.name), object.scaler_metadata).await?;
+    fn subscribe(&self, object: ScaledObjectRef) -> Result<Arc<Subscription>, ScalerError> {
+        let ScaledObjectRef { namespace, name, scaler_metadata } = object;
+        self.scaler
+            .subscribe(TriggerRequest { object: ObjectName::new(namespace, name), metadata: scaler_metadata.into() })
+    }
+
+    async fn decide(&self, subscription: &Subscription) -> Result<Decision, ScalerError> {
+        let outcome = self.scaler.answer(subscription).await;
         match &outcome {
-            Ok(decision) => debug!(object = %request.object, "{decision}"),
-            Err(reason) => debug!(object = %request.object, "no answer: {reason}"),
+            Ok(decision) => debug!(object = %subscription.request.object, "{decision}"),
+            Err(reason) => debug!(object = %subscription.request.object, "no answer: {reason}"),
         }
-        Ok((request, outcome))
+        outcome
     }
+}
+
+/// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
+fn is_from_keda<T>(request: &Request<T>) -> bool {
+    request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"))
 }
 
 /// It cannot fail. After a failure KEDA builds the HPA without the metric, and Kubernetes puts CPU in its place.
@@ -71,7 +76,7 @@ fn spec(trigger: Result<Trigger, InvalidTrigger>) -> GetMetricSpecResponse {
             target_size_float: trigger.target.to_f64(),
             metric_name: trigger.name,
         },
-        Err(_) => MetricSpec { metric_name: "invalid-trigger".into(), target_size: 1, target_size_float: 1.0 },
+        Err(_) => MetricSpec { metric_name: INVALID_METRIC_NAME.into(), target_size: 1, target_size_float: 1.0 },
     };
     GetMetricSpecResponse { metric_specs: vec![spec] }
 }
@@ -88,24 +93,24 @@ impl ExternalScaler for KedaService {
     type StreamMetricSpecStream = BoxStream<'static, Result<GetMetricSpecResponse, Status>>;
 
     async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
-        self.note_caller(&request, request.get_ref());
-        Ok(Response::new(spec(self.scaler.parse(&request.get_ref().scaler_metadata))))
+        Ok(Response::new(self.spec_for(&request)))
     }
 
     async fn stream_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamMetricSpecStream> {
-        self.note_caller(&request, request.get_ref());
-        Ok(Response::new(self.streams.spec(spec(self.scaler.parse(&request.get_ref().scaler_metadata)))))
+        Ok(Response::new(self.streams.spec(self.spec_for(&request))))
     }
 
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
-        let from_keda = request.get_ref().scaled_object_ref.iter().any(|object| self.note_caller(&request, object));
-        let (request, outcome) =
-            self.decide(request.into_inner().scaled_object_ref.ok_or(ScalerError::NoObject)?).await?;
+        let from_keda = is_from_keda(&request);
+        let object = request.into_inner().scaled_object_ref.ok_or(ScalerError::NoObject)?;
+        self.note_call(from_keda, &object);
+        let subscription = self.subscribe(object)?;
+        let outcome = self.decide(&subscription).await;
         if from_keda {
-            self.scaler.note_told(&request, &outcome);
+            self.scaler.note_response(&subscription, &outcome);
         }
         let value = outcome?.value.map(|value| MetricValue {
-            metric_name: request.trigger.name.clone(),
+            metric_name: subscription.trigger.name.clone(),
             metric_value: whole(value.whole),
             metric_value_float: value.exact.to_f64(),
         });
@@ -113,13 +118,13 @@ impl ExternalScaler for KedaService {
     }
 
     async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
-        self.note_caller(&request, request.get_ref());
-        let decision = self.decide(request.into_inner()).await?.1?;
-        Ok(Response::new(IsActiveResponse { result: decision.activity.is_active() }))
+        self.note_call(is_from_keda(&request), request.get_ref());
+        let subscription = self.subscribe(request.into_inner())?;
+        Ok(Response::new(IsActiveResponse { result: self.decide(&subscription).await?.activity.is_active() }))
     }
 
     async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamIsActiveStream> {
-        self.note_caller(&request, request.get_ref());
-        Ok(Response::new(self.streams.activity(self.scaler.clone(), self.request(request.into_inner())?)?))
+        self.note_call(is_from_keda(&request), request.get_ref());
+        Ok(Response::new(self.streams.activity(self.scaler.clone(), self.subscribe(request.into_inner())?)?))
     }
 }

@@ -6,12 +6,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{
-    runtime::{
-        clock,
-        counters::{COUNTERS, Labels},
-    },
-    scaler::{Scaler, ScalerError},
+use super::http::StatusProvider;
+use crate::runtime::{
+    clock,
+    counters::{COUNTERS, Labels},
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -30,7 +28,7 @@ fn gauges(
     registry.register(name, help, family);
 }
 
-pub fn page(checks: Vec<(&'static str, bool)>, scaler: Option<&Scaler>) -> String {
+pub fn page(checks: Vec<(&'static str, bool)>, status_provider: Option<&StatusProvider>) -> String {
     let mut registry = Registry::with_prefix("gpu_scaler");
     let tasks: Gauge = Gauge::default();
     tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
@@ -38,11 +36,11 @@ pub fn page(checks: Vec<(&'static str, bool)>, scaler: Option<&Scaler>) -> Strin
     registry.register("task_restarts", "Tasks restarted after a panic", COUNTERS.task_restarts.clone());
     let checks = checks.into_iter().map(|(name, passing)| (name, passing.into()));
     gauges(&mut registry, "check", "1 while a named health or readiness check passes", "name", checks);
-    if let Some(scaler) = scaler {
+    if let Some(status_provider) = status_provider {
         registry.register("calls", "Calls to KEDA's service", COUNTERS.calls.clone());
         registry.register("call_seconds", "Time until the reply began", COUNTERS.call_seconds.clone());
         registry.register("heals", "HPAs annotated because they lacked the metric", COUNTERS.heals.clone());
-        count_states(&mut registry, scaler);
+        count_states(&mut registry, status_provider);
     }
     let mut page = String::new();
     // Writing to a string cannot fail.
@@ -50,15 +48,15 @@ pub fn page(checks: Vec<(&'static str, bool)>, scaler: Option<&Scaler>) -> Strin
     page
 }
 
-fn count_states(registry: &mut Registry, scaler: &Scaler) {
+fn count_states(registry: &mut Registry, StatusProvider { scaler, snapshots, .. }: &StatusProvider) {
     let (mut answered, mut holding, mut failing, mut measured, mut silent) = (0, 0, 0, 0, 0);
-    for request in scaler.asked_lately() {
-        match scaler.answer_now(&request).map(|answer| answer.decision) {
+    for subscription in scaler.asked_lately() {
+        match scaler.answer_now(&subscription).map(|answer| answer.decision) {
             Ok(decision) => {
                 *(if decision.value.is_some() { &mut answered } else { &mut holding }) += 1;
                 (measured, silent) = (measured + decision.measured as usize, silent + decision.silent as usize);
             }
-            Err(ScalerError::NotFound(crate::workloads::kubernetes::index::NotFound::Object(_))) => {}
+            Err(error) if error.is_unknown_object() => {}
             Err(_) => failing += 1,
         }
     }
@@ -67,7 +65,7 @@ fn count_states(registry: &mut Registry, scaler: &Scaler) {
     gauges(registry, "pods", "Ready pods of those triggers", "state", [("measured", measured), ("silent", silent)]);
 
     let (mut reading, mut faulty) = (0, 0);
-    for snapshot in scaler.snapshots().read().iter().filter_map(|(_, history)| history.fresh(clock::now())) {
+    for snapshot in snapshots.read().iter().filter_map(|(_, history)| history.fresh(clock::now())) {
         *(if snapshot.shape.devices.is_ok() { &mut reading } else { &mut faulty }) += 1;
     }
     gauges(

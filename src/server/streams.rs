@@ -12,9 +12,8 @@ use tonic::Status;
 
 use crate::{
     core::policy::Undecided,
-    scaler::{Scaler, ScalerError},
+    scaler::{Scaler, ScalerError, Subscription},
     wire::keda::{GetMetricSpecResponse, IsActiveResponse},
-    workloads::kubernetes::index::TriggerRequest,
 };
 
 const MAX_STREAMS: usize = 10_000;
@@ -48,10 +47,10 @@ impl Streams {
 
     pub fn activity(
         &self,
-        scaler: Scaler,
-        request: TriggerRequest,
+        scaler: Arc<Scaler>,
+        subscription: Arc<Subscription>,
     ) -> Result<BoxStream<'static, Result<IsActiveResponse, Status>>, Status> {
-        match scaler.answer_now(&request) {
+        match scaler.answer_now(&subscription) {
             // An unsupported reading goes with its pod. The rest will hold for as long as the trigger does.
             Err(ScalerError::Undecided(Undecided::Unsupported(_))) => {}
             Err(reason) if !reason.is_transient() => return Err(reason.into()),
@@ -59,7 +58,7 @@ impl Streams {
         }
         let slot = (self.slots.clone().try_acquire_owned())
             .map_err(|_| Status::resource_exhausted(format!("{MAX_STREAMS} streams are open, which is the limit")))?;
-        let watcher = Watcher { scaler, request, slots: self.slots.clone(), last: None };
+        let watcher = Watcher { scaler, subscription, slots: self.slots.clone(), last: None };
         let messages = stream::unfold((watcher, slot), async |(mut watcher, slot)| {
             let result = watcher.next().await;
             Some((Ok(IsActiveResponse { result }), (watcher, slot)))
@@ -69,8 +68,8 @@ impl Streams {
 }
 
 struct Watcher {
-    scaler: Scaler,
-    request: TriggerRequest,
+    scaler: Arc<Scaler>,
+    subscription: Arc<Subscription>,
     slots: Arc<Semaphore>,
     last: Option<(bool, Instant)>,
 }
@@ -79,8 +78,9 @@ impl Watcher {
     async fn next(&mut self) -> bool {
         sleep(self.pause()).await;
         loop {
-            let began = Instant::now();
-            if let Ok(answer) = self.scaler.answer_now(&self.request) {
+            self.scaler.renew(&self.subscription);
+            let (outcome, took) = self.subscription.budget.in_turn(|| self.scaler.answer_now(&self.subscription)).await;
+            if let Ok(answer) = outcome {
                 let active = answer.decision.activity.is_active();
                 if self.last.is_none_or(|(was, since)| was != active || active && since.elapsed() >= REPEAT) {
                     self.last = Some((active, Instant::now()));
@@ -90,7 +90,7 @@ impl Watcher {
                 }
             }
             // A large workload with a long window is looked at less often, so that it cannot hog a thread.
-            sleep((began.elapsed() * 20).clamp(LOOK, REPEAT / 5).max(self.pause())).await;
+            sleep((took * 20).clamp(LOOK, REPEAT / 5).max(self.pause())).await;
         }
     }
 

@@ -7,7 +7,10 @@ use std::{
 };
 
 use super::{Model, load::Load};
-use crate::core::{observation::Phase, time::Moment};
+use crate::{
+    core::{pod::Phase, time::Moment},
+    engines::page::EngineMetrics,
+};
 
 /// The wait of a request that no replica has taken.
 pub const UNSERVED: u32 = u32::MAX;
@@ -30,6 +33,19 @@ pub struct Replica {
 impl Replica {
     pub fn is_ready(&self, now: Moment) -> bool {
         self.phase != Phase::Gone && self.ready_at <= now
+    }
+
+    /// The share of its slots in use stands for its KV cache too.
+    pub fn page(&self) -> EngineMetrics {
+        EngineMetrics {
+            engine: "vLLM".into(),
+            running: Some(self.running.into()),
+            waiting: Some(self.waiting.len() as f64),
+            kv_cache: Some(self.utilization),
+            requests: Some(self.finished as f64),
+            wait_ms: Some(self.waited_ms as f64),
+            waited: Some(self.started as f64),
+        }
     }
 
     fn account(&mut self, now: Moment) {

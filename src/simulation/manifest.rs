@@ -1,18 +1,22 @@
 //! The parts of a ScaledObject that a simulation follows. What it cannot follow is refused, not passed over.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::promql::{FORMS, Query};
-use crate::core::{
-    hpa::{Behavior, MetricType, Tolerance},
-    metric::{EngineMetric, GpuMetric},
-    text::quoted,
-    trigger::{Metadata, Signal, Source, Trigger},
-    units::Milli,
+use crate::{
+    core::{
+        hpa::{Behavior, MetricType},
+        metric::{EngineMetric, GpuMetric},
+        scaled_object::{DeclaredTrigger, ScaledObject},
+        text::quoted,
+        trigger::{Metadata, Signal, Trigger},
+        units::Milli,
+    },
+    sources,
 };
 
 pub const MAX_REPLICAS: u32 = 10_000;
@@ -31,13 +35,11 @@ const FOLLOWED: [&str; 9] = [
 #[derive(Clone)]
 pub struct Manifest {
     pub name: String,
-    pub min: u32,
-    pub max: u32,
+    pub object: ScaledObject,
     pub polling: Duration,
     pub cooldown: Duration,
     pub first_cooldown: Duration,
     pub behavior: Option<Behavior>,
-    pub tolerance: Tolerance,
     pub fallback: Option<Fallback>,
     /// At least one.
     pub triggers: Vec<Scaling>,
@@ -47,6 +49,8 @@ pub struct Manifest {
 pub struct Scaling {
     /// Its target and activation count for a query too.
     pub trigger: Trigger,
+    /// What the scaler is asked. A trigger of KEDA's Prometheus type is played as a `query` of ours.
+    pub metadata: Arc<Metadata>,
     pub query: Option<Query>,
     pub metric_type: MetricType,
     pub pushes: bool,
@@ -95,7 +99,10 @@ impl Manifest {
     fn read(object: &Value) -> Result<Self> {
         let spec = &object["spec"];
         let count = |key: &str, usual: u32| Ok::<_, anyhow::Error>(field(spec, key)?.unwrap_or(usual));
-        let (min, max) = (count("minReplicaCount", 0)?, count("maxReplicaCount", 100)?);
+        // A cluster would have refused counts that are not numbers, which the parser leaves at their defaults.
+        ["minReplicaCount", "maxReplicaCount"].into_iter().try_for_each(|key| count(key, 0).map(drop))?;
+        let parsed = ScaledObject::parse(object, &sources::lenient());
+        let (min, max) = (parsed.min_replicas, parsed.max_replicas);
         ensure!(
             (min.max(1)..=MAX_REPLICAS).contains(&max),
             "maxReplicaCount must be from {} to {MAX_REPLICAS}",
@@ -114,21 +121,20 @@ impl Manifest {
             bail!("the annotation {} cannot be simulated", quoted(key));
         }
 
-        let read = |(position, trigger)| scaling(trigger).with_context(|| format!("trigger {position}"));
-        let triggers: Vec<_> =
-            spec["triggers"].as_array().into_iter().flatten().enumerate().map(read).collect::<Result<_>>()?;
+        let read = |(position, declared)| {
+            scaling(declared, &spec["triggers"][position]).with_context(|| format!("trigger {position}"))
+        };
+        let triggers: Vec<_> = parsed.triggers.iter().enumerate().map(read).collect::<Result<_>>()?;
         ensure!(!triggers.is_empty(), "the ScaledObject has no triggers");
         let config = &spec["advanced"]["horizontalPodAutoscalerConfig"];
         let behavior: Option<Behavior> = field(config, "behavior")?;
         behavior.iter().try_for_each(Behavior::check).map_err(|problem| anyhow!("behavior: {problem}"))?;
         Ok(Self {
             name: object["metadata"]["name"].as_str().unwrap_or("ScaledObject").into(),
-            min,
-            max,
+            object: parsed,
             polling: Duration::from_secs(count("pollingInterval", 30)?.max(1).into()),
             cooldown: Duration::from_secs(count("cooldownPeriod", 300)?.into()),
             first_cooldown: Duration::from_secs(count("initialCooldownPeriod", 0)?.into()),
-            tolerance: Tolerance::declared(&config["behavior"]),
             fallback: field(spec, "fallback")?,
             behavior,
             triggers,
@@ -138,7 +144,12 @@ impl Manifest {
     /// With another target for the first trigger.
     pub fn aiming_at(&self, target: Milli) -> Self {
         let mut changed = self.clone();
-        changed.triggers[0].trigger.target = target;
+        let first = &mut changed.triggers[0];
+        let metadata = Arc::make_mut(&mut first.metadata);
+        metadata
+            .retain(|key, _| !["targetValue", "threshold"].iter().any(|name| key.trim().eq_ignore_ascii_case(name)));
+        metadata.insert("targetValue".into(), target.to_string());
+        first.trigger.target = target;
         changed
     }
 }
@@ -147,15 +158,14 @@ fn field<T: for<'a> Deserialize<'a>>(parent: &Value, key: &str) -> Result<Option
     Option::deserialize(&parent[key]).with_context(|| key.to_owned())
 }
 
-fn scaling(declared: &Value) -> Result<Scaling> {
-    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-    let entries: BTreeMap<String, Value> = field(declared, "metadata")?.unwrap_or_default();
-    let mut metadata: Metadata = entries.into_iter().map(|(key, value)| (key, text(value))).collect();
+fn scaling(declared: &DeclaredTrigger, json: &Value) -> Result<Scaling> {
+    ensure!(json["metadata"].is_object() || json["metadata"].is_null(), "metadata must be a map of keys and values");
+    let mut metadata = Metadata::clone(&declared.metadata);
     if let Some(key) = metadata.keys().find(|key| key.ends_with("FromEnv")) {
         bail!("the value of {} is not known here; write it out", quoted(key));
     }
-    ensure!(declared["useCachedMetrics"] != true, "useCachedMetrics cannot be simulated");
-    let kind = declared["type"].as_str().unwrap_or_default();
+    ensure!(json["useCachedMetrics"] != true, "useCachedMetrics cannot be simulated");
+    let kind = declared.kind.as_str();
     match kind {
         "external" | "external-push" => {}
         "prometheus" => {
@@ -167,7 +177,9 @@ fn scaling(declared: &Value) -> Result<Scaling> {
         }
         _ => bail!("the type {} cannot be simulated; try a copy of the manifest without it", quoted(kind)),
     }
-    let trigger = Trigger::parse_for(&metadata, Source::Nvml)?;
+    let trigger = Trigger::parse(&metadata, &sources::built_in())?;
+    // The model has one workload, so a podSelector is taken to pick its pods.
+    metadata.retain(|key, _| !key.trim().eq_ignore_ascii_case("podSelector"));
     let query = match &trigger.signal {
         Signal::Query(query) => Some(Query::parse(query).with_context(|| format!("a query must be {FORMS}"))?),
         Signal::Gpu(GpuMetric::Utilization | GpuMetric::SmActivity) | Signal::Engine(_) => None,
@@ -175,12 +187,16 @@ fn scaling(declared: &Value) -> Result<Scaling> {
             bail!("the model has no {}; it has gpu_utilization, gpu_sm_activity and the engine metrics", other.name())
         }
     };
-    let metric_type = match declared["metricType"].as_str() {
-        None | Some("AverageValue") => MetricType::AverageValue,
-        Some("Value") => MetricType::Value,
-        Some(other) => bail!("metricType must be AverageValue or Value, not {}", quoted(other)),
-    };
-    Ok(Scaling { trigger, query, metric_type, pushes: kind == "external-push" })
+    if let Some(other) = json["metricType"].as_str().filter(|given| !["AverageValue", "Value"].contains(given)) {
+        bail!("metricType must be AverageValue or Value, not {}", quoted(other));
+    }
+    Ok(Scaling {
+        trigger,
+        metadata: metadata.into(),
+        query,
+        metric_type: declared.metric_type,
+        pushes: kind == "external-push",
+    })
 }
 
 impl Scaling {

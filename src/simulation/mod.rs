@@ -1,5 +1,7 @@
-//! A ScaledObject tried against a load in virtual time: the real `decide`, between models of everything around it.
+//! A ScaledObject tried against a load in virtual time: the real scaler, between models of everything around it.
 
+mod cluster;
+mod collector;
 mod fleet;
 pub mod load;
 pub mod manifest;
@@ -7,7 +9,7 @@ pub mod outcome;
 pub mod plot;
 mod promql;
 mod run;
-mod sensor;
+mod sources;
 pub mod sweep;
 #[cfg(test)]
 mod tests;
@@ -28,6 +30,8 @@ pub struct Model {
     /// A request that waits longer than this for its turn is late.
     pub latency_goal: Duration,
     pub sync_period: Duration,
+    /// How often Prometheus scrapes, in whole seconds.
+    pub scrape_interval: Duration,
     /// At the start. `None` for as many as suit the first minutes.
     pub replicas: Option<u32>,
     /// While it lasts, no reading arrives.
@@ -38,6 +42,9 @@ pub struct Model {
 }
 
 impl Model {
+    /// The usual ServiceMonitor's.
+    pub const DEFAULT_SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
+
     /// How long a request of average size runs.
     pub fn service_seconds(&self) -> f64 {
         f64::from(self.concurrency) / self.capacity

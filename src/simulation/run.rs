@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use super::{
     Model,
+    cluster::SimulatedCluster,
     fleet::Fleet,
     load::Load,
     manifest::Manifest,
     outcome::{Outcome, Second},
-    sensor::{Reading, Sensor},
 };
 use crate::core::{
     hpa::{Controller, HpaFormula, MetricType},
-    observation::HpaSettings,
     time::{Moment, STEP},
 };
 
@@ -27,12 +26,11 @@ struct World<'a> {
     manifest: &'a Manifest,
     model: &'a Model,
     fleet: Fleet<'a>,
-    sensors: Vec<Sensor<'a>>,
+    cluster: SimulatedCluster<'a>,
     /// For each trigger, its failures in a row.
     failures: Vec<u32>,
     hpa: Controller,
     last_active: Moment,
-    demand: bool,
     failed_reads: u32,
 }
 
@@ -45,12 +43,12 @@ pub fn run(manifest: &Manifest, load: &Load, model: &Model, progress: &dyn Fn(f6
     for second in 1..=u64::from(load.seconds) {
         let now = Moment(second as i64 * 1000);
         world.fleet.play(now - STEP);
-        world.sensors.iter_mut().for_each(|sensor| sensor.look(&world.fleet, now));
 
         let arrived = |ago: u64| seconds.iter().nth_back(ago as usize).map_or(0, |then| then.arrived);
         let held = world.fleet.held() > 0 && world.fleet.arrived - world.fleet.held() < arrived(DEMAND_LAG);
-        world.demand = held || arrived(DEMAND_LAG) > arrived(DEMAND_LAG + DEMAND_WINDOW);
-        if manifest.min == 0 {
+        let has_demand = held || arrived(DEMAND_LAG) > arrived(DEMAND_LAG + DEMAND_WINDOW);
+        world.cluster.advance(&world.fleet, has_demand, now);
+        if manifest.object.min_replicas == 0 {
             world.poll(now, second.is_multiple_of(polling));
         }
         if second >= sync && second % sync == first_sync {
@@ -75,27 +73,21 @@ impl<'a> World<'a> {
     fn new(manifest: &'a Manifest, load: &'a Load, model: &'a Model) -> Self {
         let suited = (load.rate_at_first(FIRST_MINUTES) / model.capacity / FIRST_FULLNESS).ceil() as u32;
         let mut fleet = Fleet::new(load, model);
-        let replicas = model.replicas.unwrap_or(suited.clamp(1, manifest.max)).max(manifest.min);
+        let replicas =
+            model.replicas.unwrap_or(suited.clamp(1, manifest.object.max_replicas)).max(manifest.object.min_replicas);
         fleet.resize(replicas, Moment(0), Duration::ZERO);
 
-        let hpa_settings = |metric_type: MetricType| HpaSettings {
-            metric_type,
-            tolerance: manifest.tolerance.or_usual(),
-            other_triggers: manifest.triggers.len() > 1,
-            wakeable: manifest.triggers.iter().any(|scaling| scaling.trigger.can_wake()),
-            ..HpaSettings::default()
-        };
-        let sensors =
-            manifest.triggers.iter().map(|scaling| Sensor::new(scaling, model, hpa_settings(scaling.metric_type)));
         Self {
             manifest,
             model,
+            cluster: SimulatedCluster::new(manifest, model, &fleet),
             fleet,
-            sensors: sensors.collect(),
             failures: vec![0; manifest.triggers.len()],
-            hpa: Controller::following(manifest.min.max(1)..=manifest.max, manifest.behavior.clone()),
+            hpa: Controller::following(
+                manifest.object.min_replicas.max(1)..=manifest.object.max_replicas,
+                manifest.behavior.clone(),
+            ),
             last_active: Moment(0),
-            demand: false,
             failed_reads: 0,
         }
     }
@@ -103,8 +95,8 @@ impl<'a> World<'a> {
     /// KEDA's own part: from zero to one, and back. A stream can wake the workload between two polls.
     fn poll(&mut self, now: Moment, is_due: bool) {
         let asleep = self.fleet.size() == 0;
-        let asked = self.sensors.iter().filter(|sensor| is_due || asleep && sensor.scaling.pushes);
-        let states: Vec<_> = asked.map(|sensor| Some(sensor.read(&self.fleet, now, self.demand)?.active)).collect();
+        let asked = self.manifest.triggers.iter().filter(|scaling| is_due || asleep && scaling.pushes);
+        let states: Vec<_> = asked.map(|scaling| Some(self.cluster.ask(scaling).ok()?.activity.is_active())).collect();
         let cooled =
             now.since(self.last_active) > self.manifest.cooldown && now > Moment(0) + self.manifest.first_cooldown;
         if states.contains(&Some(true)) {
@@ -113,6 +105,7 @@ impl<'a> World<'a> {
         } else if is_due && !states.contains(&None) && cooled {
             self.fleet.resize(0, now, self.model.start_up);
         }
+        self.cluster.publish(&self.fleet, now);
     }
 
     /// The highest proposal wins. While any metric fails, the others can add replicas but take none away.
@@ -121,7 +114,7 @@ impl<'a> World<'a> {
         if current == 0 {
             return;
         }
-        let proposals: Vec<_> = (0..self.sensors.len()).map(|position| self.propose(position, now)).collect();
+        let proposals: Vec<_> = (0..self.manifest.triggers.len()).map(|position| self.propose(position, now)).collect();
         let complete = proposals.iter().all(Option::is_some);
         self.failed_reads += u32::from(!complete && now.since(Moment(0)) > self.model.warm_up);
         let proposal = proposals.into_iter().flatten().max().filter(|highest| complete || *highest >= current);
@@ -130,22 +123,22 @@ impl<'a> World<'a> {
     }
 
     fn propose(&mut self, position: usize, now: Moment) -> Option<u32> {
-        let (sensor, current) = (&self.sensors[position], self.fleet.size());
-        let (target, failures) = (sensor.scaling.trigger.target, &mut self.failures[position]);
+        let (scaling, current) = (&self.manifest.triggers[position], self.fleet.size());
+        let (target, failures) = (scaling.trigger.target, &mut self.failures[position]);
         let ready = self.fleet.present.iter().filter(|id| self.fleet.replicas[**id].is_ready(now));
         let formula = HpaFormula {
-            metric_type: sensor.scaling.metric_type,
-            tolerance: self.manifest.tolerance,
+            metric_type: scaling.metric_type,
+            tolerance: self.manifest.object.tolerance,
             spec_replicas: current,
             status_replicas: current,
             ready_pods: ready.count() as u32,
         };
-        match sensor.read(&self.fleet, now, self.demand) {
-            Some(Reading { value, .. }) => {
+        match self.cluster.ask(scaling) {
+            Ok(decision) => {
                 *failures = 0;
-                value.map(|value| formula.propose(value, target))
+                decision.value.map(|value| formula.propose(value.exact, target))
             }
-            None => {
+            Err(_) => {
                 *failures += 1;
                 let fallback = self.manifest.fallback.filter(|fallback| *failures > fallback.failure_threshold)?;
                 let parts = if formula.metric_type == MetricType::Value { formula.ready_pods } else { 1 };

@@ -1,5 +1,66 @@
-//! Ways of finding the pods of a workload.
+//! From a request to the replicas and pods that it is about.
 
 pub mod by_name;
 pub mod kubernetes;
 pub mod siblings;
+
+use std::sync::Arc;
+
+use crate::{
+    core::{
+        observation::{HpaSettings, Replicas},
+        pod::Pod,
+        scaled_object::ObjectName,
+        time::Moment,
+        trigger::{KeyReader, Trigger, TriggerRequest},
+    },
+    scaler::ScalerError,
+};
+
+pub trait Workloads: Send + Sync {
+    /// Whether it answers for this object at all. It reads the keys that it can follow, and the scaler refuses the rest.
+    fn check(&self, object: &ObjectName, trigger: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError>;
+
+    /// The workload now, with the pods that have left it since `from`. It never waits, and changes nothing.
+    fn resolve(
+        &self,
+        request: &TriggerRequest,
+        trigger: &Trigger,
+        from: Moment,
+        now: Moment,
+    ) -> Result<Workload, ScalerError>;
+
+    /// The external triggers that it knows of without being asked.
+    fn declared(&self) -> Vec<DeclaredRequest> {
+        Vec::new()
+    }
+
+    /// What `explain` shows of a workload whose trigger is unknown until KEDA asks. An empty part of `wanted` is open.
+    fn default_request(&self, _wanted: &ObjectName) -> Option<TriggerRequest> {
+        None
+    }
+}
+
+pub struct Workload {
+    pub replicas: Replicas,
+    pub hpa_settings: HpaSettings,
+    pub pods: Vec<Arc<Pod>>,
+    /// Pods that ended before this are not known. `None` for the start of the process.
+    pub known_since: Option<Moment>,
+}
+
+impl Workload {
+    /// One that no HPA is known to scale.
+    pub fn alone(pods: Vec<Arc<Pod>>) -> Self {
+        Self { replicas: Replicas::Alone, hpa_settings: HpaSettings::default(), pods, known_since: None }
+    }
+}
+
+/// An external trigger in a ScaledObject, which may be meant for another scaler.
+pub struct DeclaredRequest {
+    pub request: TriggerRequest,
+    /// When the ScaledObject was created.
+    pub created: Arc<str>,
+    /// The metric's name that KEDA got from whichever scaler it asked.
+    pub recorded_metric: Option<String>,
+}

@@ -3,24 +3,22 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     net::SocketAddr,
+    sync::Arc,
+    time::Duration,
 };
 
+use super::{Workload, Workloads};
 use crate::{
     core::{
-        metric::GpuMetric,
-        observation::{NoSampleReason, ObservedPod, Phase, PodReadings},
-        time::{FRESH, Moment, STEP, Spans},
-        trigger::{Signal, Trigger},
-        units::Milli,
-        window,
+        observation::{HpaSettings, Replicas},
+        pod::{Phase, Pod, PodOrigin},
+        scaled_object::ObjectName,
+        time::{FRESH, Moment, Spans},
+        trigger::{KeyReader, Trigger, TriggerRequest},
     },
-    engines::{page::Page, timeline},
-    gpu::{
-        share::combine,
-        snapshot::{PodState, Snapshot},
-        subscription::GpuSubscription,
-    },
-    sources::agents::store::{SenderHistory, SnapshotStore},
+    gpu::snapshot::PodState,
+    scaler::ScalerError,
+    sources::agents::store::{SenderHistory, SharedSnapshots},
 };
 
 /// What connecting to a listed address has shown.
@@ -47,109 +45,113 @@ pub struct PeerList {
     pub met: HashMap<String, Moment>,
 }
 
-pub struct Family<'a> {
-    pub own_id: &'a str,
-    pub links: &'a PeerLinks,
-    /// Whether a sender that no address stands for now belongs to the workload all the same.
-    pub vouched: &'a dyn Fn(&str) -> bool,
-    pub snapshots: &'a SnapshotStore,
+/// An older list of siblings may miss pods that now carry a share of the load.
+const PEER_LIST_LIFETIME: Duration = Duration::from_secs(30);
+
+pub struct Siblings {
+    pub own_id: String,
+    pub snapshots: SharedSnapshots,
+    /// `NAME` or `NAMESPACE/NAME`.
+    pub scaled_object: Option<String>,
+    /// `None` for a sidecar that is alone.
+    pub peers: Option<tokio::sync::watch::Receiver<PeerList>>,
 }
 
-impl Family<'_> {
-    pub fn series(&self, trigger: &Trigger, now: Moment) -> Vec<ObservedPod> {
-        let mut listed: BTreeMap<&str, (String, Option<&PeerLink>)> = BTreeMap::new();
+impl Siblings {
+    /// The namespace is empty where `--scaled-object` leaves it out.
+    fn own_object(&self) -> Option<ObjectName> {
+        let flag = self.scaled_object.as_deref()?;
+        let (namespace, name) = flag.split_once('/').unwrap_or(("", flag));
+        Some(ObjectName::new(namespace, name))
+    }
+
+    fn pods(&self, peers: &PeerList, from: Moment, now: Moment) -> Vec<Arc<Pod>> {
         let mut pods = Vec::new();
-        for (address, link) in self.links.iter().filter(|(_, link)| !link.foreign) {
+        // By sidecar id: its name, and what to say if it is silent.
+        let mut listed: BTreeMap<&str, (String, Option<Arc<str>>)> = BTreeMap::new();
+        for (address, link) in peers.links.iter().filter(|(_, link)| !link.foreign) {
             let name = format!("sibling {address}");
+            let problem = Some(link.problem.as_deref().unwrap_or("it has not reported in the last 5s").into());
             match link.peer.as_deref() {
-                Some(id) => drop(listed.insert(id, (name, Some(link)))),
-                None => pods.push(unreached(name, link, now)),
+                Some(id) => _ = listed.insert(id, (name, problem)),
+                None => pods.push(unreached_pod(&name, problem, now)),
             }
         }
-        listed.insert(self.own_id, ("this pod".into(), None));
+        listed.insert(&self.own_id, ("this pod".into(), None));
 
-        let senders = self.snapshots.iter().map(|(id, _)| id).filter(|id| (self.vouched)(id));
+        let snapshots = self.snapshots.read();
+        // Under --scaled-object only true siblings get in, so one counts even before DNS lists it.
+        let is_sibling = |id: &&str| self.scaled_object.is_some() || peers.met.contains_key(*id);
+        let senders = snapshots.iter().map(|(id, _)| id).filter(is_sibling);
         let members: BTreeSet<&str> = senders.chain(listed.keys().copied()).collect();
-        let sharers = self.sharers(&members, now);
         let no_history = SenderHistory::default();
         for id in members {
-            let history = self.snapshots.of(id).unwrap_or(&no_history);
-            let entry = listed.remove(id);
-            let present = !history.has_left() && (entry.is_some() || history.fresh(now).is_some());
-            let (name, link) = entry.unwrap_or_else(|| ("a sibling that --peers does not list".into(), None));
-
-            let recent =
-                history.since(window::horizon(now, trigger.history())).map(|(at, packed)| (*at, packed.to_snapshot()));
-            let recent: Vec<_> = recent.collect();
-            if let Signal::Gpu(metric) = trigger.signal {
-                history.subscriptions.add(GpuSubscription::of(metric, trigger.history()), now);
-            }
-            let mut ready = Spans::default();
-            recent.iter().for_each(|(at, snapshot)| ready.set(snapshot.pod == Some(PodState::Ready), *at));
-            if history.fresh(now).is_none() {
-                // One that is listed but quiet may be serving. One that is neither has gone.
-                ready.set(present, recent.last().map_or(now, |(at, _)| *at + FRESH).min(now));
-            }
-            let phase = if present { Phase::Live } else { Phase::Gone };
-            let readings = match trigger.signal {
-                Signal::Gpu(metric) => {
-                    let samples = recent.iter().map(|(at, seen)| (*at, own_gpus(seen, metric, trigger, &sharers)));
-                    PodReadings { samples: samples.collect(), ..PodReadings::default() }
-                }
-                Signal::Engine(metric) => timeline::track(&pages(&recent), metric, trigger, now),
-                _ => PodReadings::default(),
-            };
-            let readings = PodReadings { silence_reason: link.map_or(NoSampleReason::Pending, silence), ..readings };
-            pods.push(ObservedPod { name, uid: "".into(), node: id.into(), phase, ready, start_up: None, readings });
+            let (history, entry) = (snapshots.of(id).unwrap_or(&no_history), listed.remove(id));
+            let is_present = !history.has_left() && (entry.is_some() || history.fresh(now).is_some());
+            let (name, problem) = entry.unwrap_or_else(|| ("a sibling that --peers does not list".into(), None));
+            pods.push(Pod {
+                id: id.into(),
+                name: name.into(),
+                phase: if is_present { Phase::Live } else { Phase::Gone },
+                ready: reported_readiness(history, is_present, from, now),
+                origin: PodOrigin::Sidecar { problem },
+                ..Pod::default()
+            });
         }
-        pods
-    }
-
-    /// How many Ready siblings report each GPU, so that none is counted twice.
-    fn sharers(&self, members: &BTreeSet<&str>, now: Moment) -> HashMap<&str, usize> {
-        let fresh = members.iter().filter_map(|id| Some(&*self.snapshots.of(id)?.fresh(now)?.shape));
-        let ready = fresh.filter(|snapshot| snapshot.pod == Some(PodState::Ready));
-        let mut counts = HashMap::new();
-        for device in ready.flat_map(|snapshot| snapshot.devices().unwrap_or_default()) {
-            *counts.entry(&*device.id).or_default() += 1;
-        }
-        counts
+        pods.into_iter().map(Arc::new).collect()
     }
 }
 
-fn own_gpus(
-    snapshot: &Snapshot,
-    metric: GpuMetric,
-    trigger: &Trigger,
-    sharers: &HashMap<&str, usize>,
-) -> Result<Milli, NoSampleReason> {
-    let parts = snapshot.devices()?.iter().map(|gpu| gpu.read_part(metric, *sharers.get(&*gpu.id).unwrap_or(&1)));
-    combine(parts, trigger.aggregation)?.ok_or(NoSampleReason::NoGpu)
+impl Workloads for Siblings {
+    fn check(&self, object: &ObjectName, _: &Trigger, _: &mut KeyReader<'_>) -> Result<(), ScalerError> {
+        let is_own = |own: ObjectName| {
+            own.name == object.name && (own.namespace.is_empty() || own.namespace == object.namespace)
+        };
+        match self.own_object().is_none_or(is_own) {
+            true => Ok(()),
+            false => Err(ScalerError::OtherWorkload(self.scaled_object.clone().unwrap_or_default())),
+        }
+    }
+
+    fn resolve(&self, _: &TriggerRequest, _: &Trigger, from: Moment, now: Moment) -> Result<Workload, ScalerError> {
+        let Some(peers) = &self.peers else { return Ok(Workload::alone(self.pods(&PeerList::default(), from, now))) };
+        let peers = peers.borrow();
+        if peers.resolved.is_none_or(|at| now.since(at) > PEER_LIST_LIFETIME) {
+            let cause = peers.problem.as_deref().unwrap_or("--peers has not been looked up yet");
+            return Err(ScalerError::CacheStale(format!("the sidecar does not know its siblings: {cause}")));
+        }
+        Ok(Workload {
+            replicas: Replicas::Siblings,
+            // It cannot read the ScaledObject, so it has to reckon with other triggers there.
+            hpa_settings: HpaSettings { other_triggers: true, ..HpaSettings::default() },
+            pods: self.pods(&peers, from, now),
+            known_since: None,
+        })
+    }
+
+    fn default_request(&self, wanted: &ObjectName) -> Option<TriggerRequest> {
+        let any_name =
+            || ObjectName::new(&wanted.namespace, if wanted.name.is_empty() { "this-workload" } else { &wanted.name });
+        Some(TriggerRequest { object: self.own_object().unwrap_or_else(any_name), metadata: Arc::default() })
+    }
 }
 
-/// Snapshots and scrapes keep different time, so one page can come twice.
-fn pages(snapshots: &[(Moment, Snapshot)]) -> Vec<(Moment, &Page)> {
-    let dated =
-        snapshots.iter().filter_map(|(at, snapshot)| snapshot.page.as_deref().map(|(age, page)| (*at - *age, page)));
-    let mut pages: Vec<_> = dated.collect();
-    pages.dedup_by(|later, earlier| later.0.since(earlier.0) < STEP / 4);
-    pages
+fn reported_readiness(history: &SenderHistory, is_present: bool, from: Moment, now: Moment) -> Spans {
+    let (mut ready, mut last_heard) = (Spans::default(), None);
+    for (at, packed) in history.since(from) {
+        ready.set(packed.shape.pod == Some(PodState::Ready), *at);
+        last_heard = Some(*at);
+    }
+    if history.fresh(now).is_none() {
+        // One that is listed but quiet may be serving. One that is neither has gone.
+        ready.set(is_present, last_heard.map_or(now, |at| now.min(at + FRESH)));
+    }
+    ready
 }
 
-fn unreached(name: String, link: &PeerLink, now: Moment) -> ObservedPod {
+/// An address that has never answered may be a pod that is serving.
+fn unreached_pod(name: &str, problem: Option<Arc<str>>, now: Moment) -> Pod {
     let mut ready = Spans::default();
     ready.set(true, now);
-    ObservedPod {
-        name,
-        uid: "".into(),
-        node: "".into(),
-        phase: Phase::Live,
-        ready,
-        start_up: None,
-        readings: PodReadings { silence_reason: silence(link), ..PodReadings::default() },
-    }
-}
-
-fn silence(link: &PeerLink) -> NoSampleReason {
-    NoSampleReason::Fault(link.problem.as_deref().unwrap_or("it has not reported in the last 5s").into())
+    Pod { id: name.into(), name: name.into(), ready, origin: PodOrigin::Sidecar { problem }, ..Pod::default() }
 }

@@ -149,7 +149,9 @@ async fn a_new_sibling_gets_the_history_of_the_others() {
     let second = workload.start(1, &[]);
     let keda = second.keda().await;
     keda.becomes(0.0).await;
-    assert!(keda.with(&[("window", "5m")]).value().await.unwrap().unwrap() > 0.0);
+    // Only the load from before it started can ask for more replicas.
+    let over_five_minutes = keda.with(&[("window", "5m"), ("targetValue", "1")]);
+    assert!(over_five_minutes.value().await.unwrap().unwrap() > 2.0);
 }
 
 #[tokio::test]

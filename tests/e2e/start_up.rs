@@ -26,6 +26,10 @@ use crate::{
 async fn a_cold_replica_is_unready_only_while_a_warm_one_can_serve() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[50]).await;
+    // This trigger is another scaler's. Its pod never reports, and must not keep a replica cold.
+    space.deploy("other", &["no-agent"]).await;
+    let foreign = json!({"type": "external", "metadata": {"scalerAddress": "other:1", "threshold": "5"}});
+    space.admin.apply(&space.scaled_object("other", &[foreign])).await;
     let [http, ingest] = [(); 2].map(|()| [(); 4].map(|()| spare_address()));
     let replica = |n: usize, patience: &str| {
         let flags = [
@@ -134,6 +138,8 @@ async fn two_healers_nudge_each_broken_hpa_once_and_leave_the_rest_alone() {
     let cases = [
         ("broken-alone", alone.clone(), &[][..], none.clone()),
         ("broken-formula", vec![cron.clone(), ours.clone()], &["s0-cron"], formula.clone()),
+        // An earlier release refused the trigger.
+        ("broken-refused", alone.clone(), &["s0-invalid-trigger"], none.clone()),
         ("broken-second", vec![cron.clone(), ours.clone()], &["s0-cron"], none.clone()),
         ("broken-unpaused", alone.clone(), &[], paused("paused", "false")),
         ("whole", alone.clone(), &["s0-gpu_utilization"], none.clone()),

@@ -6,15 +6,13 @@ use super::fuzz;
 use crate::{
     agent::{cgroup, device_id::DeviceId, inventory::Gpu, ownership::Owned},
     core::{
+        exposition::{Names, Parser},
         metric::{EngineMetric, GpuMetric, Metric},
         time::{MAX_WINDOW, Moment, STEP},
         trigger::{Aggregation, Metadata, Trigger},
         units::Milli,
     },
-    engines::{
-        exposition::{Names, Parser},
-        page, table, timeline,
-    },
+    engines::{page, table, timeline},
     gpu::{
         share::Holder,
         snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
@@ -41,7 +39,9 @@ fn triggers() {
         let text = String::from_utf8_lossy(input);
         let metadata: Metadata =
             text.lines().filter_map(|line| line.split_once(':')).map(|(k, v)| (k.into(), v.into())).collect();
-        let Ok(trigger) = Trigger::parse(&metadata).inspect_err(|error| assert_printable(&error.to_string())) else {
+        let Ok(trigger) = Trigger::parse(&metadata, &crate::sources::built_in())
+            .inspect_err(|error| assert_printable(&error.to_string()))
+        else {
             return false;
         };
         assert!(

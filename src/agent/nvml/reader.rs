@@ -98,7 +98,7 @@ fn sweep_until_fault(
         let wanted = options
             .subscriptions
             .as_ref()
-            .map(|subscriptions| subscriptions.current(crate::runtime::clock::now()).metrics);
+            .map(|subscriptions| subscriptions.lock().current(crate::runtime::clock::now()).metrics);
         reader.with_pcie = wanted.is_none_or(|metrics| metrics.position(GpuMetric::PcieMibps).is_some());
         let gpus = match sweep(nvml, &mut reader, known) {
             Ok(gpus) => gpus,

@@ -2,6 +2,7 @@
 
 use std::{io, path::PathBuf, sync::Arc, thread, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, timeout},
@@ -23,7 +24,7 @@ pub struct Options {
     pub injected: bool,
     pub processes: bool,
     /// `None` reads everything, however costly.
-    pub subscriptions: Option<Arc<RecentSubscriptions>>,
+    pub subscriptions: Option<Arc<Mutex<RecentSubscriptions>>>,
     /// How long a fault that only a restart can mend may last before liveness fails.
     pub patience: Duration,
 }

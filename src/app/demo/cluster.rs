@@ -3,20 +3,23 @@
 use std::{f64::consts::TAU, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
+use serde_json::json;
 
 use crate::{
     core::{
         hpa::{Controller, HpaFormula},
         metric::GpuMetric::*,
+        pod::KubernetesPod,
         policy::Decision,
-        scaled_object::{DeclaredTrigger, ObjectName, ScaleTarget, ScaledObject},
+        scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         time::Moment,
-        trigger::Metadata,
+        trigger::{Metadata, TriggerRequest},
     },
     gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot},
     runtime::clock,
-    scaler::{Scaler, ScalerError},
-    workloads::kubernetes::index::{Index, Pod, Scale, TriggerRequest},
+    scaler::{Scaler, ScalerError, Subscription},
+    sources,
+    workloads::kubernetes::index::{Index, PodUpdate, Scale},
 };
 
 pub const NAMESPACE: &str = "demo";
@@ -47,25 +50,39 @@ pub struct Row {
     pub replicas: (u32, u32),
 }
 
-struct Workload {
+struct DemoWorkload {
     demand: Demand,
-    request: Arc<TriggerRequest>,
+    subscription: Arc<Subscription>,
     hpa: Controller,
     /// When each pod becomes Ready.
     pods: Vec<Moment>,
 }
 
-pub struct Cluster {
+pub struct DemoCluster {
     index: Arc<RwLock<Index>>,
-    scaler: Scaler,
-    workloads: Vec<Workload>,
+    scaler: Arc<Scaler>,
+    workloads: Vec<DemoWorkload>,
 }
 
-impl Cluster {
-    pub fn new(index: Arc<RwLock<Index>>, scaler: Scaler) -> Result<Self, ScalerError> {
+impl DemoCluster {
+    pub fn new(index: Arc<RwLock<Index>>, scaler: Arc<Scaler>) -> Result<Self, ScalerError> {
         let workload = |demand: Demand| {
-            let request = scaler.request(ObjectName::new(NAMESPACE, demand.0), metadata())?.into();
-            Ok(Workload { demand, request, hpa: Controller::new(1..=10, STABILIZATION), pods: vec![Moment(0); 2] })
+            let manifest = json!({"spec": {"scaleTargetRef": {"name": demand.0}, "triggers": [{"type": "external-push", "metadata": metadata()}]}});
+            index
+                .write()
+                .namespace(NAMESPACE)
+                .objects
+                .insert(demand.0.into(), ScaledObject::parse(&manifest, &sources::built_in()));
+            let subscription = scaler.subscribe(TriggerRequest {
+                object: ObjectName::new(NAMESPACE, demand.0),
+                metadata: metadata().into(),
+            })?;
+            Ok(DemoWorkload {
+                demand,
+                subscription,
+                hpa: Controller::new(1..=10, STABILIZATION),
+                pods: vec![Moment(0); 2],
+            })
         };
         let workloads = WORKLOADS.into_iter().map(workload).collect::<Result<_, ScalerError>>()?;
         Ok(Self { index, scaler, workloads })
@@ -74,7 +91,7 @@ impl Cluster {
     /// One round of the HPA.
     pub fn sync(&mut self, second: u64) -> Vec<Row> {
         let now = clock::now();
-        let sync = |workload: &mut Workload| {
+        let sync = |workload: &mut DemoWorkload| {
             let (before, ready) = (workload.pods.len() as u32, workload.ready(now));
             let formula = HpaFormula {
                 spec_replicas: before,
@@ -82,10 +99,10 @@ impl Cluster {
                 ready_pods: ready,
                 ..HpaFormula::default()
             };
-            let answer = self.scaler.answer_now(&workload.request).map(|answer| answer.decision);
-            self.scaler.note_told(&workload.request, &answer);
+            let answer = self.scaler.answer_now(&workload.subscription).map(|answer| answer.decision);
+            self.scaler.note_response(&workload.subscription, &answer);
             let value = answer.as_ref().ok().and_then(|decision| decision.value);
-            let proposal = value.map(|value| formula.propose(value.exact, workload.request.trigger.target));
+            let proposal = value.map(|value| formula.propose(value.exact, workload.subscription.trigger.target));
             let after = workload.hpa.sync(now, before, proposal);
             workload.pods.resize(after as usize, now + START_UP);
             Row {
@@ -112,12 +129,7 @@ impl Cluster {
             let (name, count) = (workload.demand.0, workload.pods.len() as u32);
             let target = ScaleTarget::apps("Deployment", name);
             let scale = Scale { spec: count, status: count, selector: format!("app={name}").parse().ok() };
-            namespace.scales.insert(target.clone(), scale);
-            let trigger =
-                DeclaredTrigger { kind: "external-push".into(), metric_type: Default::default(), metadata: metadata() };
-            namespace
-                .objects
-                .insert(name.into(), ScaledObject { triggers: vec![trigger], ..ScaledObject::new(target) });
+            namespace.scales.insert(target, scale);
 
             let share = (workload.demand.1(second) / f64::from(workload.ready(now).max(1))).min(100.0).round();
             for (number, ready_at) in workload.pods.iter().enumerate() {
@@ -125,13 +137,13 @@ impl Cluster {
                 // Loading a model keeps a GPU busy, and must not count as load.
                 devices[node].push(gpu(&pod, if ready { share } else { 100.0 }));
                 let labels = [("app", name)].into_iter().collect();
-                let record = Pod {
+                let details = KubernetesPod { node: Some(NODES[node].into()), labels, ..KubernetesPod::default() };
+                let record = PodUpdate {
                     name: pod.as_str().into(),
                     uid: pod.as_str().into(),
-                    node: NODES[node].into(),
-                    labels,
+                    details,
                     ready,
-                    ..Pod::default()
+                    ..PodUpdate::default()
                 };
                 namespace.pods.apply(record, now);
                 present.push(pod);
@@ -143,7 +155,7 @@ impl Cluster {
     }
 }
 
-impl Workload {
+impl DemoWorkload {
     fn ready(&self, now: Moment) -> u32 {
         self.pods.iter().filter(|ready_at| **ready_at <= now).count() as u32
     }

@@ -7,7 +7,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use parking_lot::RwLock;
 use tokio::time::interval;
 
-use self::cluster::{Cluster, NODES};
+use self::cluster::{DemoCluster, NODES};
 pub use self::cluster::{NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS, metadata};
 use super::{
     lifecycle::Lifecycle,
@@ -15,10 +15,15 @@ use super::{
 };
 use crate::{
     agent::{discovery, journal::Journal, uplink::Uplink},
-    core::{time::STEP, trigger::Source},
+    core::time::STEP,
     net::{address::Address, token::Token},
-    scaler::{Scaler, SharedSnapshots, demo::DemoView},
+    runtime::clock::SystemClock,
+    scaler::{Scaler, ScalerError},
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
+    sources::{
+        Sources,
+        agents::{AgentSource, store::SharedSnapshots},
+    },
     wire::{VERSION, agent::Hello},
     workloads::kubernetes::index::Index,
 };
@@ -48,13 +53,18 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     });
 
     let (index, snapshots) = (Arc::new(RwLock::new(Index::default())), SharedSnapshots::default());
-    let scaler = Scaler::new(Arc::new(DemoView { index: index.clone(), snapshots: snapshots.clone() }), Source::Nvml);
-    let mut cluster = Cluster::new(index, scaler.clone())?;
+    let refusal = |unsupported| {
+        ScalerError::NotSetUp(format!("the demo cannot follow {unsupported}; it has GPU metrics, from source: nvml"))
+    };
+    let sources = Sources::new(refusal).with(AgentSource(snapshots.clone()));
+    let scaler = Scaler::new(index.clone(), sources, Arc::new(SystemClock)).start();
+    let mut cluster = DemoCluster::new(index, scaler.clone())?;
     show(Event::Listening { grpc: reachable(keda.local_addr()?), http: reachable(http.local_addr()?) })?;
     let status_provider = StatusProvider {
         command: "demo",
         grpc_port: keda.local_addr()?.port(),
         scaler: scaler.clone(),
+        snapshots: snapshots.clone(),
         prometheus: None,
     };
     lifecycle.serve_health(http, Checks::default(), Checks::default(), Some(status_provider));

@@ -70,7 +70,18 @@ impl Options {
     pub fn model(&self) -> Model {
         let Self { start_up, capacity, concurrency, latency_goal, sync_period, replicas, warm_up, seed, .. } = *self;
         let outage = self.outage.clone().unwrap_or_default();
-        Model { start_up, capacity, concurrency, latency_goal, sync_period, replicas, outage, warm_up, seed }
+        Model {
+            start_up,
+            capacity,
+            concurrency,
+            latency_goal,
+            sync_period,
+            scrape_interval: Model::DEFAULT_SCRAPE_INTERVAL,
+            replicas,
+            outage,
+            warm_up,
+            seed,
+        }
     }
 }
 

@@ -58,7 +58,7 @@ impl Scenario {
         let describe = |scaling: &Scaling| {
             let trigger = &scaling.trigger;
             let policy = if trigger.policy == Policy::Forecast { ", by forecast" } else { "" };
-            let source = format!("{:?}", trigger.source).to_lowercase();
+            let source = trigger.source.name;
             format!("{} from {source}, with a target of {}{policy}", trigger.signal.name(), trigger.target)
         };
         Self {
@@ -66,7 +66,7 @@ impl Scenario {
             triggers: manifest.triggers.iter().map(describe).collect(),
             seconds: load.seconds,
             columns,
-            max_replicas: manifest.max,
+            max_replicas: manifest.object.max_replicas,
             requests: load.requests.len(),
             model: model.clone(),
         }

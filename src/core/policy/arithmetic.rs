@@ -11,9 +11,13 @@ use crate::core::{
 
 impl Decision {
     pub fn arithmetic(&self, trigger: &Trigger) -> Vec<String> {
-        let Self { total, silent, measured, .. } = self;
+        let Self { total, silent_replicas: silent, .. } = self;
         let (target, replicas) = (trigger.target, self.formula.spec_replicas);
-        let (hold, mean) = (format!("{target} x {replicas} replicas"), self.sum / *measured);
+        let hold = format!("{target} x {replicas} replicas");
+        let mean = match self.pods_per_replica {
+            1 => self.mean_per_replica.to_string(),
+            pods => format!("{} for a replica of {pods} pods", self.mean_per_replica),
+        };
         let (name, load, mut lines) = match &self.forecast {
             Some(forecast) => {
                 ("forecast", forecast.with_margin(target * replicas), forecast.working(target * replicas))
@@ -25,9 +29,14 @@ impl Decision {
             Rule::SilentPods => Some(format!("{name} {load} + {target} x {silent} silent, up to {hold} = {total}")),
             Rule::Measured if *total == load => Some(format!("mean {mean} <= target {target}: the {name}, {total}")),
             Rule::Measured => Some(format!("{name} {load}, but the present pods' own means add up to {total}")),
+            Rule::HistoryTooShort => Some(format!("{name} {load} so far, held at {hold} = {total}")),
             Rule::NoneReady => Some(format!("{hold} = {total}")),
             Rule::AtZero | Rule::ScalingModifiers | Rule::Query => None,
         });
+        if !self.history_missing.is_zero() {
+            let seconds = super::history::whole_seconds(self.history_missing);
+            lines.push(format!("replicas can be removed in {seconds}s, when this scaler has seen a whole window"));
+        }
         lines.extend(self.sending());
         if let Some((value, proposal)) = self.value.zip(self.proposal) {
             let (value, formula) = (value.exact, &self.formula);
@@ -48,7 +57,7 @@ impl Decision {
         let why = match self.rule {
             Rule::ScalingModifiers => "scalingModifiers takes the plain load",
             Rule::Overloaded | Rule::SilentPods | Rule::Measured => "the scaler knows of no replicas to scale",
-            Rule::NoneReady | Rule::AtZero | Rule::Query => return None,
+            Rule::HistoryTooShort | Rule::NoneReady | Rule::AtZero | Rule::Query => return None,
         };
         (trigger.policy == Policy::Forecast).then(|| format!("no forecast: {why}"))
     }

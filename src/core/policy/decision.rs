@@ -1,6 +1,6 @@
 //! A decision with its reasons, and the reasons for making none.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use super::forecast::Forecast;
 use crate::core::{hpa::HpaFormula, observation::NoSampleReason, units::Milli};
@@ -20,8 +20,11 @@ pub struct Decision {
     pub total: Milli,
     pub measured: u32,
     pub silent: u32,
-    /// The measured pods' own means, added up.
-    pub sum: Milli,
+    pub silent_replicas: Milli,
+    pub mean_per_replica: Milli,
+    pub pods_per_replica: u32,
+    /// How much longer the scaler has to look before it may remove a replica.
+    pub history_missing: Duration,
     pub formula: HpaFormula,
     /// What the HPA makes of the value, where all of its inputs are known.
     pub proposal: Option<u32>,
@@ -41,6 +44,7 @@ pub enum Rule {
     Measured,
     Overloaded,
     SilentPods,
+    HistoryTooShort,
     NoneReady,
     AtZero,
     ScalingModifiers,
@@ -63,6 +67,7 @@ pub enum Activity {
     DemandUnknown,
     Starting,
     PartlyUnknown,
+    HistoryTooShort,
     NothingCouldWakeIt,
     Idle,
     AtZero,
@@ -91,6 +96,8 @@ pub enum Undecided {
     ModifiersWithoutPods,
     #[error("scalingModifiers needs a reading from every Ready pod. {0}")]
     ModifiersWithSilentPod(SilentPod),
+    #[error("scalingModifiers needs a whole window of readings, which this scaler will have in {seconds}s")]
+    ModifiersWithShortHistory { seconds: u64 },
     #[error("{0}")]
     Query(std::sync::Arc<str>),
 }
@@ -101,6 +108,7 @@ impl fmt::Display for Rule {
             Self::Measured => "at or below the target",
             Self::Overloaded => "above the target: never fewer",
             Self::SilentPods => "silent pods keep their replicas",
+            Self::HistoryTooShort => "the scaler has not seen a whole window yet, so it removes no replica",
             Self::NoneReady => "no pod is serving yet, so the replicas hold",
             Self::AtZero => "no replicas",
             Self::Query => "the query's result, as it is",
@@ -116,6 +124,7 @@ impl fmt::Display for Activity {
             Self::Demanded => "active: the activation query shows demand",
             Self::DemandUnknown => "active: idle, but the activation query fails",
             Self::Starting => "active: its pods are starting",
+            Self::HistoryTooShort => "active: idle, but the scaler has not seen a whole window yet",
             Self::PartlyUnknown => "active: a silent pod may be busy",
             Self::NothingCouldWakeIt => "active: idle, but nothing could wake it from zero (see scaleToZero)",
             Self::Idle => "inactive: the load is not above activationTargetValue",

@@ -7,9 +7,12 @@ mod arithmetic;
 mod decision;
 mod encoding;
 mod forecast;
+mod history;
 mod pod_counts;
 #[cfg(test)]
 mod tests;
+
+use std::time::Duration;
 
 pub use self::decision::{Activity, Decision, Encoding, Rule, Undecided};
 use self::{forecast::Forecast, pod_counts::PodCounts};
@@ -29,7 +32,7 @@ pub fn decide(trigger: &Trigger, observation: &Observation) -> Result<Decision, 
     // More replicas do not shorten a wait that has already happened.
     let cap = (trigger.signal == Signal::Engine(EngineMetric::QueueWaitMs)).then(|| trigger.target * 2);
     let summary = window::summarize(&observation.pods, observation.now, trigger.window, cap);
-    let counts = PodCounts::take(&observation.pods, &summary);
+    let counts = PodCounts::take(observation, &summary.pods);
     let (spec, status) = match observation.replicas {
         Replicas::Scale { spec, status } => (spec, status),
         Replicas::Siblings | Replicas::Alone => (counts.live.max(1), counts.live.max(1)),
@@ -49,14 +52,34 @@ pub fn decide(trigger: &Trigger, observation: &Observation) -> Result<Decision, 
         .flatten();
     let basis = forecast.as_ref().map(|forecast| forecast.with_margin(trigger.target * spec)).or(summary.load);
     let (rule, total) = apply_table(trigger.target, observation, &counts, basis, &formula)?;
+    let history_missing = history::missing(observation, trigger.window);
+    let (rule, total) = history::lower_nothing(rule, total, trigger.target, &formula, history_missing)?;
     let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
     let (value, encoding) = encoding::encode(trigger, observation, &formula, &counts, total, load.and(basis));
-    let activity = activity(trigger, observation, &counts, rule, load)?;
+    let activity = match activity(trigger, observation, &counts, rule, load)? {
+        Activity::Idle if !history_missing.is_zero() => Activity::HistoryTooShort,
+        activity => activity,
+    };
     let known = matches!(observation.replicas, Replicas::Scale { spec: 1.., .. })
         && !observation.hpa_settings.scaling_modifiers;
     let proposal = value.filter(|_| known).map(|value| formula.propose(value.exact, trigger.target));
-    let PodCounts { measured, silent, sum, .. } = counts;
-    Ok(Decision { value, activity, rule, encoding, load, forecast, total, measured, silent, sum, formula, proposal })
+    Ok(Decision {
+        value,
+        activity,
+        rule,
+        encoding,
+        load,
+        forecast,
+        total,
+        measured: counts.measured,
+        silent: counts.silent,
+        silent_replicas: counts.silent_replicas,
+        mean_per_replica: counts.mean_per_replica,
+        pods_per_replica: observation.pods_per_replica,
+        history_missing,
+        formula,
+        proposal,
+    })
 }
 
 fn as_written(trigger: &Trigger, total: Milli) -> Decision {
@@ -72,7 +95,10 @@ fn as_written(trigger: &Trigger, total: Milli) -> Decision {
         total,
         measured: 0,
         silent: 0,
-        sum: Milli::ZERO,
+        silent_replicas: Milli::ZERO,
+        mean_per_replica: Milli::ZERO,
+        pods_per_replica: 1,
+        history_missing: Duration::ZERO,
         formula: HpaFormula::default(),
         proposal: None,
     }
@@ -111,14 +137,12 @@ fn apply_table(
         };
     }
 
-    // The window may lack pods that left before this process started; those that are here are a floor.
+    // Pods that joined late thin out the window's mean, so those that are here now are a floor.
     let floor = load.max(counts.sum.min(hold));
-    // A `podSelector` can give a replica several pods, and the target is for all of them together.
-    let pods_per_replica = (counts.live / formula.status_replicas.max(formula.spec_replicas)).max(1);
-    Ok(if counts.sum * pods_per_replica > target * counts.measured {
+    Ok(if counts.mean_per_replica > target {
         (Rule::Overloaded, floor.max(hold))
     } else if counts.silent > 0 {
-        (Rule::SilentPods, floor.max((floor + target * counts.silent / pods_per_replica).min(hold)))
+        (Rule::SilentPods, floor.max((floor + target.times(counts.silent_replicas)).min(hold)))
     } else {
         (Rule::Measured, floor)
     })

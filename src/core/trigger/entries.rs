@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{InvalidTrigger, Metadata, values};
+use super::{InvalidTrigger, Metadata, OptionalKey, values};
 use crate::core::text::{printable, quoted};
 
 const MAX_KEYS: usize = 64;
@@ -16,20 +16,11 @@ pub enum Key {
     Source,
     Window,
     Policy,
-    Aggregation,
-    Container,
-    PodSelector,
     MetricName,
     Query,
-    ActivationQuery,
     ScaleToZero,
-    ActivationQueryName,
-    Prometheus,
     Series,
-    Port,
-    Path,
-    ServerAddress,
-    IgnoreNullValues,
+    Optional(OptionalKey),
     /// KEDA reads it, and passes it on as well.
     Keda,
 }
@@ -43,20 +34,20 @@ pub const SPELLINGS: &[(&str, Key)] = &[
     ("source", Key::Source),
     ("window", Key::Window),
     ("policy", Key::Policy),
-    ("aggregation", Key::Aggregation),
-    ("container", Key::Container),
-    ("podSelector", Key::PodSelector),
+    ("aggregation", Key::Optional(OptionalKey::Aggregation)),
+    ("container", Key::Optional(OptionalKey::Container)),
+    ("podSelector", Key::Optional(OptionalKey::PodSelector)),
     ("metricName", Key::MetricName),
     ("query", Key::Query),
-    ("activationQuery", Key::ActivationQuery),
+    ("activationQuery", Key::Optional(OptionalKey::ActivationQuery)),
     ("scaleToZero", Key::ScaleToZero),
-    ("activationQueryName", Key::ActivationQueryName),
-    ("prometheus", Key::Prometheus),
+    ("activationQueryName", Key::Optional(OptionalKey::ActivationQueryName)),
+    ("prometheus", Key::Optional(OptionalKey::Prometheus)),
     ("series", Key::Series),
-    ("port", Key::Port),
-    ("path", Key::Path),
-    ("serverAddress", Key::ServerAddress),
-    ("ignoreNullValues", Key::IgnoreNullValues),
+    ("port", Key::Optional(OptionalKey::Port)),
+    ("path", Key::Optional(OptionalKey::Path)),
+    ("serverAddress", Key::Optional(OptionalKey::ServerAddress)),
+    ("ignoreNullValues", Key::Optional(OptionalKey::IgnoreNullValues)),
     ("scalerAddress", Key::Keda),
     ("enableTLS", Key::Keda),
     ("unsafeSsl", Key::Keda),
@@ -81,6 +72,13 @@ const OPERATORS: [&str; 9] = [
     "namespace",
     "queryParameters",
 ];
+
+impl fmt::Display for OptionalKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spelling = SPELLINGS.iter().find(|(_, key)| *key == Key::Optional(*self));
+        f.write_str(spelling.map_or("", |(name, _)| name))
+    }
+}
 
 pub struct Entries<'a>(Vec<(Key, Entry<'a>)>);
 
@@ -122,6 +120,10 @@ impl<'a> Entries<'a> {
 
     pub fn forbid(&self, key: Key, fix: &str) -> Result<(), InvalidTrigger> {
         self.spellings_of(key).next().map_or(Ok(()), |entry| Err(entry.refuse(fix.into())))
+    }
+
+    pub fn optional_keys(&self) -> Vec<OptionalKey> {
+        self.0.iter().filter_map(|(key, _)| if let Key::Optional(key) = key { Some(*key) } else { None }).collect()
     }
 
     fn spellings_of(&self, key: Key) -> impl Iterator<Item = &Entry<'a>> {

@@ -10,6 +10,8 @@ pub enum InvalidTrigger {
     Disagree(String, String),
     #[error("targetValue is required for {0}; set it to what one replica should carry")]
     NoTarget(&'static str),
+    #[error("no source of this scaler offers that metric")]
+    NoSource,
     #[error("the metadata has {count} keys, and the limit is {limit}")]
     TooManyKeys { count: usize, limit: usize },
 }

@@ -1,7 +1,11 @@
 use super::*;
+use crate::{core::metric::Metric, sources};
 
 fn parse(entries: &[(&str, &str)]) -> Result<Trigger, InvalidTrigger> {
-    Trigger::parse(&entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect())
+    Trigger::parse(
+        &entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+        &sources::built_in(),
+    )
 }
 
 fn refusal(entries: &[(&str, &str)]) -> String {
@@ -12,7 +16,7 @@ fn refusal(entries: &[(&str, &str)]) -> String {
 fn an_address_alone_means_seventy_percent_utilization() {
     let trigger = parse(&[("scalerAddress", "gpu-scaler.keda:6000")]).unwrap();
     assert_eq!((trigger.name.as_str(), trigger.target), ("gpu_utilization", Milli::whole(70)));
-    assert_eq!((trigger.source, trigger.window.as_secs()), (Source::Nvml, 15));
+    assert_eq!((trigger.source.name, trigger.window.as_secs()), ("nvml", 15));
 }
 
 #[test]
@@ -90,7 +94,10 @@ fn input_past_the_limits_is_refused_briefly() {
     let text = refusal(&[("query", &"x".repeat(20_000)), ("threshold", "1")]);
     assert!(text.contains("16384 bytes at most") && text.len() < 200, "{text}");
     let many: Metadata = (0..65).map(|n| (n.to_string(), String::new())).collect();
-    assert_eq!(Trigger::parse(&many).err(), Some(InvalidTrigger::TooManyKeys { count: 65, limit: 64 }));
+    assert_eq!(
+        Trigger::parse(&many, &sources::built_in()).err(),
+        Some(InvalidTrigger::TooManyKeys { count: 65, limit: 64 })
+    );
 }
 
 #[test]
@@ -105,7 +112,7 @@ fn a_prometheus_trigger_of_kedas_moves_over_or_is_told_why_not() {
         ("metricName", "queue"),
     ];
     let trigger = parse(&moved).unwrap();
-    assert!(trigger.empty_is_zero && trigger.can_wake() && trigger.source == Source::Prometheus);
+    assert!(trigger.optional_keys().ignore_null_values() && trigger.can_wake() && trigger.source.name == "prometheus");
     for key in ["customHeaders", "authModes", "namespace", "queryParameters", "cortexOrgID", "awsRegion"] {
         let text = refusal(&[&moved[..], &[(key, "hunter2")]].concat());
         assert!(text.starts_with(key) && text.contains("the operator's") && !text.contains("hunter2"), "{text}");
@@ -116,13 +123,13 @@ fn a_prometheus_trigger_of_kedas_moves_over_or_is_told_why_not() {
 fn the_default_source_sets_the_window_and_yields_to_a_port() {
     let source = |entries: &[(&str, &str)]| {
         let metadata = entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        Trigger::parse_for(&metadata, Source::Prometheus)
-            .map(|trigger| (trigger.source, trigger.window.as_secs()))
+        Trigger::parse(&metadata, &sources::lenient())
+            .map(|trigger| (trigger.source.name, trigger.window.as_secs()))
             .unwrap()
     };
-    assert_eq!(source(&[]), (Source::Prometheus, 60));
-    assert_eq!(source(&[("source", "nvml")]), (Source::Nvml, 15));
-    assert_eq!(source(&[("metric", "requests"), ("targetValue", "9"), ("port", "http")]), (Source::Pods, 15));
+    assert_eq!(source(&[]), ("prometheus", 60));
+    assert_eq!(source(&[("source", "nvml")]), ("nvml", 15));
+    assert_eq!(source(&[("metric", "requests"), ("targetValue", "9"), ("port", "http")]), ("pods", 15));
 }
 
 #[test]

@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Aggregation, Policy, ScaleToZero, Signal, Source};
-use crate::{
-    core::{
-        metric::Metric,
-        selector::{BadSelector, Selector},
-        time,
-        time::{MAX_WINDOW, STEP},
-        units::Milli,
-    },
-    engines::series_selector::SeriesSelector,
-    sources::pods::{endpoints, endpoints::Port},
+use super::{Aggregation, PageLocation, Policy, Port, ScaleToZero, Signal};
+use crate::core::{
+    metric::Metric,
+    selector::{BadSelector, Selector},
+    series_selector::SeriesSelector,
+    time,
+    time::{MAX_WINDOW, STEP},
+    units::Milli,
 };
 
 const LARGEST: Milli = Milli::LARGEST;
@@ -56,14 +53,6 @@ pub fn metric(text: &str) -> Result<Metric, String> {
     })
 }
 
-/// Prometheus can carry every metric; the other sources have only their own.
-pub fn source(text: &str, natural: Source) -> Result<Source, String> {
-    let all = [("nvml", Source::Nvml), ("prometheus", Source::Prometheus), ("pods", Source::Pods)];
-    let fitting: Vec<_> =
-        all.into_iter().filter(|(_, source)| [natural, Source::Prometheus].contains(source)).collect();
-    choice(text, &fitting).map_err(|fix| format!("for this metric, {fix}"))
-}
-
 pub fn aggregation(text: &str) -> Result<Aggregation, String> {
     use Aggregation::*;
     choice(text, &[("avg", Avg), ("max", Max), ("min", Min), ("sum", Sum)])
@@ -105,7 +94,7 @@ pub fn port(text: &str) -> Result<Port, String> {
 
 pub fn path(text: &str) -> Result<String, String> {
     let path = if text.starts_with('/') || text.contains("://") { text.into() } else { format!("/{text}") };
-    if endpoints::is_path(&path) {
+    if PageLocation::is_safe_path(&path) {
         Ok(path)
     } else {
         Err("write a path such as /metrics; the host is always the pod".into())
@@ -125,7 +114,7 @@ fn name(text: &str, extra: &str) -> Option<String> {
     valid.then(|| text.to_ascii_lowercase())
 }
 
-fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Result<T, String> {
+pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Result<T, String> {
     let found = options.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     found
         .map(|(_, value)| *value)

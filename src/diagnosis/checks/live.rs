@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Section, manifest, some_of};
 use crate::{
-    core::{status::Workload, text::counted},
+    core::{status::WorkloadStatus, text::counted},
     diagnosis::{
         facts::Surroundings,
         hpa,
@@ -106,7 +106,7 @@ fn address(section: &mut Section, trigger: &Declared<'_>, scalers: &Scalers) {
     }
 }
 
-pub fn value(section: &mut Section, workload: &Workload) {
+pub fn value(section: &mut Section, workload: &WorkloadStatus) {
     let metric = &workload.metric;
     let silent: Vec<_> =
         workload.pods.iter().filter_map(|pod| Some(format!("{}: {}", pod.name, pod.reason.as_ref()?))).collect();
@@ -188,7 +188,7 @@ fn reading(
     object: &Object,
     around: &Surroundings,
     own: &Value,
-    workloads: &[&Workload],
+    workloads: &[&WorkloadStatus],
     kubectl: &str,
 ) {
     let holding = |metric: &str| {

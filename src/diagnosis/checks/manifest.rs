@@ -69,7 +69,7 @@ pub fn check(
             trigger(section, object, &declared, template);
         } else if promql::is_about_gpus(&declared) {
             promql::check(section, &declared, pod_labels);
-        } else if !declared.address().is_empty() && !declared.record().is_external() {
+        } else if !declared.address().is_empty() && !declared.record.is_external() {
             section.fail(
                 "trigger",
                 format!("spec.triggers[{}].type is not an external one", declared.position),
@@ -143,8 +143,9 @@ fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, temp
 }
 
 fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
+    let mut keys = trigger.optional_keys();
     let bounded =
-        trigger.signal.is_percent() && trigger.aggregation != Aggregation::Sum && trigger.pod_selector.is_none();
+        trigger.signal.is_percent() && keys.aggregation() != Aggregation::Sum && keys.pod_selector().is_none();
     let own_rules = [
         "/spec/advanced/scalingModifiers/formula",
         "/spec/advanced/horizontalPodAutoscalerConfig/behavior/scaleUp/tolerance",
@@ -201,7 +202,7 @@ fn fallback(section: &mut Section, object: &Object) {
 fn waking(section: &mut Section, object: &Object, own: &Declared<'_>, is_ours: &dyn Fn(&Declared<'_>) -> bool) {
     let spec = &object.json["spec"];
     let may_sleep = spec["minReplicaCount"].as_u64().unwrap_or(0) == 0 || spec["idleReplicaCount"] == 0;
-    if !may_sleep || object.triggers().any(|trigger| trigger.record().works_without_pods(&own.metadata)) {
+    if !may_sleep || object.triggers().any(|trigger| trigger.record.works_without_pods(own.metadata)) {
         return;
     }
     let always = object

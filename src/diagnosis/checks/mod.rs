@@ -80,7 +80,7 @@ pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
     let (mut sections, mut all) = (Vec::new(), Vec::new());
     for (file, content) in paths.iter().flat_map(|path| files::read(path)) {
         match content {
-            Ok(objects) => all.extend(objects.into_iter().map(|json| Object { json, file: Some(file.clone()) })),
+            Ok(objects) => all.extend(objects.into_iter().map(|json| Object::new(json, Some(file.clone())))),
             Err(problem) => {
                 sections.push_mut(Section::new(file)).fail("file", problem, "mend the file; nothing in it was checked")
             }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Section, some_of};
 use crate::{
     api_server::client::Failure,
-    core::status::{Node, PrometheusServer},
+    core::status::{NodeStatus, PrometheusServer},
     diagnosis::{facts::Platform, json::Json, scalers, scalers::Scalers},
 };
 
@@ -138,7 +138,7 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
         }
     }
 
-    let nodes: Vec<&Node> = scalers.statuses().flat_map(|status| &status.nodes).collect();
+    let nodes: Vec<&NodeStatus> = scalers.statuses().flat_map(|status| &status.nodes).collect();
     let mut containers = scalers.all.iter().filter_map(|scaler| scalers::container(&scaler.pod));
     if let Some(platform) =
         platform.filter(|_| containers.clone().any(|container| container.list("/args").contains(&"serve".into())))
@@ -167,7 +167,7 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
 }
 
 /// With no scaler to ask, a Running agent has to be taken on trust.
-fn agents(section: &mut Section, platform: &Platform, reporting: Option<&Vec<&Node>>) {
+fn agents(section: &mut Section, platform: &Platform, reporting: Option<&Vec<&NodeStatus>>) {
     let nodes = match &platform.nodes {
         Ok(nodes) => nodes,
         Err(failure) => return section.skip("agents", failure),
@@ -201,7 +201,7 @@ fn agents(section: &mut Section, platform: &Platform, reporting: Option<&Vec<&No
     }
 }
 
-fn readings(section: &mut Section, nodes: &[&Node]) {
+fn readings(section: &mut Section, nodes: &[&NodeStatus]) {
     let gpus = || nodes.iter().flat_map(|node| node.gpus.iter().map(move |gpu| (&node.name, gpu)));
     let faults = nodes.iter().filter_map(|node| Some(format!("{}: {}", node.name, node.fault.as_ref()?)));
     let faults: BTreeSet<_> = faults

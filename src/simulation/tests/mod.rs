@@ -26,6 +26,7 @@ fn model() -> Model {
         concurrency: 20,
         latency_goal: Duration::from_secs(2),
         sync_period: Duration::from_secs(15),
+        scrape_interval: Model::DEFAULT_SCRAPE_INTERVAL,
         replicas: None,
         outage: Range::default(),
         warm_up: Duration::ZERO,

@@ -2,8 +2,11 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    sync::Arc,
     time::Duration,
 };
+
+use parking_lot::RwLock;
 
 use crate::{
     core::{
@@ -31,6 +34,8 @@ pub const MAX_SENDERS: usize = 10_000;
 #[error("this scaler already holds readings from {MAX_SENDERS} senders, which is its limit")]
 pub struct TooManySenders;
 
+pub type SharedSnapshots = Arc<RwLock<SnapshotStore>>;
+
 /// Streams only ever add to it, so a dying one cannot erase its successor's data.
 #[derive(Default)]
 pub struct SnapshotStore {
@@ -45,12 +50,26 @@ pub struct SenderHistory {
     entries: VecDeque<(Moment, Packed)>,
     /// When readings last came, and on which stream.
     healthy: Option<(Moment, u64)>,
-    pub subscriptions: RecentSubscriptions,
+    subscriptions: RecentSubscriptions,
 }
 
 impl SnapshotStore {
     pub fn subscribed_only() -> Self {
         Self { subscribed_only: true, ..Self::default() }
+    }
+
+    /// A sender that has not reported yet is left out, and the next round of subscriptions reaches it.
+    pub fn subscribe<'a>(
+        &mut self,
+        senders: impl Iterator<Item = &'a Arc<str>>,
+        subscription: GpuSubscription,
+        now: Moment,
+    ) {
+        for sender in senders {
+            if let Some(history) = self.histories.get_mut(&**sender) {
+                history.subscriptions.add(subscription, now);
+            }
+        }
     }
 
     /// What to ask of a sender.
@@ -219,11 +238,11 @@ mod tests {
             )
         };
         assert_eq!([send(&mut snapshots, "a", 0..400), send(&mut snapshots, "b", 0..400)], [(61, 2); 2]);
-        snapshots
-            .of("a")
-            .unwrap()
-            .subscriptions
-            .add(GpuSubscription::of(Encoder, Duration::from_secs(300)), Moment(399_000));
+        snapshots.subscribe(
+            [&"a".into()].into_iter(),
+            GpuSubscription::of(Encoder, Duration::from_secs(300)),
+            Moment(399_000),
+        );
         assert!(snapshots.subscription("a", Moment(399_000)).exceeds(GpuSubscription::DEFAULT));
         assert_eq!([send(&mut snapshots, "a", 0..400), send(&mut snapshots, "b", 0..400)], [(306, 306), (61, 2)]);
         assert_eq!(send(&mut snapshots, "a", 400..500), (61, 2));

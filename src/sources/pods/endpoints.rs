@@ -2,44 +2,16 @@
 
 use std::net::IpAddr;
 
+use crate::core::{
+    pod::PodNetwork,
+    trigger::{PageLocation, Port},
+};
+
 const ENGINE_PORTS: [u16; 6] = [8000, 30000, 8002, 8080, 3000, 80];
 const ENGINE_PATHS: [&str; 3] = ["/metrics", "/v1/metrics", "/prometheus/metrics"];
 const MAX_PORTS: usize = 8;
 /// Istio points the annotations at its own page, which has the server's metrics after thousands of its own.
 const ISTIO_PORTS: std::ops::RangeInclusive<u16> = 15000..=15090;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Port {
-    Number(u16),
-    Name(String),
-}
-
-/// What a trigger says about where to scrape.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PageLocation {
-    pub port: Option<Port>,
-    pub path: Option<String>,
-}
-
-/// What a pod says.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PodNetwork {
-    pub ip: Option<IpAddr>,
-    /// It has its node's address.
-    pub on_host: bool,
-    /// TCP ports, with their names.
-    pub ports: Box<[(Box<str>, u16)]>,
-    /// From `prometheus.io/port` and `prometheus.io/path`.
-    pub annotated_port: Option<u16>,
-    pub annotated_path: Option<Box<str>>,
-}
-
-/// It cannot end the URL's host, or put anything but a path and a query into the request.
-pub fn is_path(text: &str) -> bool {
-    text.starts_with('/')
-        && text.len() <= 256
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~%?=&:,+".contains(c))
-}
 
 /// A pod's address, and for each port the paths to try, likeliest first.
 pub type Candidates = (IpAddr, Vec<(u16, Vec<String>)>);
@@ -64,7 +36,7 @@ impl PodNetwork {
             (None, annotated) => {
                 let annotated = annotated
                     .as_deref()
-                    .filter(|path| is_path(path) && self.annotated_port.is_none_or(|at| at == port));
+                    .filter(|path| PageLocation::is_safe_path(path) && self.annotated_port.is_none_or(|at| at == port));
                 let usual = ENGINE_PATHS.into_iter().filter(|path| Some(*path) != annotated);
                 annotated.into_iter().chain(usual).map(Into::into).collect()
             }
@@ -93,5 +65,53 @@ impl PodNetwork {
         }
         ports.extend(istio);
         Ok(ports)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reach(ip: &str) -> PodNetwork {
+        PodNetwork { ip: ip.parse().ok(), ..PodNetwork::default() }
+    }
+
+    #[test]
+    fn ports_are_tried_likeliest_first_and_istios_last() {
+        let pod = PodNetwork {
+            ports: Box::new([
+                ("admin".into(), 81),
+                ("http".into(), 8000),
+                ("metrics".into(), 9000),
+                ("http-envoy-prom".into(), 15090),
+            ]),
+            annotated_port: Some(15020),
+            annotated_path: Some("/stats/prometheus".into()),
+            ..reach("10.0.0.1")
+        };
+        let first = |location| {
+            pod.candidates(&location, false)
+                .unwrap()
+                .1
+                .into_iter()
+                .map(|(port, paths)| format!("{port}{}", paths[0]))
+                .collect::<Vec<_>>()
+        };
+        let found = first(PageLocation::default());
+        assert_eq!(
+            [&found[0], &found[1], &found[2], found.last().unwrap()],
+            ["9000/metrics", "8000/metrics", "81/metrics", "15020/stats/prometheus"]
+        );
+        assert_eq!(first(PageLocation { port: Some(Port::Name("admin".into())), path: Some("/x".into()) }), ["81/x"]);
+    }
+
+    #[test]
+    fn only_a_pods_own_address_is_ever_scraped() {
+        let pods = ["127.0.0.1", "::ffff:127.0.0.1", "169.254.1.1", "fe80::1", "0.0.0.0", "224.0.0.1", ""].map(reach);
+        for pod in pods.into_iter().chain([PodNetwork { on_host: true, ..reach("10.0.0.1") }]) {
+            assert!(pod.candidates(&PageLocation::default(), false).is_err(), "{pod:?}");
+        }
+        let sly = PodNetwork { annotated_path: Some("@elsewhere/".into()), ..reach("10.0.0.1") };
+        assert_eq!(sly.candidates(&PageLocation::default(), false).unwrap().1[0].1[0], "/metrics");
     }
 }

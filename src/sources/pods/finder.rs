@@ -8,11 +8,11 @@ use tokio::{sync::OnceCell, time::Instant};
 
 use super::endpoints::Candidates;
 use crate::{
-    core::observation::NoSampleReason,
-    engines::{
+    core::{
         exposition::{Names, Sample},
-        fetch::{Failure, Fetcher},
+        observation::NoSampleReason,
     },
+    engines::fetch::{Failure, Fetcher},
 };
 
 /// A search makes up to two dozen requests, and each may leave a line in the server's log.

@@ -1,244 +1,205 @@
-//! The pods that are being scraped, each by a task of its own, and their recent pages.
+//! One page of one pod: the task that scrapes it, and its recent contents.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep_until},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    endpoints::{Candidates, PageLocation},
+    endpoints::Candidates,
     finder::{Finder, Round},
 };
 use crate::{
     core::{
-        observation::NoSampleReason,
-        time::{FRESH, Moment, STEP},
-    },
-    engines::{
         exposition::{Names, Sample},
-        fetch::Fetcher,
-        page,
-        page::Page,
+        observation::PodReadings,
         series_selector::SeriesSelector,
-        table,
+        time::{FRESH, Moment, STEP},
+        trigger::PageLocation,
     },
-    runtime::clock,
-    workloads::kubernetes::index::Pod,
+    engines::{fetch::Fetcher, page, page::Page, table, timeline::PageQuery},
+    runtime::{clock, supervisor},
 };
 
-const MAX_TARGETS: usize = 10_000;
-const MAX_HINTS: usize = 4;
 const MAX_SERIES: usize = 16;
-/// Scraping stops this long after the last sign that a pod is wanted and Ready, since its address may go to another.
-const WANT_LIFE: Duration = Duration::from_secs(3);
 
-/// What a trigger wants from a pod.
-pub struct Want<'a> {
-    pub location: &'a PageLocation,
-    /// `None` for the engine's own metrics.
-    pub series: Option<&'a SeriesSelector>,
-    pub window: Duration,
-}
-
-type Key = (Arc<str>, PageLocation);
-
-#[derive(Default)]
-struct ScrapeTarget {
-    candidates: Option<Candidates>,
-    running: bool,
-    /// By the series' text, which is empty for the engine.
-    tracks: BTreeMap<String, SeriesHistory>,
-}
-
-struct SeriesHistory {
-    series: Option<SeriesSelector>,
-    wanted: Moment,
-    window: Duration,
-    pages: VecDeque<(Moment, Page)>,
-}
-
-pub struct Scraper {
+pub struct ScrapeClient {
     fetcher: Fetcher,
-    allow_loopback: bool,
     engine_names: Arc<Names>,
-    targets: Mutex<BTreeMap<Key, Arc<Mutex<ScrapeTarget>>>>,
-    /// A pod that was slow last time waits among its like, and delays no other.
+}
+
+impl ScrapeClient {
+    pub fn new() -> reqwest::Result<Self> {
+        Ok(Self { fetcher: Fetcher::new()?, engine_names: Arc::new(Names::new(table::all_names())) })
+    }
+
+    fn names_for(&self, wanted: &[Option<SeriesSelector>]) -> Arc<Names> {
+        if wanted.iter().all(Option::is_none) {
+            return self.engine_names.clone();
+        }
+        let own_names = wanted.iter().flatten().map(|series| series.name.as_str());
+        Arc::new(Names::new(own_names.chain(table::all_names().map(|name| name as &str))))
+    }
+}
+
+/// How many of one namespace's scrapes may be under way. A pod that was slow last time waits among its like, and
+/// delays no other.
+pub struct ScrapeSlots {
     quick: Semaphore,
     slow: Semaphore,
 }
 
-impl Scraper {
-    pub fn start(allow_loopback: bool) -> reqwest::Result<Arc<Self>> {
-        let (quick, slow) = (Semaphore::new(512), Semaphore::new(128));
-        let engine_names = Arc::new(Names::new(table::all_names()));
-        let scraper = Arc::new(Self {
-            fetcher: Fetcher::new()?,
-            allow_loopback,
-            engine_names,
-            targets: Mutex::default(),
-            quick,
-            slow,
-        });
-        let expiring = scraper.clone();
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(FRESH).await;
-                let now = clock::now();
-                expiring.targets.lock().retain(|_, target| {
-                    let mut target = target.lock();
-                    target.tracks.retain(|_, track| now.since(track.wanted) <= track.window + FRESH);
-                    target.running || !target.tracks.is_empty()
-                });
-            }
-        });
-        Ok(scraper)
-    }
-
-    /// Passes the pod's pages to `read`, oldest first. While the pod is Ready, this also keeps them coming.
-    pub fn pages<T>(
-        self: &Arc<Self>,
-        pod: &Pod,
-        ready: bool,
-        want: &Want<'_>,
-        read: impl FnOnce(&[(Moment, &Page)]) -> T,
-    ) -> Result<T, NoSampleReason> {
-        let key = (pod.uid.clone(), want.location.clone());
-        let shared = {
-            let mut targets = self.targets.lock();
-            match targets.get(&key) {
-                Some(target) => target.clone(),
-                None if !ready => return Err(NoSampleReason::Pending),
-                None if targets
-                    .range((pod.uid.clone(), PageLocation::default())..)
-                    .take_while(|(other, _)| other.0 == pod.uid)
-                    .count()
-                    >= MAX_HINTS =>
-                {
-                    return Err(NoSampleReason::Fault(
-                        format!("it is scraped with {MAX_HINTS} settings of port and path already, which is the limit")
-                            .into(),
-                    ));
-                }
-                None if targets.len() < MAX_TARGETS => targets.entry(key).or_default().clone(),
-                None => {
-                    return Err(NoSampleReason::Fault(
-                        format!("{MAX_TARGETS} pods are being scraped, which is the limit").into(),
-                    ));
-                }
-            }
-        };
-        let (mut target, text) = (shared.lock(), want.series.map_or("", |series| &series.text));
-        if ready {
-            self.keep_scraping(&shared, &mut target, pod, want, text)?;
-        }
-        let pages = target.tracks.get(text).into_iter().flat_map(|track| &track.pages);
-        Ok(read(&pages.map(|(at, page)| (*at, page)).collect::<Vec<_>>()))
-    }
-
-    fn keep_scraping(
-        self: &Arc<Self>,
-        shared: &Arc<Mutex<ScrapeTarget>>,
-        target: &mut ScrapeTarget,
-        pod: &Pod,
-        want: &Want<'_>,
-        text: &str,
-    ) -> Result<(), NoSampleReason> {
-        target.candidates = None;
-        target.candidates = Some(
-            pod.network
-                .candidates(want.location, self.allow_loopback)
-                .map_err(|why| NoSampleReason::Fault(why.into()))?,
-        );
-        if target.tracks.len() >= MAX_SERIES && !target.tracks.contains_key(text) {
-            return Err(NoSampleReason::Fault(
-                format!("{MAX_SERIES} series are read from it already, which is the limit").into(),
-            ));
-        }
-        let new = || SeriesHistory {
-            series: want.series.cloned(),
-            wanted: Moment::default(),
-            window: want.window,
-            pages: VecDeque::new(),
-        };
-        let track = target.tracks.entry(text.into()).or_insert_with(new);
-        (track.wanted, track.window) = (clock::now(), track.window.max(want.window));
-        if !std::mem::replace(&mut target.running, true) {
-            tokio::spawn(self.clone().scrape(shared.clone()));
-        }
-        Ok(())
-    }
-
-    async fn scrape(self: Arc<Self>, target: Arc<Mutex<ScrapeTarget>>) {
-        let (mut finders, mut was_slow) = (Vec::<(Option<SeriesSelector>, Finder)>::new(), false);
-        // The first step is short by chance, which spreads pods that started together over the second.
-        let mut next = Instant::now() + STEP / 4 + STEP.mul_f64(fastrand::f64());
-        loop {
-            let slot = if was_slow { &self.slow } else { &self.quick }.acquire().await;
-            let Some((candidates, series)) = target.lock().next_round() else { return };
-            let custom: Vec<&SeriesSelector> = series.iter().flatten().collect();
-            let names = match custom.is_empty() {
-                true => self.engine_names.clone(),
-                false => Arc::new(Names::new(
-                    custom.iter().map(|series| &*series.name).chain(table::all_names().map(|name| name as &str)),
-                )),
-            };
-            let began = Instant::now();
-            // Each series may be on a page of its own.
-            finders.retain(|(known, _)| series.contains(known));
-            for series in &series {
-                if finders.iter().all(|(known, _)| known != series) {
-                    finders.push((series.clone(), Finder::default()));
-                }
-            }
-            let round =
-                Round { fetcher: &self.fetcher, candidates: &candidates, wanted: &names, pages: Mutex::default() };
-            let mut tracks = Vec::new();
-            for (series, finder) in &mut finders {
-                tracks.push(scrape_one(&target, &round, series.as_ref(), finder));
-            }
-            futures::future::join_all(tracks).await;
-            was_slow = began.elapsed() >= STEP / 2;
-            drop((slot, round));
-
-            sleep_until(next).await;
-            next = (next + STEP).max(Instant::now() + STEP / 2);
-        }
+impl Default for ScrapeSlots {
+    fn default() -> Self {
+        Self { quick: Semaphore::new(512), slow: Semaphore::new(128) }
     }
 }
 
-async fn scrape_one(
-    target: &Mutex<ScrapeTarget>,
-    round: &Round<'_>,
-    series: Option<&SeriesSelector>,
-    finder: &mut Finder,
-) {
-    let page =
-        finder.scrape(round, |samples| read(series, samples).is_ok()).await.and_then(|samples| read(series, &samples));
-    let now = clock::now();
-    if let Some(track) = target.lock().tracks.get_mut(series.map_or("", |series| &series.text)) {
-        track.pages.retain(|(at, _)| now.since(*at) <= track.window + FRESH);
-        track.pages.push_back((now, page));
-    }
+pub struct ScrapeTarget {
+    pub location: PageLocation,
+    /// Whether the latest round of subscriptions asked for it.
+    pub is_wanted: bool,
+    state: Arc<Mutex<TargetState>>,
+    task: Option<AbortOnDropHandle<()>>,
 }
 
-fn read(series: Option<&SeriesSelector>, samples: &[Sample]) -> Page {
-    series.map_or_else(|| page::read(samples).ok_or_else(page::unrecognized), |series| series.read(samples))
+#[derive(Default)]
+struct TargetState {
+    candidates: Option<Candidates>,
+    histories: Vec<SeriesHistory>,
+}
+
+struct SeriesHistory {
+    /// `None` for the engine's own metrics.
+    series: Option<SeriesSelector>,
+    /// The last round of subscriptions that asked for it.
+    subscribed: Moment,
+    is_wanted: bool,
+    keep_for: Duration,
+    pages: VecDeque<(Moment, Page)>,
 }
 
 impl ScrapeTarget {
-    /// `None` ends the task.
-    fn next_round(&mut self) -> Option<(Candidates, Vec<Option<SeriesSelector>>)> {
-        let wanted = self.tracks.values().filter(|track| clock::now().since(track.wanted) <= WANT_LIFE);
-        let series: Vec<_> = wanted.map(|track| track.series.clone()).collect();
-        let round = self.candidates.clone().filter(|_| !series.is_empty()).map(|candidates| (candidates, series));
-        self.running = round.is_some();
-        round
+    pub fn new(location: PageLocation) -> Self {
+        Self { location, is_wanted: false, state: Arc::default(), task: None }
     }
+
+    pub fn keep_scraping(
+        &mut self,
+        candidates: Candidates,
+        queries: &[&PageQuery],
+        (client, slots): (&Arc<ScrapeClient>, &Arc<ScrapeSlots>),
+        now: Moment,
+    ) {
+        let mut state = self.state.lock();
+        state.candidates = Some(candidates);
+        state.histories.iter_mut().for_each(|history| history.is_wanted = false);
+        queries.iter().for_each(|query| state.want(query, now));
+        self.is_wanted = true;
+        self.task.get_or_insert_with(|| {
+            let (state, client, slots) = (self.state.clone(), client.clone(), slots.clone());
+            let scraping = move || scrape(state.clone(), client.clone(), slots.clone());
+            AbortOnDropHandle::new(supervisor::spawn_restarting("scrapes a pod", scraping))
+        });
+    }
+
+    /// Stops the task if nothing wants the page. Returns whether any of its pages is still within a window.
+    pub fn tidy(&mut self, now: Moment) -> bool {
+        if !self.is_wanted {
+            self.task = None;
+        }
+        let mut state = self.state.lock();
+        state.histories.retain(|history| now.since(history.subscribed) <= history.keep_for);
+        !state.histories.is_empty()
+    }
+
+    pub fn read(&self, query: &PageQuery, now: Moment) -> Result<PodReadings, String> {
+        let state = self.state.lock();
+        match state.histories.iter().find(|history| history.series == query.series) {
+            Some(history) => Ok(query.readings(&history.pages, now)),
+            None if state.histories.len() >= MAX_SERIES => {
+                Err(format!("{MAX_SERIES} series are read from it already, which is the limit"))
+            }
+            None => Ok(PodReadings::default()),
+        }
+    }
+}
+
+impl TargetState {
+    fn want(&mut self, query: &PageQuery, now: Moment) {
+        let keep_for = query.history + FRESH;
+        let has_room = self.histories.len() < MAX_SERIES;
+        match self.histories.iter_mut().find(|history| history.series == query.series) {
+            Some(history) => {
+                history.keep_for = if history.is_wanted { history.keep_for.max(keep_for) } else { keep_for };
+                (history.subscribed, history.is_wanted) = (now, true);
+            }
+            None if has_room => {
+                let (series, pages) = (query.series.clone(), VecDeque::new());
+                self.histories.push(SeriesHistory { series, subscribed: now, is_wanted: true, keep_for, pages });
+            }
+            None => {}
+        }
+    }
+
+    fn next_round(&self) -> Option<(Candidates, Vec<Option<SeriesSelector>>)> {
+        let wanted = self.histories.iter().filter(|history| history.is_wanted);
+        Some((self.candidates.clone()?, wanted.map(|history| history.series.clone()).collect()))
+    }
+
+    fn record(&mut self, series: &Option<SeriesSelector>, page: Page, now: Moment) {
+        if let Some(history) = self.histories.iter_mut().find(|history| history.series == *series) {
+            while history.pages.pop_front_if(|(at, _)| now.since(*at) > history.keep_for).is_some() {}
+            history.pages.push_back((now, page));
+        }
+    }
+}
+
+async fn scrape(state: Arc<Mutex<TargetState>>, client: Arc<ScrapeClient>, slots: Arc<ScrapeSlots>) {
+    // Each series may be on a page of its own.
+    let mut finders: Vec<(Option<SeriesSelector>, Finder)> = Vec::new();
+    let mut was_slow = false;
+    // The first step is short by chance, which spreads pods that started together over the second.
+    let mut next = Instant::now() + STEP / 4 + STEP.mul_f64(fastrand::f64());
+    loop {
+        let slot = if was_slow { &slots.slow } else { &slots.quick }.acquire().await;
+        let Some((candidates, wanted)) = state.lock().next_round() else { return };
+        finders.retain(|(series, _)| wanted.contains(series));
+        for series in &wanted {
+            if finders.iter().all(|(known, _)| known != series) {
+                finders.push((series.clone(), Finder::default()));
+            }
+        }
+
+        let (began, names) = (Instant::now(), client.names_for(&wanted));
+        let round =
+            Round { fetcher: &client.fetcher, candidates: &candidates, wanted: &names, pages: Mutex::default() };
+        let mut scrapes = Vec::new();
+        for (series, finder) in &mut finders {
+            scrapes.push(scrape_series(&state, &round, series, finder));
+        }
+        join_all(scrapes).await;
+        was_slow = began.elapsed() >= STEP / 2;
+        drop((slot, round));
+
+        sleep_until(next).await;
+        next = (next + STEP).max(Instant::now() + STEP / 2);
+    }
+}
+
+async fn scrape_series(
+    state: &Mutex<TargetState>,
+    round: &Round<'_>,
+    series: &Option<SeriesSelector>,
+    finder: &mut Finder,
+) {
+    let interpret = |samples: &[Sample]| page::interpret(samples, series.as_ref());
+    let samples = finder.scrape(round, |samples| interpret(samples).is_ok()).await;
+    let page = samples.and_then(|samples| interpret(&samples));
+    state.lock().record(series, page, clock::now());
 }

@@ -39,25 +39,53 @@ struct Row<'a> {
     values: Vec<Point<'a>>,
 }
 
-pub struct Answer {
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    /// The server's own words, which may quote the query.
+    #[error("it refused the query: {0}")]
+    Refused(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl QueryError {
+    pub fn map_text(self, change: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Refused(text) => Self::Refused(change(text)),
+            Self::Failed(text) => Self::Failed(change(text)),
+        }
+    }
+}
+
+impl From<String> for QueryError {
+    fn from(text: String) -> Self {
+        Self::Failed(text)
+    }
+}
+
+impl From<&str> for QueryError {
+    fn from(text: &str) -> Self {
+        Self::Failed(text.into())
+    }
+}
+
+pub struct QueryAnswer {
     pub is_range: bool,
     /// A native histogram has no samples.
     pub series: Vec<RawSeries>,
 }
 
 /// `None` when the body is not an answer of this API at all. `date` turns the server's seconds into our time.
-pub fn decode(body: &[u8], date: impl Fn(f64) -> Moment) -> Option<Result<Answer, String>> {
+pub fn decode(body: &[u8], date: impl Fn(f64) -> Moment) -> Option<Result<QueryAnswer, QueryError>> {
     let envelope: Envelope<'_> = serde_json::from_slice(body).ok()?;
     if envelope.status != "success" {
-        return Some(Err(format!("it refused the query: {}", printable(&envelope.error?, 2000))));
+        return Some(Err(QueryError::Refused(printable(&envelope.error?, 2000))));
     }
     // Remarks on a query's style come as warnings too, and nothing is missing then.
     let warning = envelope.warnings.iter().flatten().find(|text| !text.starts_with("PromQL "));
     if warning.is_some() || envelope.is_partial == Some(true) {
-        return Some(Err(format!(
-            "its answer is partial ({})",
-            printable(warning.map_or("isPartial", |text| text), 2000)
-        )));
+        let warning = printable(warning.map_or("isPartial", |text| text), 2000);
+        return Some(Err(format!("its answer is partial ({warning})").into()));
     }
     let data = envelope.data?;
     let rows = match data.result_type.as_str() {
@@ -78,5 +106,5 @@ pub fn decode(body: &[u8], date: impl Fn(f64) -> Moment) -> Option<Result<Answer
             .map(|(at, text)| (date(at), text.parse().unwrap_or(f64::NAN)))
             .collect(),
     });
-    Some(Ok(Answer { is_range: data.result_type == "matrix", series: series.collect() }))
+    Some(Ok(QueryAnswer { is_range: data.result_type == "matrix", series: series.collect() }))
 }

@@ -1,177 +1,181 @@
-//! The latest answer to each question that some trigger has asked lately.
+//! The latest result of each query that some trigger subscribes to, and the task that refreshes it.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    config::Config,
-    fetch::{Data, QueryKind, fetch},
+    PrometheusServers,
+    answer::QueryError,
+    fetch::{QueryKind, QueryResult, fetch},
     scrapes::MAX_FRESH,
-    server::Server,
 };
 use crate::{
-    core::{status::PrometheusServer, time::Moment},
-    runtime::{clock, error_log::ErrorLog},
+    core::{fair_share::fair_share, time::Moment},
+    runtime::{clock, error_log::ErrorLog, supervisor},
 };
 
+/// Under this limit, each namespace gets a fair share.
 const MAX_QUERIES: usize = 5000;
-const MAX_FOR_A_NAMESPACE: usize = 1000;
-/// A question that nobody has asked for this long is dropped.
-const UNUSED: Duration = Duration::from_secs(60);
-const QUICK: Duration = Duration::from_secs(1);
-const DEFAULT: Duration = Duration::from_secs(5);
-/// An answer older than this is not used, even while no newer one has failed.
-const ANSWER_LIFE: Duration = Duration::from_secs(15);
+const MAX_QUERIES_PER_NAMESPACE: usize = 1000;
+const URGENT_PERIOD: Duration = Duration::from_secs(1);
+const DEFAULT_PERIOD: Duration = Duration::from_secs(5);
+/// A result older than this is not used, even while no newer one has failed.
+const RESULT_LIFETIME: Duration = Duration::from_secs(15);
 
-type Key = (usize, QueryKind);
+/// The server's position, and what to ask it.
+type QueryKey = (usize, QueryKind);
 
-struct Slot {
-    /// The namespace that asked first.
-    owner: String,
+pub struct QueryRequest {
+    /// The namespace whose limit it counts against.
+    pub owner: String,
+    pub key: QueryKey,
+    pub window: Duration,
+    pub is_secret: bool,
+}
+
+/// What a query's subscribers need together.
+#[derive(Clone, Copy, Default)]
+struct Needs {
+    window: Duration,
+    /// A workload's waking depends on it, so it runs every second.
+    is_urgent: bool,
+}
+
+#[derive(Default)]
+struct QueryState {
+    needs: Needs,
+    latest: Option<LatestResult>,
+}
+
+struct LatestResult {
     asked: Moment,
-    /// When someone last needed to hear of a change within a second.
-    hurried: Option<Moment>,
-    /// The longest window lately, and when it was last wanted.
-    window: (Duration, Moment),
-    /// When it was asked, and the window that it covers.
-    answer: Option<(Moment, Duration, Result<Arc<Data>, String>)>,
+    window: Duration,
+    result: Result<Arc<QueryResult>, QueryError>,
 }
 
-pub struct Prometheus {
-    servers: Vec<Server>,
-    activation_queries: std::collections::BTreeMap<String, String>,
-    slots: Mutex<HashMap<Key, Slot>>,
+struct RunningQuery {
+    state: Arc<Mutex<QueryState>>,
+    _task: AbortOnDropHandle<()>,
 }
 
-impl Prometheus {
-    /// `None` when no server is configured.
-    pub fn new(config: Config) -> Option<Arc<Self>> {
-        let servers: Vec<_> = config.servers.into_iter().map(Server::new).collect();
-        (!servers.is_empty())
-            .then(|| Arc::new(Self { servers, activation_queries: config.activation_queries, slots: Mutex::default() }))
+pub struct QueryCache {
+    servers: Arc<PrometheusServers>,
+    running: RwLock<HashMap<QueryKey, RunningQuery>>,
+    /// The namespaces that want more queries than they may have, with that number.
+    limited: RwLock<HashMap<String, usize>>,
+}
+
+impl QueryCache {
+    pub fn new(servers: Arc<PrometheusServers>) -> Self {
+        Self { servers, running: RwLock::default(), limited: RwLock::default() }
     }
 
-    /// A trigger can only choose among the operator's servers.
-    pub fn choose(&self, name: Option<&str>, address: Option<&str>) -> Result<usize, String> {
-        let fits = |server: &Server| {
-            name.is_none_or(|name| server.config.name.eq_ignore_ascii_case(name))
-                && address.is_none_or(|url| server.config.is_at(url))
+    /// Each request comes with whether it is urgent. Queries that are not among them stop.
+    pub fn subscribe(&self, requests: &[(&QueryRequest, bool)]) {
+        let wanted = self.within_limits(requests);
+        let mut running = self.running.write();
+        running.retain(|key, _| wanted.contains_key(key));
+        for (key, needs) in wanted {
+            match running.get(key) {
+                Some(query) => query.state.lock().needs = needs,
+                None => _ = running.insert(key.clone(), self.start(key.clone(), needs)),
+            }
+        }
+    }
+
+    fn within_limits<'a>(&self, requests: &[(&'a QueryRequest, bool)]) -> HashMap<&'a QueryKey, Needs> {
+        // For each namespace, its distinct queries, numbered in the order in which they were asked for.
+        let mut ranks: HashMap<&str, HashMap<&QueryKey, usize>> = HashMap::new();
+        for (request, _) in requests {
+            let own = ranks.entry(&request.owner).or_default();
+            let next = own.len();
+            own.entry(&request.key).or_insert(next);
+        }
+        let share = fair_share(ranks.values().map(HashMap::len), MAX_QUERIES).unwrap_or(usize::MAX);
+        let limit = share.min(MAX_QUERIES_PER_NAMESPACE);
+        let over_limit = ranks.iter().filter(|(_, own)| own.len() > limit);
+        *self.limited.write() = over_limit.map(|(namespace, _)| ((*namespace).into(), limit)).collect();
+
+        let mut wanted: HashMap<&QueryKey, Needs> = HashMap::new();
+        for (request, is_urgent) in requests.iter().filter(|(request, _)| ranks[&*request.owner][&request.key] < limit)
+        {
+            let needs = wanted.entry(&request.key).or_default();
+            *needs = Needs { window: needs.window.max(request.window), is_urgent: needs.is_urgent || *is_urgent };
+        }
+        wanted
+    }
+
+    fn start(&self, key: QueryKey, needs: Needs) -> RunningQuery {
+        let state = Arc::new(Mutex::new(QueryState { needs, latest: None }));
+        let (servers, shared) = (self.servers.clone(), state.clone());
+        let refreshing = move || refresh(servers.clone(), key.clone(), shared.clone());
+        RunningQuery {
+            state,
+            _task: AbortOnDropHandle::new(supervisor::spawn_restarting("queries Prometheus", refreshing)),
+        }
+    }
+
+    /// Never waits, and starts nothing.
+    pub fn get(&self, request: &QueryRequest, now: Moment) -> Result<Arc<QueryResult>, String> {
+        let name = &self.servers.get(request.key.0).config.name;
+        let not_yet = || format!("Prometheus {name:?} has not answered yet");
+        let Some(state) = self.running.read().get(&request.key).map(|query| query.state.clone()) else {
+            let over_limit =
+                |limit| format!("this namespace has {limit} different Prometheus queries, which is the limit");
+            return Err(self.limited.read().get(&request.owner).map_or_else(not_yet, over_limit));
         };
-        self.servers.iter().position(fits).ok_or_else(|| {
-            let names: Vec<_> = self.servers.iter().map(|server| server.config.name.as_str()).collect();
-            let key = if address.is_some() { "serverAddress is not the URL" } else { "prometheus is not the name" };
-            format!(
-                "{key} of a server that the operator has configured; remove it, or set prometheus to one of: {}",
-                names.join(", ")
-            )
-        })
-    }
-
-    pub fn activation_query(&self, name: &str) -> Result<&str, String> {
-        let found = self.activation_queries.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        found.map(|(_, query)| query.as_str()).ok_or_else(|| {
-            let names: Vec<_> = self.activation_queries.keys().map(String::as_str).collect();
-            format!("activationQueryName is none of those that the operator has defined: [{}]", names.join(", "))
-        })
-    }
-
-    pub async fn probe(&self) -> Vec<PrometheusServer> {
-        futures::future::join_all(self.servers.iter().map(super::probe::probe)).await
-    }
-
-    /// Never waits. The first call starts the refreshing, and says so.
-    pub fn get(
-        self: &Arc<Self>,
-        owner: &str,
-        server: usize,
-        kind: QueryKind,
-        window: Duration,
-    ) -> Result<Arc<Data>, String> {
-        let (now, key, mut slots) = (clock::now(), (server, kind), self.slots.lock());
-        if !slots.contains_key(&key) {
-            if slots.len() >= MAX_QUERIES {
-                return Err(format!("{MAX_QUERIES} different Prometheus queries are in use, which is the limit"));
-            }
-            if slots.values().filter(|slot| slot.owner == owner).count() >= MAX_FOR_A_NAMESPACE {
-                return Err(format!(
-                    "this namespace has {MAX_FOR_A_NAMESPACE} different Prometheus queries, which is the limit"
-                ));
-            }
-            tokio::spawn(self.clone().refresh(key.clone()));
-        }
-        let slot = slots.entry(key).or_insert_with(|| Slot {
-            owner: owner.into(),
-            asked: now,
-            hurried: None,
-            window: (window, now),
-            answer: None,
-        });
-        slot.asked = now;
-        if window >= slot.window.0 || now.since(slot.window.1) > UNUSED {
-            slot.window = (window, now);
-        }
-        let name = &self.servers[server].config.name;
-        match &slot.answer {
-            Some((_, _, Err(problem))) => Err(problem.clone()),
-            Some((at, ..)) if now.since(*at) > ANSWER_LIFE => {
+        let state = state.lock();
+        let LatestResult { asked, window, result } = state.latest.as_ref().ok_or_else(not_yet)?;
+        match result {
+            Err(QueryError::Refused(_)) if request.is_secret => Err(format!(
+                "Prometheus {name:?}: it refused the query (which is not shown, as it is from the environment)"
+            )),
+            Err(error) => Err(format!("Prometheus {name:?}: {error}")),
+            Ok(_) if now.since(*asked) > RESULT_LIFETIME => {
                 Err(format!("Prometheus {name:?} is slow: its last answer has expired"))
             }
-            Some((_, covered, Ok(data))) if *covered >= window => Ok(data.clone()),
-            _ => Err(format!("Prometheus {name:?} has not answered yet")),
+            Ok(result) if *window >= request.window => Ok(result.clone()),
+            Ok(_) => Err(not_yet()),
         }
     }
+}
 
-    /// Has the query run every second for a while, as a workload's waking depends on it.
-    pub fn hurry(&self, server: usize, kind: QueryKind) {
-        if let Some(slot) = self.slots.lock().get_mut(&(server, kind)) {
-            slot.hurried = Some(clock::now());
+async fn refresh(servers: Arc<PrometheusServers>, (server, kind): QueryKey, state: Arc<Mutex<QueryState>>) {
+    let server = servers.get(server);
+    let mut error_log = ErrorLog::about(format!("querying Prometheus {:?}", server.config.name));
+    let mut rhythm = None;
+    loop {
+        let (asked, window) = (clock::now(), state.lock().needs.window);
+        // Enough to hold the scrape in force when the window begins, and the one before it for a rate.
+        let range = window + rhythm.map_or(MAX_FRESH, |(_, fresh)| fresh * 2);
+        let result = fetch(server, &kind, range).await;
+        rhythm = result.as_ref().ok().and_then(QueryResult::rhythm);
+        // A tenant's query is the tenant's to mend, and its error may quote it.
+        if !matches!(kind, QueryKind::Instant(_)) {
+            error_log.note(result.as_ref().err().map(ToString::to_string).as_deref());
         }
+        let period = match rhythm {
+            _ if result.is_err() => URGENT_PERIOD * 2,
+            Some((interval, _)) => (interval / 3).clamp(URGENT_PERIOD, DEFAULT_PERIOD),
+            None => DEFAULT_PERIOD,
+        };
+        state.lock().latest = Some(LatestResult { asked, window, result: result.map(Arc::new) });
+        wait_until_due(&state, asked, window, period).await;
     }
+}
 
-    async fn refresh(self: Arc<Self>, key: Key) {
-        let mut error_log = ErrorLog::about("querying Prometheus");
-        let mut rhythm = None;
-        loop {
-            let Some(window) = self.slots.lock().get(&key).map(|slot| slot.window.0) else { return };
-            let asked = clock::now();
-            // Enough to hold the scrape in force when the window begins, and the one before it for a rate.
-            let range = window + rhythm.map_or(MAX_FRESH, |(_, fresh)| fresh * 2);
-            let outcome = fetch(&self.servers[key.0], &key.1, range).await;
-            rhythm = outcome.as_ref().ok().and_then(Data::rhythm);
-            // A tenant's query is the tenant's to mend, and its error may quote it.
-            if !matches!(key.1, QueryKind::Instant(_)) {
-                error_log.note(outcome.as_ref().err().map(String::as_str));
-            }
-            let period = match rhythm {
-                _ if outcome.is_err() => QUICK * 2,
-                Some((interval, _)) => (interval / 3).clamp(QUICK, DEFAULT),
-                None => DEFAULT,
-            };
-            self.slots
-                .lock()
-                .entry(key.clone())
-                .and_modify(|slot| slot.answer = Some((asked, window, outcome.map(Arc::new))));
-            if !self.wait_until_due(&key, asked, window, period).await {
-                return;
-            }
-        }
-    }
-
-    /// False when the question has been dropped instead.
-    async fn wait_until_due(&self, key: &Key, asked: Moment, window: Duration, period: Duration) -> bool {
-        loop {
-            sleep(QUICK / 10).await;
-            let (now, mut slots) = (clock::now(), self.slots.lock());
-            let Some(slot) = slots.get(key).filter(|slot| now.since(slot.asked) <= UNUSED) else {
-                slots.remove(key);
-                return false;
-            };
-            let hurried = slot.hurried.is_some_and(|at| now.since(at) <= UNUSED / 4);
-            if now.since(asked) >= if hurried { QUICK - QUICK / 10 } else { period } || slot.window.0 > window {
-                return true;
-            }
+/// A query is due early when it becomes urgent, or when a trigger needs a longer window.
+async fn wait_until_due(state: &Mutex<QueryState>, asked: Moment, window: Duration, period: Duration) {
+    const LOOK: Duration = Duration::from_millis(100);
+    loop {
+        sleep(LOOK).await;
+        let needs = state.lock().needs;
+        let period = if needs.is_urgent { URGENT_PERIOD - LOOK } else { period };
+        if clock::now().since(asked) >= period || needs.window > window {
+            return;
         }
     }
 }

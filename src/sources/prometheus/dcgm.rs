@@ -13,11 +13,11 @@ use crate::{
     core::{
         metric::{GpuMetric, GpuMetric::*},
         observation::{NoSampleReason, Samples},
-        time::{Moment, Spans},
-        trigger::Trigger,
+        pod::Pod,
+        time::Moment,
     },
     gpu::{
-        share::{Container, Holder},
+        share::{Container, GpuQuery, Holder},
         snapshot::{Claim, Device, Missing, Reading, Readings, Snapshot, User},
     },
 };
@@ -192,16 +192,11 @@ fn reading(
     metric.reading(value)
 }
 
-/// One pod's values. `ready` says from when its GPUs are its own, since a new pod can take an old one's name.
-pub fn samples(
-    pod: &PodScrapes<Arc<Snapshot>>,
-    [namespace, name]: [&str; 2],
-    ready: &Spans,
-    trigger: &Trigger,
-    metric: GpuMetric,
-) -> Samples {
+/// One pod's values. Its GPUs are its own only while it is Ready, since a new pod can take an old one's name.
+pub fn samples(pod: &PodScrapes<Arc<Snapshot>>, record: &Pod, query: &GpuQuery) -> Samples {
+    let (namespace, name, ready, metric) = (query.namespace.as_str(), &*record.name, &record.ready, query.metric);
     let uid = format!("{namespace}/{name}");
-    let container = trigger.container.as_deref().map(|name| Container { name, ids: vec![name] });
+    let container = query.container.as_deref().map(|name| Container { name, ids: vec![name] });
     let holder = Holder { namespace, name, uid: &uid, container };
     if let Some((at, _)) =
         pod.scrapes.last().filter(|(at, last)| ready.contains(*at) && held(last, namespace, name).next().is_none())
@@ -218,7 +213,7 @@ pub fn samples(
         }
         let gpus = held(snapshot, namespace, name).count();
         most = if ready.contains(*at) { most.max(gpus) } else { 0 };
-        let value = holder.value(snapshot, metric, trigger.aggregation).map_err(|reason| match reason {
+        let value = holder.value(snapshot, metric, query.aggregation).map_err(|reason| match reason {
             NoSampleReason::Failed(device) => {
                 NoSampleReason::Fault(format!("dcgm-exporter gives an impossible value for {device}").into())
             }

@@ -5,13 +5,14 @@ use std::{sync::Arc, time::Duration};
 use futures::future::try_join_all;
 
 use super::{
+    answer::QueryError,
     dcgm, pages, promql,
     scrapes::{ByPod, NAMESPACE_LABELS, RawSeries, TARGET_NAMESPACE_LABELS},
     server::Server,
 };
 use crate::{
-    core::{metric::GpuMetric, observation::NoSampleReason},
-    engines::{page, page::Page, series_selector, table},
+    core::{metric::GpuMetric, observation::NoSampleReason, series_selector::SeriesSelector},
+    engines::{page, page::Page, table},
     gpu::snapshot::Snapshot,
 };
 
@@ -22,19 +23,19 @@ const CARDS_PER_QUERY: usize = 200;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum QueryKind {
     Gpus(String, GpuMetric),
-    Engines(String),
-    Series(String, series_selector::SeriesSelector),
+    /// The trigger's own series, or else those of every known engine.
+    Pages(String, Option<SeriesSelector>),
     Instant(String),
 }
 
-pub enum Data {
+pub enum QueryResult {
     /// Each with what to say of a pod that has no fresh sample.
     Gpus(ByPod<Arc<Snapshot>>, NoSampleReason),
     Pages(ByPod<Page>, NoSampleReason),
     Values(Vec<f64>),
 }
 
-impl Data {
+impl QueryResult {
     /// The shortest time between two scrapes of a pod, and the longest for which one counts.
     pub fn rhythm(&self) -> Option<(Duration, Duration)> {
         let pods: Vec<_> = match self {
@@ -46,7 +47,7 @@ impl Data {
     }
 }
 
-pub async fn fetch(server: &Server, kind: &QueryKind, range: Duration) -> Result<Data, String> {
+pub async fn fetch(server: &Server, kind: &QueryKind, range: Duration) -> Result<QueryResult, QueryError> {
     let unscraped = |what: &str| {
         NoSampleReason::Fault(
             format!("Prometheus has no recent {what} with its pod and namespace labels; check that it scrapes the pod")
@@ -55,24 +56,21 @@ pub async fn fetch(server: &Server, kind: &QueryKind, range: Duration) -> Result
     };
     Ok(match kind {
         QueryKind::Gpus(namespace, metric) => gpus(server, namespace, *metric, range).await?,
-        QueryKind::Engines(namespace) => {
-            let names: Vec<_> = table::all_names().map(Into::into).collect();
-            let series =
-                matching(server, &names, in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect(), range, true)
-                    .await?;
-            let pods = pages::read(&series, namespace, |samples| page::read(samples).ok_or_else(page::unrecognized));
-            Data::Pages(pods, unscraped("series of a known engine"))
-        }
-        QueryKind::Series(namespace, wanted) => {
+        QueryKind::Pages(namespace, wanted) => {
+            let (names, what) = match wanted {
+                Some(series) => (vec![series.name.clone()], "such series"),
+                None => (table::all_names().map(Into::into).collect(), "series of a known engine"),
+            };
             let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect();
-            let series = matching(server, std::slice::from_ref(&wanted.name), matchers, range, false).await?;
-            Data::Pages(pages::read(&series, namespace, |samples| wanted.read(samples)), unscraped("such series"))
+            let series = matching(server, &names, matchers, range, wanted.is_none()).await?;
+            let read = || pages::read(&series, namespace, |samples| page::interpret(samples, wanted.as_ref()));
+            QueryResult::Pages(tokio::task::block_in_place(read), unscraped(what))
         }
         QueryKind::Instant(query) => {
             let answer = server.query(query, false).await?;
             let values =
                 answer.series.iter().map(|series| Some(series.samples.first().filter(|_| !answer.is_range)?.1));
-            Data::Values(
+            QueryResult::Values(
                 values
                     .collect::<Option<_>>()
                     .ok_or("the query's result is a range or a histogram, and not a number")?,
@@ -87,7 +85,7 @@ async fn matching(
     matchers: Vec<String>,
     range: Duration,
     built_here: bool,
-) -> Result<Vec<RawSeries>, String> {
+) -> Result<Vec<RawSeries>, QueryError> {
     let queries: Vec<_> = matchers.iter().map(|matcher| promql::samples(names, matcher, range)).collect();
     let answers = try_join_all(queries.iter().map(|query| server.query(query, built_here))).await?;
     Ok(answers.into_iter().flat_map(|answer| answer.series).collect())
@@ -101,7 +99,7 @@ fn in_namespace(labels: &[&str], namespace: &str) -> impl Iterator<Item = String
     })
 }
 
-async fn gpus(server: &Server, namespace: &str, metric: GpuMetric, range: Duration) -> Result<Data, String> {
+async fn gpus(server: &Server, namespace: &str, metric: GpuMetric, range: Duration) -> Result<QueryResult, QueryError> {
     let names = dcgm::names(metric);
     let trusted: String =
         server.config.dcgm_labels.iter().map(|(label, value)| format!(",{label}={}", promql::string(value))).collect();
@@ -132,5 +130,5 @@ async fn gpus(server: &Server, namespace: &str, metric: GpuMetric, range: Durati
              DCGM_EXPORTER_KUBERNETES=true, and on GKE DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name"
         )
     };
-    Ok(Data::Gpus(pods, NoSampleReason::Fault(why.into())))
+    Ok(QueryResult::Gpus(pods, NoSampleReason::Fault(why.into())))
 }

@@ -1,19 +1,180 @@
-//! Prometheus and its relatives. Queries are shared between triggers and refreshed in the background.
+//! `source: prometheus`, and its relatives. Queries are shared between triggers and refreshed in the background.
+//!
+//! For pods it is asked for raw samples only, since functions and aggregations would hide the age of each scrape.
 
+mod activation;
 mod answer;
 mod cache;
 pub mod config;
 pub mod dcgm;
 mod fetch;
-pub mod pages;
+mod instant;
+mod pages;
 mod probe;
-pub mod promql;
-pub mod scrapes;
+mod promql;
+mod scrapes;
 mod server;
+mod servers;
 #[cfg(test)]
 mod tests;
 
-pub use self::{
-    cache::Prometheus,
-    fetch::{Data, QueryKind},
+use std::{ops::Range, sync::Arc, time::Duration};
+
+pub use self::{activation::ActivationSource, servers::PrometheusServers};
+use self::{
+    cache::{QueryCache, QueryRequest},
+    fetch::{QueryKind, QueryResult},
+    scrapes::{ByPod, MAX_FRESH, PodScrapes},
 };
+use super::{MetricSource, SourceReadings, Subscriber};
+use crate::{
+    core::{
+        observation::{Demand, NoSampleReason, PodReadings},
+        pod::Pod,
+        scaled_object::ObjectName,
+        time::Moment,
+        trigger::{KeyReader, Signal, SourceKind, Trigger},
+        units::Milli,
+    },
+    engines::timeline::PageQuery,
+    gpu::share::GpuQuery,
+    scaler::ScalerError,
+};
+
+pub static KIND: SourceKind = SourceKind {
+    name: "prometheus",
+    // Prometheus usually scrapes every 15 or 30 s.
+    default_window: Duration::from_secs(60),
+    max_sample_age: MAX_FRESH,
+    measures: |_| true,
+    read_keys: |keys| _ = (GpuQuery::read_keys(keys), keys.server_choice(), keys.ignore_null_values()),
+};
+
+#[derive(Clone)]
+pub struct PrometheusSource {
+    servers: Arc<PrometheusServers>,
+    cache: Arc<QueryCache>,
+}
+
+pub struct PrometheusQuery {
+    request: QueryRequest,
+    reader: Reader,
+    /// For a raw query, the activation threshold.
+    idle_up_to: Option<Milli>,
+}
+
+enum Reader {
+    Gpus(GpuQuery),
+    Pages(PageQuery),
+    Total { ignore_null_values: bool },
+}
+
+/// An object from grpcurl may have no namespace.
+fn namespace_of(object: &ObjectName) -> &str {
+    if object.namespace.is_empty() { "default" } else { &object.namespace }
+}
+
+impl PrometheusSource {
+    pub fn new(servers: Arc<PrometheusServers>) -> Self {
+        Self { cache: Arc::new(QueryCache::new(servers.clone())), servers }
+    }
+
+    /// `None` unless the trigger is a raw query.
+    fn total(&self, query: &PrometheusQuery, now: Moment) -> Option<Demand> {
+        let Reader::Total { ignore_null_values } = query.reader else { return None };
+        Some(instant::read(self.cache.get(&query.request, now), |values| instant::single(values, ignore_null_values)))
+    }
+
+    /// The pods that have series, each with the time that its scrapes cover, and what to say of any other pod.
+    pub fn scraped_pods(&self, query: &PrometheusQuery, now: Moment) -> Result<(Vec<PodSpan>, NoSampleReason), String> {
+        fn spans<T>(pods: &ByPod<T>) -> Vec<PodSpan> {
+            pods.iter().filter_map(|(name, scrapes)| Some((name.clone(), scrapes.span()?))).collect()
+        }
+        Ok(match &*self.cache.get(&query.request, now)? {
+            QueryResult::Gpus(pods, reason) => (spans(pods), reason.clone()),
+            QueryResult::Pages(pods, reason) => (spans(pods), reason.clone()),
+            QueryResult::Values(_) => (Vec::new(), NoSampleReason::Pending),
+        })
+    }
+}
+
+/// A pod's name, and the time that its scrapes cover.
+pub type PodSpan = (String, Range<Moment>);
+
+impl MetricSource for PrometheusSource {
+    type Query = PrometheusQuery;
+
+    fn kind(&self) -> &'static SourceKind {
+        &KIND
+    }
+
+    fn check(
+        &self,
+        object: &ObjectName,
+        trigger: &Trigger,
+        keys: &mut KeyReader<'_>,
+    ) -> Result<PrometheusQuery, ScalerError> {
+        let namespace = namespace_of(object).to_owned();
+        let (kind, reader) = if let Signal::Query(promql) = &trigger.signal {
+            self.servers.allow_raw_query()?;
+            (QueryKind::Instant(promql.clone()), Reader::Total { ignore_null_values: keys.ignore_null_values() })
+        } else if let Some(gpus) = GpuQuery::of(&namespace, trigger, keys) {
+            (QueryKind::Gpus(namespace, gpus.metric), Reader::Gpus(gpus))
+        } else {
+            let pages = PageQuery::of(trigger).ok_or_else(|| ScalerError::not_measured(trigger))?;
+            (QueryKind::Pages(namespace, pages.series.clone()), Reader::Pages(pages))
+        };
+        let request = QueryRequest {
+            owner: object.namespace.clone(),
+            key: (self.servers.choose(keys)?, kind),
+            window: if trigger.signal.is_per_pod() { trigger.history() } else { Duration::ZERO },
+            is_secret: trigger.has_secret_query,
+        };
+        // A query of the trigger's own is what wakes the workload, so it is urgent while it shows none.
+        let idle_up_to = (!trigger.signal.is_per_pod()).then_some(trigger.activation);
+        Ok(PrometheusQuery { request, reader, idle_up_to })
+    }
+
+    fn subscribe(&self, subscribers: &[Subscriber<'_, PrometheusQuery>], now: Moment) {
+        let wanted = subscribers.iter().map(|Subscriber { query, .. }| {
+            let is_idle =
+                |threshold| !self.total(query, now).is_some_and(|total| total.is_ok_and(|total| total > threshold));
+            (&query.request, query.idle_up_to.is_some_and(is_idle))
+        });
+        self.cache.subscribe(&wanted.collect::<Vec<_>>());
+    }
+
+    fn read(&self, query: &PrometheusQuery, pods: &[Arc<Pod>], _: Duration, now: Moment) -> SourceReadings {
+        // A failure makes the pods silent, so that rules which need no readings still apply.
+        let result = self.cache.get(&query.request, now);
+        let pods = pods.iter().map(|pod| match &result {
+            Ok(result) => pod_readings(&query.reader, result, pod, now),
+            Err(problem) => {
+                PodReadings { silence_reason: NoSampleReason::Fault(problem.as_str().into()), ..PodReadings::default() }
+            }
+        });
+        SourceReadings { pods: pods.collect(), demand: self.total(query, now) }
+    }
+}
+
+fn pod_readings(reader: &Reader, result: &QueryResult, pod: &Pod, now: Moment) -> PodReadings {
+    let (readings, silence_reason) = match (reader, result) {
+        (Reader::Gpus(query), QueryResult::Gpus(pods, reason)) => {
+            let read = |scrapes| PodReadings {
+                samples: dcgm::samples(scrapes, pod, query),
+                fresh: scrapes.fresh(),
+                ..PodReadings::default()
+            };
+            (pods.get(&*pod.name).map(read), reason.clone())
+        }
+        (Reader::Pages(query), QueryResult::Pages(pods, reason)) => {
+            let read = |own: &PodScrapes<_>| PodReadings { fresh: own.fresh(), ..query.readings(&own.scrapes, now) };
+            (pods.get(&*pod.name).map(read), reason.clone())
+        }
+        _ => (None, NoSampleReason::Pending),
+    };
+    match readings {
+        Some(readings) => PodReadings { silence_reason, ..readings },
+        None => PodReadings::failing(silence_reason, now),
+    }
+}

@@ -6,7 +6,7 @@ use super::{
     scrapes,
     scrapes::{ByPod, PodScrapes, RawSeries, TARGET_NAMESPACE_LABELS, TARGET_POD_LABELS},
 };
-use crate::engines::{exposition::Sample, page::Page};
+use crate::{core::exposition::Sample, engines::page::Page};
 
 pub fn read(series: &[RawSeries], namespace: &str, page: impl Fn(&[Sample]) -> Page) -> ByPod<Page> {
     let pods = scrapes::by_pod(series, |samples| {

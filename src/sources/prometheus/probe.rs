@@ -19,7 +19,7 @@ pub async fn probe(server: &Server) -> PrometheusServer {
             report.pod_labels =
                 POD_LABELS.into_iter().zip(found).filter(|(_, found)| *found).map(|(label, _)| label.into()).collect();
         }
-        Err(problem) => report.problem = Some(problem),
+        Err(problem) => report.problem = Some(format!("Prometheus {:?}: {problem}", report.name)),
     }
     report
 }

@@ -12,7 +12,11 @@ use prometheus_http_query::{Client, Error};
 use reqwest::{Certificate, Identity};
 use tokio::{sync::Semaphore, time::timeout};
 
-use super::{answer, answer::Answer, config};
+use super::{
+    answer,
+    answer::{QueryAnswer, QueryError},
+    config,
+};
 use crate::{
     core::{
         text::{printable, with_causes},
@@ -50,7 +54,7 @@ impl Server {
         }
     }
 
-    pub async fn query(&self, promql: &str, built_here: bool) -> Result<Answer, String> {
+    pub async fn query(&self, promql: &str, built_here: bool) -> Result<QueryAnswer, QueryError> {
         let mut secrets: Vec<String> = self.config.headers.values().cloned().collect();
         let asking = async {
             let _slot = self.slots[usize::from(built_here)].acquire().await;
@@ -58,16 +62,16 @@ impl Server {
         };
         let outcome = timeout(QUERY_TIME, asking)
             .await
-            .unwrap_or_else(|_| Err(format!("it did not answer within {QUERY_TIME:?}")));
-        outcome.map_err(|problem| {
+            .unwrap_or_else(|_| Err(format!("it did not answer within {QUERY_TIME:?}").into()));
+        let redact = |problem: String| {
             // A proxy's error can repeat the request's headers. A very short value would match plain words.
             let secrets = secrets.iter().filter(|secret| secret.len() >= 4);
-            let problem = secrets.fold(problem, |text, secret| text.replace(secret, "…"));
-            format!("Prometheus {:?}: {}", self.config.name, printable(&problem, 400))
-        })
+            printable(&secrets.fold(problem, |text, secret| text.replace(secret, "…")), 400)
+        };
+        outcome.map_err(|error| error.map_text(redact))
     }
 
-    async fn ask(&self, promql: &str, secrets: &mut Vec<String>) -> Result<Answer, String> {
+    async fn ask(&self, promql: &str, secrets: &mut Vec<String>) -> Result<QueryAnswer, QueryError> {
         // Each server ignores the others' parameters: Thanos's first, then VictoriaMetrics', which would lag 30 s.
         let request = self.client().await?.query(promql).timeout(QUERY_TIME.as_millis() as i64);
         let mut request =
@@ -92,20 +96,21 @@ impl Server {
         {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_ANSWER_BYTES {
-                return Err(format!("its answer is larger than {} MiB", MAX_ANSWER_BYTES >> 20));
+                return Err(format!("its answer is larger than {} MiB", MAX_ANSWER_BYTES >> 20).into());
             }
         }
         match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Err(format!("it answered {status}; check its credentials and tenant header"))
+                Err(format!("it answered {status}; check its credentials and tenant header").into())
             }
             _ if status.is_redirection() => {
-                Err(format!("it answered {status}, and redirects are not followed; give the final URL"))
+                Err(format!("it answered {status}, and redirects are not followed; give the final URL").into())
             }
             _ => tokio::task::block_in_place(|| answer::decode(&body, date)).unwrap_or_else(|| {
                 Err(format!(
                     "it answered {status} with something other than Prometheus's JSON; check the URL and its path"
-                ))
+                )
+                .into())
             }),
         }
     }

@@ -1,15 +1,19 @@
 //! Scrapes at the intervals of a real installation, which a live server is too slow to show.
 
+use std::time::Duration;
+
 use super::{dcgm, pages, scrapes::RawSeries};
 use crate::{
     core::{
         metric::{EngineMetric, GpuMetric},
         observation::{NoSampleReason, Samples},
+        pod::Pod,
         time::{Moment, Spans},
-        trigger::Trigger,
+        trigger::Aggregation,
         units::Milli,
     },
     engines::{page, timeline},
+    gpu::share::GpuQuery,
 };
 
 fn series(labels: &str, samples: impl IntoIterator<Item = (i64, f64)>) -> RawSeries {
@@ -21,7 +25,7 @@ fn series(labels: &str, samples: impl IntoIterator<Item = (i64, f64)>) -> RawSer
 }
 
 fn engine(all: &[RawSeries], metric: EngineMetric) -> (Vec<Milli>, u64) {
-    let pods = pages::read(all, "ml", |samples| page::read(samples).ok_or_else(page::unrecognized));
+    let pods = pages::read(all, "ml", |samples| page::interpret(samples, None));
     let pages: Vec<_> = pods["p"].scrapes.iter().map(|(at, page)| (*at, page)).collect();
     let mut values: Vec<_> =
         timeline::samples(&pages, metric, Moment(0)).into_iter().map(|(_, value)| value.unwrap()).collect();
@@ -60,13 +64,14 @@ fn a_page_cannot_speak_for_another_namespaces_pod() {
 fn gpu(all: &[RawSeries], pod: &str, metric: GpuMetric) -> Samples {
     let mut ready = Spans::default();
     ready.set(true, Moment(-30_000));
-    dcgm::samples(
-        &dcgm::read(all, "ml", metric)[pod],
-        ["ml", pod],
-        &ready,
-        &Trigger::parse(&Default::default()).unwrap(),
+    let query = GpuQuery {
+        namespace: "ml".into(),
         metric,
-    )
+        aggregation: Aggregation::Avg,
+        container: None,
+        history: Duration::ZERO,
+    };
+    dcgm::samples(&dcgm::read(all, "ml", metric)[pod], &Pod { name: pod.into(), ready, ..Pod::default() }, &query)
 }
 
 #[test]

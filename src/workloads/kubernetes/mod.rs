@@ -1,4 +1,4 @@
-//! The Kubernetes API. Answers to KEDA come from the memory that this keeps up to date.
+//! Workloads as Kubernetes has them. Answers to KEDA come from an index that watches keep up to date.
 
 pub mod index;
 pub mod kinds;
@@ -14,30 +14,35 @@ use self::{
     kinds::{Deployments, Pods, ScaledObjects, StatefulSets},
     watch::Kind,
 };
+use super::{DeclaredRequest, Workload, Workloads};
 use crate::{
     api_server::client::Api,
     core::{
         scaled_object::{ObjectName, ScaleTarget},
         time::Moment,
+        trigger::{KeyReader, Trigger, TriggerRequest},
     },
     runtime::{clock, supervisor},
+    scaler::ScalerError,
 };
 
 /// What was last confirmed longer ago than this is not acted on.
 const TRUST: Duration = Duration::from_secs(10);
 
 pub struct Cluster {
-    pub state: RwLock<State>,
+    pub state: RwLock<ClusterState>,
     pub api: Api,
     /// Empty for all of them.
     namespaces: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct ClusterState {
     pub index: Index,
     /// By resource and scope, which is a namespace or empty.
     watches: BTreeMap<(&'static str, String), Freshness>,
+    /// When the first list of pods was complete.
+    pods_known_since: Option<Moment>,
     /// The targets whose `/scale` is polled, by namespace.
     polled: BTreeMap<(String, ScaleTarget), Freshness>,
 }
@@ -112,7 +117,35 @@ impl Cluster {
     }
 }
 
-impl State {
+impl Workloads for Cluster {
+    fn check(&self, object: &ObjectName, _: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {
+        keys.pod_selector();
+        self.scope_of(&object.namespace).map(drop).ok_or_else(|| ScalerError::OtherNamespace(object.clone()))
+    }
+
+    fn resolve(
+        &self,
+        request: &TriggerRequest,
+        trigger: &Trigger,
+        from: Moment,
+        now: Moment,
+    ) -> Result<Workload, ScalerError> {
+        let object = &request.object;
+        let scope = self.scope_of(&object.namespace).ok_or_else(|| ScalerError::OtherNamespace(object.clone()))?;
+        let state = self.state.read();
+        // A query outlasts the API server.
+        if trigger.signal.is_per_pod() {
+            state.check_object(scope, object, now).map_err(ScalerError::CacheStale)?;
+        }
+        Ok(Workload { known_since: state.pods_known_since, ..state.index.resolve(request, trigger, from)? })
+    }
+
+    fn declared(&self) -> Vec<DeclaredRequest> {
+        self.state.read().index.external_triggers()
+    }
+}
+
+impl ClusterState {
     /// Whether all that an answer for this object rests on is current.
     pub fn check_object(&self, scope: &str, name: &ObjectName, now: Moment) -> Result<(), String> {
         self.check_watch::<ScaledObjects>(scope, now)?;

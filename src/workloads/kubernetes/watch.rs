@@ -14,7 +14,11 @@ use kube::core::{
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Cluster, Freshness, index::Namespace, kinds::Object};
+use super::{
+    Cluster, Freshness,
+    index::Namespace,
+    kinds::{Object, Pods},
+};
 use crate::{
     api_server::client::Failure,
     core::time::Moment,
@@ -121,6 +125,9 @@ impl Watch {
 
     fn remove_unlisted<K: Kind>(&self, listed: &HashSet<u64>) {
         let mut state = self.cluster.state.write();
+        if K::RESOURCE == Pods::RESOURCE {
+            state.pods_known_since.get_or_insert_with(clock::now);
+        }
         for (name, namespace) in
             state.index.namespaces().filter(|(name, _)| self.scope.is_empty() || **name == self.scope)
         {

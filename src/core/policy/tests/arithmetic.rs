@@ -29,13 +29,7 @@ fn silent() -> ObservedPod {
 fn observation(groups: &[(usize, ObservedPod)]) -> Observation {
     let pods: Vec<_> = groups.iter().flat_map(|(count, pod)| vec![pod.clone(); *count]).collect();
     let count = pods.iter().filter(|pod| pod.phase == Phase::Live).count() as u32;
-    Observation {
-        now: NOW,
-        replicas: Replicas::Scale { spec: count, status: count },
-        hpa_settings: HpaSettings::default(),
-        pods,
-        demand: None,
-    }
+    observed(NOW, Replicas::Scale { spec: count, status: count }, pods)
 }
 
 fn scaled(spec: u32, status: u32, groups: &[(usize, ObservedPod)]) -> Observation {
@@ -133,7 +127,7 @@ fn a_workload_with_a_silent_pod_is_never_called_idle() {
 
 #[test]
 fn at_zero_the_value_is_zero_whatever_still_drains() {
-    let draining = ObservedPod { phase: Phase::Terminating, ..ready(90.0) };
+    let draining = changed(ready(90.0), |pod| pod.phase = Phase::Terminating);
     let decision = decide(&trigger(&[]), &observation(&[(1, draining)])).unwrap();
     assert_eq!((decision.value.unwrap().exact, decision.activity), (Milli::ZERO, Activity::AtZero));
 }
@@ -205,7 +199,7 @@ fn a_long_wait_counts_for_twice_the_target_at_most() {
 
 #[test]
 fn the_target_is_for_all_the_pods_of_a_replica() {
-    let observation = scaled(3, 3, &[(2, ready(100.0)), (4, loading(0.0))]);
+    let observation = Observation { pods_per_replica: 2, ..scaled(3, 3, &[(2, ready(100.0)), (4, loading(0.0))]) };
     assert_eq!(outcome(&[("targetValue", "140")], &observation), Some((420.0, 3)));
 }
 

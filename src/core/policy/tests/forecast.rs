@@ -7,7 +7,7 @@ use crate::{
     core::observation::Queue,
     engines::{
         page::{EngineMetrics, Page},
-        timeline,
+        timeline::PageQuery,
     },
 };
 
@@ -32,11 +32,10 @@ fn servers(running: impl Fn(f64) -> f64, waiting: impl Fn(f64) -> f64) -> Observ
         (Moment(second * 1000), Ok(figures))
     };
     let pages: Vec<(Moment, Page)> = (0..=400).map(page).collect();
-    let pages: Vec<_> = pages.iter().map(|(at, page)| (*at, page)).collect();
-    let readings = timeline::track(&pages, EngineMetric::Requests, &requests("forecast"), NOW);
-    let server = ObservedPod { readings, start_up: Some(Duration::from_secs(120)), ..pod(Some(Moment(0))) };
-    let replicas = Replicas::Scale { spec: 4, status: 4 };
-    Observation { now: NOW, replicas, hpa_settings: HpaSettings::default(), pods: vec![server; 4], demand: None }
+    let readings = PageQuery::of(&requests("forecast")).unwrap().readings(&pages, NOW);
+    let server =
+        changed(ObservedPod { readings, ..pod(Some(Moment(0))) }, |pod| pod.start_up = Some(Duration::from_secs(120)));
+    observed(NOW, Replicas::Scale { spec: 4, status: 4 }, vec![server; 4])
 }
 
 /// Half as much again has arrived as they can finish, so 100 wait at each server by now.

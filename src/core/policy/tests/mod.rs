@@ -4,26 +4,52 @@ mod over_time;
 mod properties;
 mod world;
 
+use std::sync::Arc;
+
 use super::*;
 use crate::core::{
-    observation::{HpaSettings, NoSampleReason, ObservedPod, Phase, PodReadings},
+    observation::{HpaSettings, NoSampleReason, ObservedPod, PodReadings},
+    pod::{Phase, Pod},
     time::{Moment, Spans},
 };
 
 fn trigger(entries: &[(&str, &str)]) -> Trigger {
-    Trigger::parse(&entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()).unwrap()
+    Trigger::parse(
+        &entries.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+        &crate::sources::built_in(),
+    )
+    .unwrap()
 }
 
 fn pod(ready_since: Option<Moment>) -> ObservedPod {
     let mut ready = Spans::default();
     ready.set(ready_since.is_some(), ready_since.unwrap_or_default());
     ObservedPod {
-        name: "pod p".into(),
-        phase: Phase::Live,
-        ready,
-        start_up: None,
-        uid: "u".into(),
-        node: "n1".into(),
+        record: Arc::new(Pod { name: "p".into(), ready, ..Pod::default() }),
         readings: PodReadings { silence_reason: NoSampleReason::NoAgent("n1".into()), ..PodReadings::default() },
+    }
+}
+
+impl std::ops::DerefMut for ObservedPod {
+    fn deref_mut(&mut self) -> &mut Pod {
+        Arc::make_mut(&mut self.record)
+    }
+}
+
+fn changed(mut pod: ObservedPod, change: impl FnOnce(&mut Pod)) -> ObservedPod {
+    change(&mut pod);
+    pod
+}
+
+/// By a scaler that has been running for long.
+fn observed(now: Moment, replicas: Replicas, pods: Vec<ObservedPod>) -> Observation {
+    Observation {
+        now,
+        replicas,
+        pods_per_replica: 1,
+        hpa_settings: HpaSettings::default(),
+        pods,
+        pods_known_since: Moment(i64::MIN),
+        demand: None,
     }
 }

@@ -109,7 +109,7 @@ proptest! {
         }).collect();
         let (spec, status) = (pods.len() as u32, pods.len() as u32 + surge);
         let replicas = Replicas::Scale { spec, status };
-        let observation = Observation { now: Moment(0), replicas, hpa_settings: HpaSettings::default(), pods, demand: None };
+        let observation = observed(Moment(0), replicas, pods);
         let formula = HpaFormula { spec_replicas: spec, status_replicas: status, ..HpaFormula::default() };
         if let Some(value) = decide(&trigger, &observation).unwrap().value {
             let old = formula.propose(Milli::whole(value.whole), Milli::whole(trigger.whole_target()));

@@ -120,7 +120,8 @@ impl World {
         for (index, pod) in self.pods.iter_mut().enumerate().filter(|(_, pod)| pod.series.phase != Phase::Gone) {
             if self.blind >> (index % 64) & 1 == 0 {
                 // Loading a model keeps a GPU busy.
-                pod.series.readings.samples.push((now, Ok(if pod.series.ready.holds() { share } else { full })));
+                let value = if pod.series.ready.holds() { share } else { full };
+                pod.series.readings.samples.push((now, Ok(value)));
             }
             if second % 64 == 0 {
                 pod.series.readings.samples.retain(|(at, _)| *at >= from);
@@ -146,7 +147,7 @@ impl World {
             let ready_at = self.second + self.start_up;
             let start_up = (self.start_up < FOREVER).then(|| Duration::from_secs(self.start_up as u64));
             self.pods.push(Replica {
-                series: ObservedPod { start_up, ..pod(None) },
+                series: changed(pod(None), |pod| pod.start_up = start_up),
                 old: false,
                 ready_at,
                 gone_at: FOREVER,
@@ -169,8 +170,7 @@ impl World {
             pods.iter_mut().filter(|pod| pod.phase == Phase::Terminating).for_each(|pod| pod.phase = Phase::Live);
         }
         let replicas = if self.sidecars { Replicas::Siblings } else { Replicas::Scale { spec, status } };
-        let observation =
-            Observation { now: self.now(), replicas, hpa_settings: self.hpa_settings, pods, demand: None };
+        let observation = Observation { hpa_settings: self.hpa_settings, ..observed(self.now(), replicas, pods) };
         let formula = HpaFormula {
             metric_type: self.hpa_settings.metric_type,
             tolerance: self.hpa_settings.tolerance,

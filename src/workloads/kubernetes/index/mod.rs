@@ -1,23 +1,23 @@
 //! What is known of a cluster, in small records split by namespace.
 
-mod pod;
 mod pods;
-#[cfg(test)]
-mod tests;
 
 use std::collections::HashMap;
 
-pub use self::pod::{Pod, Tracked};
+use parking_lot::RwLock;
+
+pub use self::pods::PodUpdate;
 use crate::{
     core::{
-        observation::{Observation, PodReadings, Replicas},
+        observation::{HpaSettings, Replicas},
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         selector::Selector,
-        time::{FRESH, HISTORY, Moment},
-        trigger::{Metadata, Source, Trigger},
+        time::{HISTORY, Moment},
+        trigger::{KeyReader, Trigger, TriggerRequest},
     },
     healer::schedule::Hpa,
-    sources::prometheus::scrapes::MAX_FRESH,
+    scaler::ScalerError,
+    workloads::{DeclaredRequest, Workload, Workloads},
 };
 
 /// One read of a target's replica counts.
@@ -50,7 +50,7 @@ pub struct Namespace {
     pub objects: HashMap<String, ScaledObject>,
     pub scales: HashMap<ScaleTarget, Scale>,
     pub hpas: HashMap<String, Hpa>,
-    pub pods: pods::Pods,
+    pub pods: pods::PodIndex,
 }
 
 impl Index {
@@ -73,19 +73,20 @@ impl Index {
             .flat_map(|(namespace, all)| all.objects.iter().map(|(name, object)| (&**namespace, &**name, object)))
     }
 
-    /// Every trigger that could be ours.
-    pub fn requests(&self, default_source: Source) -> Vec<TriggerRequest> {
-        let requests = self.objects().flat_map(|(namespace, name, object)| {
-            object.triggers.iter().filter(|declared| declared.is_external()).filter_map(move |declared| {
-                let trigger = Trigger::declared(&declared.metadata, default_source).ok()?;
-                Some(TriggerRequest {
+    pub fn external_triggers(&self) -> Vec<DeclaredRequest> {
+        let mut declared = Vec::new();
+        for (namespace, name, object) in self.objects() {
+            let external = object.triggers.iter().enumerate().filter(|(_, trigger)| trigger.is_external());
+            declared.extend(external.map(|(position, trigger)| DeclaredRequest {
+                request: TriggerRequest {
                     object: ObjectName::new(namespace, name),
-                    metadata: declared.metadata.clone(),
-                    trigger,
-                })
-            })
-        });
-        requests.collect()
+                    metadata: trigger.metadata.clone(),
+                },
+                created: object.created.clone(),
+                recorded_metric: object.recorded_metric(position).map(Into::into),
+            }));
+        }
+        declared
     }
 
     pub fn hpa_of(&self, name: &ObjectName) -> Option<&Hpa> {
@@ -103,57 +104,56 @@ impl Index {
     }
 
     /// Only the object's own namespace is ever looked at.
-    pub fn observe(
-        &self,
-        ask: &TriggerRequest,
-        now: Moment,
-        readings: impl Fn(&Tracked) -> PodReadings,
-    ) -> Result<Observation, NotFound> {
-        let missing = || NotFound::Object(ask.object.clone());
-        let namespace = self.0.get(&ask.object.namespace).ok_or_else(missing)?;
-        let object = namespace.objects.get(&ask.object.name).ok_or_else(missing)?;
+    pub fn resolve(&self, request: &TriggerRequest, trigger: &Trigger, from: Moment) -> Result<Workload, NotFound> {
+        if !trigger.signal.is_per_pod() {
+            // A query needs nothing from the cluster, so it serves ScaledJobs too.
+            let is_only_trigger = self.object(&request.object).is_some_and(|object| object.triggers.len() == 1);
+            let hpa_settings = HpaSettings { other_triggers: !is_only_trigger, ..HpaSettings::default() };
+            return Ok(Workload { hpa_settings, ..Workload::alone(Vec::new()) });
+        }
+        let missing = || NotFound::Object(request.object.clone());
+        let namespace = self.0.get(&request.object.namespace).ok_or_else(missing)?;
+        let object = namespace.objects.get(&request.object.name).ok_or_else(missing)?;
         let scale = namespace.scales.get(&object.target).ok_or_else(|| NotFound::Target(object.target.clone()))?;
-        let selector = ask.trigger.pod_selector.as_ref().or(scale.selector.as_ref());
+        let pod_selector = trigger.optional_keys().pod_selector();
+        let selector = pod_selector.or(scale.selector.as_ref());
         if selector.is_none() && scale.spec > 0 {
             return Err(NotFound::Selector(object.target.clone()));
         }
 
-        // A pod that has left is still in the others' samples until they are taken anew.
-        let lag = if ask.trigger.source == Source::Prometheus { MAX_FRESH } else { FRESH };
-        let from = now - ask.trigger.history() - lag;
-        let pods: Vec<_> = selector
-            .into_iter()
-            .flat_map(|selector| namespace.pods.select(selector))
-            .filter(|tracked| tracked.matters_after(from))
-            .map(|tracked| tracked.series(readings(tracked)))
-            .collect();
-        if pods.is_empty() && ask.trigger.pod_selector.is_some() && scale.spec > 0 && scale.status > 0 {
+        let selected = selector.into_iter().flat_map(|selector| namespace.pods.select(selector));
+        let pods: Vec<_> = selected.filter(|pod| pod.matters_after(from)).cloned().collect();
+        if pods.is_empty() && pod_selector.is_some() && scale.spec > 0 && scale.status > 0 {
             return Err(NotFound::Pods(object.target.clone()));
         }
+        let mut hpa_settings = object.hpa_settings(&request.metadata).ok_or(NotFound::Trigger)?;
+        if let Some(targets_own) = scale.selector.as_ref().filter(|_| pod_selector.is_some()) {
+            let ready = namespace.pods.select(targets_own).filter(|pod| pod.ready.holds());
+            hpa_settings.hpa_ready_pods = Some(ready.count() as u32);
+        }
         let replicas = Replicas::Scale { spec: scale.spec, status: scale.status };
-        let mut hpa_settings = object.hpa_settings(&ask.metadata).ok_or(NotFound::Trigger)?;
-        hpa_settings.hpa_ready_pods = scale
-            .selector
-            .as_ref()
-            .filter(|_| ask.trigger.pod_selector.is_some())
-            .map(|own| namespace.pods.select(own).filter(|tracked| tracked.ready.holds()).count() as u32);
-        Ok(Observation { now, replicas, hpa_settings, pods, demand: None })
+        Ok(Workload { replicas, hpa_settings, pods, known_since: None })
     }
 }
 
-/// What KEDA asks about: one trigger of one object.
-#[derive(Clone)]
-pub struct TriggerRequest {
-    pub object: ObjectName,
-    pub metadata: Metadata,
-    pub trigger: Trigger,
-}
+/// An index that its owner keeps current, as `demo` and `simulate` do.
+impl Workloads for RwLock<Index> {
+    fn check(&self, _: &ObjectName, _: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {
+        keys.pod_selector();
+        Ok(())
+    }
 
-impl TriggerRequest {
-    /// For one taken from a ScaledObject: whether what to read, and not just the target, is in a `…FromEnv` key.
-    pub fn depends_on_environment(&self) -> bool {
-        let is_amount =
-            |stem: &str| ["targetvalue", "threshold"].iter().any(|amount| stem.to_ascii_lowercase().ends_with(amount));
-        self.metadata.keys().filter_map(|key| key.strip_suffix("FromEnv")).any(|stem| !is_amount(stem))
+    fn resolve(
+        &self,
+        request: &TriggerRequest,
+        trigger: &Trigger,
+        from: Moment,
+        _: Moment,
+    ) -> Result<Workload, ScalerError> {
+        Ok(self.read().resolve(request, trigger, from)?)
+    }
+
+    fn declared(&self) -> Vec<DeclaredRequest> {
+        self.read().external_triggers()
     }
 }

@@ -4,15 +4,37 @@ use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::Arc,
+    time::Duration,
 };
 
-use super::{Pod, Tracked};
-use crate::core::{selector::Selector, time::Moment};
+use crate::core::{
+    pairs::Pairs,
+    pod::{KubernetesPod, Phase, Pod, PodGroup, PodOrigin},
+    selector::Selector,
+    time::Moment,
+};
+
+/// The labels that put a pod into one replica of a LeaderWorkerSet.
+const GROUP_LABELS: [&str; 2] = ["leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index"];
+
+/// What the API server says of a pod at one time.
+#[derive(Clone, Default)]
+pub struct PodUpdate {
+    pub name: Box<str>,
+    pub uid: Arc<str>,
+    pub details: KubernetesPod,
+    /// Running and Ready.
+    pub ready: bool,
+    /// When the pod says that it last became Ready, or ceased to be.
+    pub ready_changed: Option<Moment>,
+    /// From its creation until then, if it is Ready and no container has restarted.
+    pub start_up: Option<Duration>,
+    pub terminating: bool,
+}
 
 #[derive(Default)]
-pub struct Pods {
-    /// Boxed, so that a list that has just doubled does not double the memory.
-    slots: Vec<Option<Box<Tracked>>>,
+pub struct PodIndex {
+    slots: Vec<Option<Arc<Pod>>>,
     free: Vec<u32>,
     by_uid: HashMap<Arc<str>, u32>,
     /// For the hash of each label with its value, the slots that have it, in order.
@@ -20,7 +42,7 @@ pub struct Pods {
     hasher: RandomState,
 }
 
-impl Pods {
+impl PodIndex {
     pub fn is_empty(&self) -> bool {
         self.by_uid.is_empty()
     }
@@ -29,51 +51,68 @@ impl Pods {
         self.by_uid.keys().map(|uid| &**uid)
     }
 
-    fn get(&mut self, uid: &str) -> Option<(u32, &mut Tracked)> {
-        let slot = *self.by_uid.get(uid)?;
-        Some((slot, self.slots[slot as usize].as_deref_mut()?))
+    pub fn apply(&mut self, update: PodUpdate, now: Moment) {
+        let (uid, slot) = self.slot_for(update.uid);
+        let before = self.slots[slot as usize].take();
+        let mut ready = before.as_ref().map(|before| before.ready.clone()).unwrap_or_default();
+        // A change that we witness is dated by our own clock, which no node's clock can skew. A pod that is already
+        // Ready is believed about since when, so that an agent's history counts.
+        let changed = update.ready_changed.filter(|_| before.is_none()).map_or(now, |at| at.min(now));
+        ready.set(update.ready, changed);
+
+        let labels = &update.details.labels;
+        let labels_before = before.as_deref().and_then(labels_of);
+        if labels_before != Some(labels) {
+            labels_before.inspect(|before| self.unlist(slot, before));
+            self.list(slot, labels);
+        }
+        let [set, index] = GROUP_LABELS.map(|label| labels.get(label));
+        self.slots[slot as usize] = Some(Arc::new(Pod {
+            id: uid,
+            name: update.name,
+            phase: if update.terminating { Phase::Terminating } else { Phase::Live },
+            ready,
+            // A later spell of being unready is no part of its start.
+            start_up: before.and_then(|before| before.start_up).or(update.start_up),
+            group: set.zip(index).map(|group| PodGroup(self.hasher.hash_one(group))),
+            origin: PodOrigin::Kubernetes(update.details),
+        }));
     }
 
-    pub fn apply(&mut self, mut pod: Pod, now: Moment) {
-        match self.get(&pod.uid) {
-            Some((slot, tracked)) => {
-                pod.uid = tracked.pod.uid.clone();
-                let before = (tracked.pod.labels != pod.labels).then(|| (tracked.pod.clone(), pod.clone()));
-                tracked.update(pod, now);
-                if let Some((before, after)) = before {
-                    self.unlist(slot, &before);
-                    self.list(slot, &after);
-                }
-            }
-            None => {
-                let slot = self.free.pop().unwrap_or(self.slots.len() as u32);
-                self.slots.resize_with(self.slots.len().max(slot as usize + 1), || None);
-                self.by_uid.insert(pod.uid.clone(), slot);
-                self.list(slot, &pod);
-                self.slots[slot as usize] = Some(Box::new(Tracked::new(pod, now)));
-            }
+    /// Returns the UID as it is stored, so that it is stored only once.
+    fn slot_for(&mut self, uid: Arc<str>) -> (Arc<str>, u32) {
+        if let Some((known, slot)) = self.by_uid.get_key_value(&uid) {
+            return (known.clone(), *slot);
         }
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as u32 - 1
+        });
+        self.by_uid.insert(uid.clone(), slot);
+        (uid, slot)
     }
 
     /// It stays for as long as a window can reach back to it.
     pub fn leave(&mut self, uid: &str, now: Moment) {
-        if let Some((_, tracked)) = self.get(uid) {
-            tracked.leave(now);
+        if let Some(pod) = self.by_uid.get(uid).and_then(|slot| self.slots[*slot as usize].as_mut()) {
+            let pod = Arc::make_mut(pod);
+            pod.ready.set(false, now);
+            pod.phase = Phase::Gone;
         }
     }
 
     pub fn forget_before(&mut self, from: Moment) {
         for slot in 0..self.slots.len() as u32 {
-            if let Some(tracked) = self.slots[slot as usize].take_if(|tracked| !tracked.matters_after(from)) {
-                self.unlist(slot, &tracked.pod);
-                self.by_uid.remove(&tracked.pod.uid);
+            if let Some(pod) = self.slots[slot as usize].take_if(|pod| !pod.matters_after(from)) {
+                labels_of(&pod).inspect(|labels| self.unlist(slot, labels));
+                self.by_uid.remove(&pod.id);
                 self.free.push(slot);
             }
         }
     }
 
-    fn list(&mut self, slot: u32, pod: &Pod) {
-        for label in pod.labels.iter() {
+    fn list(&mut self, slot: u32, labels: &Pairs) {
+        for label in labels.iter() {
             let slots = self.by_label.entry(self.hasher.hash_one(label)).or_default();
             if let Err(place) = slots.binary_search(&slot) {
                 slots.insert(place, slot);
@@ -81,8 +120,8 @@ impl Pods {
         }
     }
 
-    fn unlist(&mut self, slot: u32, pod: &Pod) {
-        for hash in pod.labels.iter().map(|label| self.hasher.hash_one(label)) {
+    fn unlist(&mut self, slot: u32, labels: &Pairs) {
+        for hash in labels.iter().map(|label| self.hasher.hash_one(label)) {
             let slots = self.by_label.entry(hash).or_default();
             if let Ok(place) = slots.binary_search(&slot) {
                 slots.remove(place);
@@ -94,7 +133,7 @@ impl Pods {
     }
 
     /// Only a selector that asks for no particular value has to look at every pod.
-    pub fn select<'a>(&'a self, selector: &'a Selector) -> impl Iterator<Item = &'a Tracked> {
+    pub fn select<'a>(&'a self, selector: &'a Selector) -> impl Iterator<Item = &'a Arc<Pod>> {
         let having = |key: &str, value: &String| {
             self.by_label.get(&self.hasher.hash_one((key, value.as_str()))).into_iter().flatten()
         };
@@ -108,7 +147,60 @@ impl Pods {
         slots.dedup();
         slots
             .into_iter()
-            .filter_map(|slot| self.slots[slot as usize].as_deref())
-            .filter(|tracked| selector.matches(&tracked.pod.labels))
+            .filter_map(|slot| self.slots[slot as usize].as_ref())
+            .filter(|pod| labels_of(pod).is_some_and(|labels| selector.matches(labels)))
+    }
+}
+
+fn labels_of(pod: &Pod) -> Option<&Pairs> {
+    Some(&pod.kubernetes()?.labels)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::time::STEP;
+
+    const NOW: Moment = Moment(60_000);
+
+    fn pod(uid: &str, app: &str) -> PodUpdate {
+        let details =
+            KubernetesPod { labels: [("app", app), ("team", "ml")].into_iter().collect(), ..KubernetesPod::default() };
+        PodUpdate { uid: uid.into(), details, ready: true, ..PodUpdate::default() }
+    }
+
+    #[test]
+    fn a_departed_pod_is_forgotten_once_no_window_reaches_it() {
+        let mut pods = PodIndex::default();
+        pods.apply(pod("a", "chat"), Moment(0));
+        pods.leave("a", NOW);
+        pods.forget_before(NOW - STEP);
+        assert_eq!(pods.uids().count(), 1);
+        pods.forget_before(NOW);
+        assert!(pods.is_empty());
+    }
+
+    #[test]
+    fn selection_follows_changes_of_labels_and_reused_slots() {
+        let mut pods = PodIndex::default();
+        [("a", "chat"), ("b", "chat"), ("c", "render"), ("a", "render")]
+            .into_iter()
+            .for_each(|(uid, app)| pods.apply(pod(uid, app), NOW));
+        pods.leave("b", NOW);
+        pods.forget_before(NOW);
+        pods.apply(pod("d", "embed"), NOW);
+        for (selector, expected) in [
+            ("app=chat", ""),
+            ("team=ml,app=render", "ac"),
+            ("app in (embed,embed,x)", "d"),
+            ("app!=render", "d"),
+            ("team", "adc"),
+        ] {
+            assert_eq!(
+                pods.select(&selector.parse().unwrap()).map(|pod| &*pod.id).collect::<String>(),
+                expected,
+                "{selector}"
+            );
+        }
     }
 }

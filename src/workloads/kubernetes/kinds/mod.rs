@@ -5,7 +5,7 @@ mod hpas;
 mod pods;
 mod scaled_objects;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::{
     apps::{Deployments, StatefulSets},
@@ -23,7 +23,7 @@ pub struct Object<Spec: Default, Status: Default> {
     pub status: Status,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub name: String,
@@ -36,7 +36,7 @@ pub struct Meta {
     pub deletion_timestamp: Option<String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Annotations {
     /// A static pod's cgroup has this UID, and not that of its mirror in the API.

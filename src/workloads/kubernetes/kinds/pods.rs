@@ -6,10 +6,12 @@ use k8s_openapi::api::core::v1::ContainerPort;
 use serde::Deserialize;
 
 use crate::{
-    core::time::Moment,
-    sources::pods::endpoints::PodNetwork,
+    core::{
+        pod::{KubernetesPod, PodNetwork},
+        time::Moment,
+    },
     workloads::kubernetes::{
-        index::{Namespace, Pod},
+        index::{Namespace, PodUpdate},
         watch::{Item, Kind},
     },
 };
@@ -85,18 +87,20 @@ impl Kind for Pods {
         let first_time = ready && container_statuses.iter().all(|container| container.restarts == 0);
         let start_up = timestamp(pod.metadata.creation_timestamp.as_deref()).zip(changed).filter(|_| first_time);
         let containers = container_statuses.into_iter().chain(init_container_statuses);
-        let record = Pod {
+        let details = KubernetesPod {
+            network,
+            node: Some(pod.spec.node_name).filter(|node| !node.is_empty()).map(Into::into),
+            labels: pod.metadata.labels.iter().collect(),
+            containers: containers.filter_map(|c| Some((c.name, c.id.split_once("://")?.1.to_owned()))).collect(),
+        };
+        let record = PodUpdate {
             name: pod.metadata.name.as_str().into(),
             uid,
-            network,
-            node: pod.spec.node_name.into(),
-            labels: pod.metadata.labels.iter().collect(),
+            details,
             ready,
             ready_changed: changed.map(|changed| moment(changed, now)),
-            start_up_seconds: start_up
-                .and_then(|(made, ready)| ready.duration_since(made).ok()?.as_secs().try_into().ok()),
+            start_up: start_up.and_then(|(made, ready)| ready.duration_since(made).ok()),
             terminating: pod.metadata.deletion_timestamp.is_some(),
-            containers: containers.filter_map(|c| Some((c.name, c.id.split_once("://")?.1.to_owned()))).collect(),
         };
         namespace.pods.apply(record, now);
     }

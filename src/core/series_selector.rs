@@ -7,11 +7,7 @@ use std::{
 
 use regex_lite::{Regex, RegexBuilder};
 
-use super::{
-    exposition::{Sample, same_name, string, take, word},
-    page::{EngineMetrics, Page, plausible},
-};
-use crate::core::observation::NoSampleReason;
+use super::exposition::{Sample, same_name, string, take, word};
 
 const LONGEST: usize = 1024;
 
@@ -79,14 +75,8 @@ fn parse(text: &str) -> Option<SeriesSelector> {
 }
 
 impl SeriesSelector {
-    /// The sum of all that match: a gauge as `waiting`, and a counter as `requests`.
-    pub fn read(&self, samples: &[Sample]) -> Page {
-        let matching = samples.iter().filter(|sample| {
-            same_name(sample.name.as_bytes(), self.name.as_bytes())
-                && self.matchers.iter().all(|(label, regex, negated)| regex.is_match(sample.label(label)) != *negated)
-        });
-        let sum = matching.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value);
-        sum.ok_or_else(|| NoSampleReason::Fault("its metrics have nothing that matches the trigger's series".into()))?;
-        Ok(EngineMetrics { waiting: sum, requests: sum, ..EngineMetrics::default() })
+    pub fn matches(&self, sample: &Sample) -> bool {
+        same_name(sample.name.as_bytes(), self.name.as_bytes())
+            && self.matchers.iter().all(|(label, regex, negated)| regex.is_match(sample.label(label)) != *negated)
     }
 }

@@ -1,17 +1,27 @@
 //! From a cluster's facts and its nodes' snapshots to a decision.
 
-use super::*;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use serde_json::json;
+
+use super::{store::SharedSnapshots, *};
 use crate::{
     core::{
-        hpa::MetricType,
         metric::GpuMetric,
-        policy::{Activity, Decision, decide},
-        scaled_object::DeclaredTrigger,
-        trigger::Signal,
+        pod::KubernetesPod,
+        policy::{Activity, Decision},
+        scaled_object::{ObjectName, ScaleTarget, ScaledObject},
+        time::Moment,
+        trigger::{Metadata, TriggerRequest},
         units::Milli,
     },
     gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
-    sources::agents::store::SnapshotStore,
+    runtime::clock::ManualClock,
+    scaler::Scaler,
+    sources,
+    sources::Sources,
+    workloads::kubernetes::index::{Index, PodUpdate, Scale},
 };
 
 const NOW: Moment = Moment(60_000);
@@ -50,46 +60,57 @@ fn gpu(percent: u32, claims: &[&str], users: Option<&[(&str, u32)]>) -> Device {
 }
 
 #[derive(Default)]
-struct Cluster {
-    index: Index,
-    snapshots: SnapshotStore,
+struct TestCluster {
+    index: Arc<RwLock<Index>>,
+    snapshots: SharedSnapshots,
 }
 
-impl Cluster {
+impl TestCluster {
     /// A Deployment and a ScaledObject, with one Ready pod on each node given.
-    fn workload(mut self, name: &str, nodes: &[&str]) -> Self {
-        let namespace = self.index.namespace("ml");
+    fn workload(self, name: &str, nodes: &[&str]) -> Self {
+        self.declare(name, json!([]));
+        let mut index = self.index.write();
+        let namespace = index.namespace("ml");
         let (target, count) = (ScaleTarget::apps("Deployment", name), nodes.len() as u32);
         let scale = Scale { spec: count, status: count, selector: format!("app={name}").parse().ok() };
-        namespace.scales.insert(target.clone(), scale);
-        namespace.objects.insert(name.into(), ScaledObject::new(target));
+        namespace.scales.insert(target, scale);
         for (number, node) in nodes.iter().enumerate() {
-            let pod = Pod {
-                name: format!("{name}-{number}").into(),
-                uid: format!("uid-{name}-{number}").into(),
-                node: (*node).into(),
+            let details = KubernetesPod {
+                node: Some((*node).into()),
                 labels: [("app", name)].into_iter().collect(),
-                ready: true,
                 containers: ["main", "side"].into_iter().map(|name| (name, format!("id-{name}"))).collect(),
-                ..Pod::default()
+                ..KubernetesPod::default()
             };
-            namespace.pods.apply(pod, Moment(0));
+            let (name, uid) = (format!("{name}-{number}").into(), format!("uid-{name}-{number}").into());
+            // It has only just become Ready, so one snapshot is its whole history.
+            namespace.pods.apply(PodUpdate { name, uid, details, ready: true, ..PodUpdate::default() }, NOW);
         }
+        drop(index);
         self
     }
 
-    fn node(mut self, name: &str, devices: Vec<Device>) -> Self {
-        self.snapshots.record(name, 1, NOW, Snapshot { devices: Ok(devices), pod: None, page: None }).unwrap();
+    fn declare(&self, name: &str, triggers: serde_json::Value) {
+        let object = json!({"spec": {"scaleTargetRef": {"name": name}, "triggers": triggers}});
+        self.index
+            .write()
+            .namespace("ml")
+            .objects
+            .insert(name.into(), ScaledObject::parse(&object, &sources::lenient()));
+    }
+
+    fn node(self, name: &str, devices: Vec<Device>) -> Self {
+        self.snapshots.write().record(name, 1, NOW, Snapshot { devices: Ok(devices), pod: None, page: None }).unwrap();
         self
     }
 
     fn decide(&self, name: &str, entries: &[(&str, &str)]) -> Result<Decision, String> {
-        let (object, metadata) = (ObjectName::new("ml", name), metadata(entries));
-        let trigger = Trigger::parse(&metadata).unwrap();
-        let Signal::Gpu(metric) = trigger.signal else { unreachable!() };
-        let ask = TriggerRequest { object, metadata, trigger };
-        let observation = self.index.observe(&ask, NOW, |pod| pod.gpu_track(&ask, metric, &self.snapshots, NOW));
-        decide(&ask.trigger, &observation.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+        let clock = Arc::new(ManualClock::default());
+        let sources = Sources::new(|_| unreachable!()).with(AgentSource(self.snapshots.clone()));
+        let scaler = Scaler::new(self.index.clone(), sources, clock.clone());
+        clock.set(NOW);
+        let request = TriggerRequest { object: ObjectName::new("ml", name), metadata: metadata(entries).into() };
+        let answer = scaler.answer_now(&scaler.subscribe(request).unwrap());
+        answer.map(|answer| answer.decision).map_err(|error| error.to_string())
     }
 
     fn load(&self, name: &str, entries: &[(&str, &str)]) -> f64 {
@@ -97,8 +118,8 @@ impl Cluster {
     }
 }
 
-fn chat(nodes: &[&str]) -> Cluster {
-    Cluster::default().workload("chat", nodes)
+fn chat(nodes: &[&str]) -> TestCluster {
+    TestCluster::default().workload("chat", nodes)
 }
 
 #[test]
@@ -128,14 +149,8 @@ fn a10_only_a_trigger_that_works_without_pods_can_wake() {
         ("external-push", &[("scalerAddress", "http-add-on.keda:9090"), ("hosts", "a")], Activity::Idle),
         ("cron", &[], Activity::Idle),
     ] {
-        let mut cluster = chat(&["a"]).node("a", vec![gpu(0, &["chat-0"], None)]);
-        let declared = |kind: &str, entries| DeclaredTrigger {
-            kind: kind.into(),
-            metric_type: MetricType::AverageValue,
-            metadata: metadata(entries),
-        };
-        cluster.index.namespace("ml").objects.get_mut("chat").unwrap().triggers =
-            vec![declared("external-push", &ours[..]), declared(kind, entries)];
+        let cluster = chat(&["a"]).node("a", vec![gpu(0, &["chat-0"], None)]);
+        cluster.declare("chat", json!([{"type": "external-push", "metadata": metadata(&ours)}, {"type": kind, "metadata": metadata(entries)}]));
         assert_eq!(cluster.decide("chat", &ours).unwrap().activity, activity, "{kind} {entries:?}");
     }
 }
@@ -196,37 +211,22 @@ fn a_pod_selector_that_matches_nothing_is_an_error_and_not_a_hold() {
     assert!(chat(&["a"]).decide("chat", &[("podSelector", "app=caht")]).unwrap_err().contains("matches none"));
 }
 
-#[test]
-fn departed_pods_are_forgotten_once_no_window_reaches_them() {
-    let mut index = chat(&["a"]).index;
-    index.namespace("ml").pods.leave("uid-chat-0", NOW);
-    index.expire(NOW + crate::core::time::MAX_WINDOW);
-    assert_eq!(index.namespace("ml").pods.uids().count(), 1);
-    index.expire(NOW + HISTORY);
-    assert!(index.namespace("ml").pods.is_empty());
-}
-
-fn declare(cluster: &mut Cluster, triggers: &[(MetricType, &[(&str, &str)])]) {
-    let declared = triggers.iter().map(|(metric_type, entries)| DeclaredTrigger {
-        kind: "external".into(),
-        metric_type: *metric_type,
-        metadata: metadata(entries),
-    });
-    cluster.index.namespace("ml").objects.get_mut("chat").unwrap().triggers = declared.collect();
+fn declare(cluster: &TestCluster, triggers: &[(&str, &[(&str, &str)])]) {
+    let declared = triggers.iter().map(
+        |(metric_type, entries)| json!({"type": "external", "metricType": metric_type, "metadata": metadata(entries)}),
+    );
+    cluster.declare("chat", declared.collect());
 }
 
 #[test]
 fn an_edit_that_only_keda_has_seen_keeps_the_metric_type() {
-    let mut cluster = chat(&["a", "a"]).node("a", vec![gpu(66, &["chat-0"], None), gpu(66, &["chat-1"], None)]);
-    let value = |cluster: &Cluster, target| {
+    let cluster = chat(&["a", "a"]).node("a", vec![gpu(66, &["chat-0"], None), gpu(66, &["chat-1"], None)]);
+    let value = |cluster: &TestCluster, target| {
         Ok::<_, String>(cluster.decide("chat", &[("targetValue", target)])?.value.unwrap().exact)
     };
-    declare(&mut cluster, &[(MetricType::Value, &[("targetValue", "70")])]);
+    declare(&cluster, &[("Value", &[("targetValue", "70")])]);
     assert_eq!(value(&cluster, "71"), Ok(Milli::whole(66)));
-    declare(
-        &mut cluster,
-        &[(MetricType::Value, &[("targetValue", "70")]), (MetricType::AverageValue, &[("targetValue", "80")])],
-    );
+    declare(&cluster, &[("Value", &[("targetValue", "70")]), ("AverageValue", &[("targetValue", "80")])]);
     assert_eq!(value(&cluster, "80"), Ok(Milli::whole(132)));
     assert!(value(&cluster, "71").unwrap_err().contains("differ in metricType"));
 }
@@ -234,9 +234,9 @@ fn an_edit_that_only_keda_has_seen_keeps_the_metric_type() {
 #[test]
 fn metric_type_value_divides_by_the_pods_that_the_hpa_counts() {
     let devices = ["chat-0", "worker-0", "worker-1"].map(|pod| gpu(100, &[pod], None));
-    let mut cluster = chat(&["a"]).workload("worker", &["a", "a"]).node("a", devices.into());
+    let cluster = chat(&["a"]).workload("worker", &["a", "a"]).node("a", devices.into());
     let entries = [("podSelector", "app in (chat,worker)"), ("targetValue", "210")];
-    declare(&mut cluster, &[(MetricType::Value, &entries)]);
+    declare(&cluster, &[("Value", &entries)]);
     assert_eq!(cluster.decide("chat", &entries).unwrap().value.unwrap().exact, Milli::whole(300));
 }
 
@@ -248,33 +248,4 @@ fn memory_that_no_process_accounts_for_is_not_zero() {
         chat(&["a"]).node("a", vec![device]).load("chat", &[("metric", "gpu_memory_used"), ("targetValue", "50")]),
         45.0
     );
-}
-
-#[test]
-fn selection_follows_changes_of_labels_and_reused_slots() {
-    let mut pods = pods::Pods::default();
-    let pod = |uid: &str, app: &str| Pod {
-        uid: uid.into(),
-        labels: [("app", app), ("team", "ml")].into_iter().collect(),
-        ..Pod::default()
-    };
-    [("a", "chat"), ("b", "chat"), ("c", "render"), ("a", "render")]
-        .into_iter()
-        .for_each(|(uid, app)| pods.apply(pod(uid, app), NOW));
-    pods.leave("b", NOW);
-    pods.forget_before(NOW);
-    pods.apply(pod("d", "embed"), NOW);
-    for (selector, expected) in [
-        ("app=chat", ""),
-        ("team=ml,app=render", "ac"),
-        ("app in (embed,embed,x)", "d"),
-        ("app!=render", "d"),
-        ("team", "adc"),
-    ] {
-        assert_eq!(
-            pods.select(&selector.parse().unwrap()).map(|tracked| &*tracked.pod.uid).collect::<String>(),
-            expected,
-            "{selector}"
-        );
-    }
 }

@@ -1,0 +1,99 @@
+//! A pod of a workload, however it was found.
+
+use std::{fmt, net::IpAddr, sync::Arc, time::Duration};
+
+use super::{
+    pairs::Pairs,
+    time::{Moment, Spans},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    /// No other pod has it: a Kubernetes UID, a sidecar's random id, or else the pod's name.
+    pub id: Arc<str>,
+    pub name: Box<str>,
+    pub phase: Phase,
+    /// When it was Running and Ready.
+    pub ready: Spans,
+    /// From its creation until it was first Ready, where that is known.
+    pub start_up: Option<Duration>,
+    /// The replica that it is a part of, where its labels say so.
+    pub group: Option<PodGroup>,
+    pub origin: PodOrigin,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Live,
+    Terminating,
+    /// It has ended, but it carried load within some window.
+    Gone,
+}
+
+/// Equal for the pods of one replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodGroup(pub u64);
+
+/// How a pod was found, with what is known of it that way.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum PodOrigin {
+    Kubernetes(KubernetesPod),
+    /// It is a sidecar's own pod or a sibling. The text says why a sibling does not report, if that is known.
+    Sidecar {
+        problem: Option<Arc<str>>,
+    },
+    /// Its name fits the workload's, and nothing else is known.
+    #[default]
+    Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KubernetesPod {
+    /// `None` until it is scheduled.
+    pub node: Option<Arc<str>>,
+    pub labels: Pairs,
+    /// Container names with the runtime's ids for them.
+    pub containers: Pairs,
+    pub network: PodNetwork,
+}
+
+/// What a pod says about where it listens.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodNetwork {
+    pub ip: Option<IpAddr>,
+    /// It has its node's address.
+    pub on_host: bool,
+    /// TCP ports, with their names.
+    pub ports: Box<[(Box<str>, u16)]>,
+    /// From `prometheus.io/port` and `prometheus.io/path`.
+    pub annotated_port: Option<u16>,
+    pub annotated_path: Option<Box<str>>,
+}
+
+impl Pod {
+    pub fn kubernetes(&self) -> Option<&KubernetesPod> {
+        match &self.origin {
+            PodOrigin::Kubernetes(details) => Some(details),
+            _ => None,
+        }
+    }
+
+    pub fn node(&self) -> Option<&Arc<str>> {
+        self.kubernetes()?.node.as_ref()
+    }
+
+    /// Whether it is still there, or was Ready at some time after `from`.
+    pub fn matters_after(&self, from: Moment) -> bool {
+        self.phase != Phase::Gone || self.ready.held_after(from)
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.origin {
+            PodOrigin::Sidecar { .. } => f.write_str(&self.name),
+            _ => write!(f, "pod {}", self.name),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The subscription loop. It alone decides what is collected: whatever ScaledObjects declare, and whatever callers
+//! have asked about lately. So a standby replica is warm, and collection does not depend on how often it is read.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::{
+    task::block_in_place,
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{Scaler, Subscription, error::OverLimit, limits::MAX_POD_READS_PER_NAMESPACE, subscription::Declaration};
+use crate::{
+    core::{
+        time::{Moment, STEP},
+        trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest, depends_on_environment},
+    },
+    runtime::supervisor,
+    sources::Subscriber,
+    workloads::{DeclaredRequest, Workload},
+};
+
+/// However many new triggers arrive, the loop rests this many times as long as it works.
+const REST_FACTOR: u32 = 10;
+const MIN_REST: Duration = Duration::from_millis(20);
+
+/// A subscription within its namespace's limits. The workload is `None` while it cannot be resolved.
+type Admitted = (Arc<Subscription>, Option<Workload>);
+
+impl Scaler {
+    /// Runs the loop in the background.
+    pub fn start(self) -> Arc<Self> {
+        let scaler = Arc::new(self);
+        let running = scaler.clone();
+        supervisor::spawn_restarting("reconciles subscriptions", move || running.clone().keep_reconciling());
+        scaler
+    }
+
+    async fn keep_reconciling(self: Arc<Self>) {
+        loop {
+            let began = Instant::now();
+            block_in_place(|| self.reconcile());
+            sleep((began.elapsed() * REST_FACTOR).clamp(MIN_REST, STEP)).await;
+            let _ = timeout_at(began + STEP, self.new_subscription.notified()).await;
+        }
+    }
+
+    /// One round of the loop.
+    pub fn reconcile(&self) {
+        let now = self.clock.now();
+        self.follow_declarations(now);
+        let namespaces = self.subscriptions.read().by_namespace();
+        let admitted: Vec<Admitted> = namespaces.into_iter().flat_map(|namespace| self.admit(namespace, now)).collect();
+
+        let subscribers = admitted.iter().map(|(subscription, workload)| Subscriber {
+            namespace: &subscription.request.object.namespace,
+            query: &subscription.queries,
+            workload: workload.as_ref(),
+        });
+        self.sources.subscribe(&subscribers.collect::<Vec<_>>(), now);
+
+        for (subscription, workload) in &admitted {
+            if let Some(workload) = workload {
+                self.remember(subscription, workload, now);
+            }
+        }
+    }
+
+    fn remember(&self, subscription: &Subscription, workload: &Workload, now: Moment) {
+        if subscription.has_pod_selector() {
+            subscription.state.lock().replica_size.update(&workload.pods, workload.replicas, now);
+        }
+    }
+
+    /// Adds the triggers that ScaledObjects declare, and drops those that are neither declared nor called.
+    pub fn follow_declarations(&self, now: Moment) {
+        let mut declared = self.workloads.declared();
+        // Where the environment says what to read, only KEDA's own request is right.
+        declared.retain(|trigger| !depends_on_environment(&trigger.request.metadata));
+        declared.sort_by(|a, b| (&a.created, &a.request.object.name).cmp(&(&b.created, &b.request.object.name)));
+
+        let mut declarations: BTreeMap<&TriggerRequest, Declaration> = BTreeMap::new();
+        for trigger in &declared {
+            if let Some(declaration) = self.subscribe_declared(trigger) {
+                declarations.insert(&trigger.request, declaration);
+            }
+        }
+        self.subscriptions.write().retain(|subscription| {
+            let mut state = subscription.state.lock();
+            state.declaration = declarations.remove(&subscription.request);
+            state.is_wanted(now)
+        });
+    }
+
+    /// `None` for a trigger that is invalid, past the limit, or another scaler's.
+    fn subscribe_declared(&self, declared: &DeclaredRequest) -> Option<Declaration> {
+        let request = &declared.request;
+        let known = self.subscriptions.read().get(request).cloned();
+        if let Some(subscription) = known {
+            return declaration(declared, &subscription.trigger);
+        }
+        if self.subscriptions.read().is_full(&request.object.namespace) {
+            return None;
+        }
+        let trigger = Trigger::declared(&request.metadata, &self.sources.catalog).ok()?;
+        let declaration = declaration(declared, &trigger)?;
+        let is_stand_in = request.metadata.keys().any(|key| key.ends_with("FromEnv"));
+        let subscription = Subscription { is_stand_in, ..self.check(trigger, request.clone()).ok()? };
+        self.subscriptions.write().insert(subscription).ok()?;
+        Some(declaration)
+    }
+
+    /// Resolves one namespace's workloads, oldest ScaledObject first, until they have used up its limit.
+    fn admit(&self, mut subscriptions: Vec<Arc<Subscription>>, now: Moment) -> Vec<Admitted> {
+        subscriptions.sort_by_cached_key(|subscription| {
+            let created = subscription.state.lock().declaration.as_ref().map(|declaration| declaration.created.clone());
+            (created.is_none(), created)
+        });
+        let (mut admitted, mut pod_reads) = (Vec::new(), 0);
+        for subscription in subscriptions {
+            let has_room = pod_reads <= MAX_POD_READS_PER_NAMESPACE;
+            let resolved = has_room.then(|| self.resolve(&subscription, subscription.trigger.history(), now));
+            if let Some(Ok(workload)) = &resolved {
+                pod_reads += workload.pods.len();
+            }
+            let over_limit = (pod_reads > MAX_POD_READS_PER_NAMESPACE).then_some(OverLimit::NamespacePods);
+            subscription.state.lock().over_limit = over_limit;
+            match resolved.filter(|_| over_limit.is_none()) {
+                Some(Err(error)) if error.is_unknown_object() => {}
+                Some(resolved) => admitted.push((subscription, resolved.ok())),
+                None => {}
+            }
+        }
+        admitted
+    }
+}
+
+/// KEDA records the metric's name that it got for each trigger. A name that we would not give is another scaler's.
+fn declaration(declared: &DeclaredRequest, trigger: &Trigger) -> Option<Declaration> {
+    let is_surely_ours = match declared.recorded_metric.as_deref() {
+        Some(name) if name == trigger.name || name == INVALID_METRIC_NAME => true,
+        Some(_) => return None,
+        None => declared.request.metadata.get("scalerAddress").is_none_or(|address| address.contains("gpu-scaler")),
+    };
+    Some(Declaration { created: declared.created.clone(), is_surely_ours })
+}

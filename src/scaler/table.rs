@@ -1,0 +1,76 @@
+//! The subscriptions, by namespace.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    Subscription,
+    error::OverLimit,
+    limits::{MAX_TRIGGERS, MAX_TRIGGERS_PER_NAMESPACE, NamespaceBudget},
+};
+use crate::core::{time::Moment, trigger::TriggerRequest};
+
+#[derive(Default)]
+pub struct SubscriptionTable {
+    namespaces: HashMap<String, NamespaceSubscriptions>,
+    len: usize,
+}
+
+#[derive(Default)]
+struct NamespaceSubscriptions {
+    subscriptions: BTreeMap<TriggerRequest, Arc<Subscription>>,
+    budget: Arc<NamespaceBudget>,
+}
+
+impl SubscriptionTable {
+    pub fn get(&self, request: &TriggerRequest) -> Option<&Arc<Subscription>> {
+        self.namespaces.get(&request.object.namespace)?.subscriptions.get(request)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        self.namespaces.values().flat_map(|namespace| namespace.subscriptions.values())
+    }
+
+    pub fn by_namespace(&self) -> Vec<Vec<Arc<Subscription>>> {
+        self.namespaces.values().map(|namespace| namespace.subscriptions.values().cloned().collect()).collect()
+    }
+
+    pub fn is_full(&self, namespace: &str) -> bool {
+        self.namespaces.get(namespace).is_some_and(|own| own.subscriptions.len() >= MAX_TRIGGERS_PER_NAMESPACE)
+    }
+
+    /// For a trigger that only a caller has sent. Anyone who reaches the port can name any namespace, so the whole
+    /// table has a limit too.
+    pub fn insert_called(&mut self, subscription: Subscription, now: Moment) -> Result<Arc<Subscription>, OverLimit> {
+        if self.len >= MAX_TRIGGERS {
+            return Err(OverLimit::Triggers);
+        }
+        subscription.state.lock().last_call = Some(now);
+        self.insert(subscription)
+    }
+
+    /// If another task was quicker, its subscription stays, unless that one is only a stand-in.
+    pub fn insert(&mut self, subscription: Subscription) -> Result<Arc<Subscription>, OverLimit> {
+        let request = subscription.request.clone();
+        match self.get(&request) {
+            Some(known) if !known.is_stand_in => return Ok(known.clone()),
+            Some(_) => {}
+            None if self.is_full(&request.object.namespace) => return Err(OverLimit::NamespaceTriggers),
+            None => self.len += 1,
+        }
+        let namespace = self.namespaces.entry(request.object.namespace.clone()).or_default();
+        let subscription = Arc::new(Subscription { budget: namespace.budget.clone(), ..subscription });
+        namespace.subscriptions.insert(request, subscription.clone());
+        Ok(subscription)
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&Subscription) -> bool) {
+        self.namespaces.retain(|_, namespace| {
+            namespace.subscriptions.retain(|_, subscription| keep(subscription));
+            !namespace.subscriptions.is_empty()
+        });
+        self.len = self.namespaces.values().map(|namespace| namespace.subscriptions.len()).sum();
+    }
+}

@@ -1,0 +1,33 @@
+//! One tenant's triggers beside another's.
+
+use super::*;
+
+#[test]
+fn r4_a_tenant_past_the_limit_is_told_so_and_takes_nothing_from_another() {
+    let (world, heavy, light) = (World::default(), json!({"window": "5m"}), json!({"window": "7s"}));
+    world.deploy("heavy", 100, 100, &heavy);
+    (1..20_000).for_each(|number| world.declare("heavy", &format!("o{number}"), &heavy, Value::Null));
+    world.deploy("ml", 1, 1, &light);
+    let scaler = world.start_scaler();
+    world.run(&[&scaler], 8, |_, now| Some(if now.0 % 7000 < 3500 { 0 } else { 20 }));
+    assert!((8.0..12.0).contains(&scaler.value(&light)));
+
+    let outcome = |name| scaler.ask(request("heavy", name, &heavy)).map(drop).map_err(|error| error.to_string());
+    assert_eq!([outcome("chat"), outcome("o999")], [Ok(()), Ok(())]);
+    assert!(outcome("o1000").unwrap_err().contains("read more than 100000 pods"));
+    assert!(outcome("o19999").unwrap_err().contains("more than 10000 triggers"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_tenants_failing_calls_cannot_fill_the_gate() {
+    let (world, trigger) = (World::default(), json!({}));
+    ["heavy", "ml"].into_iter().for_each(|namespace| world.deploy(namespace, 1, 1, &trigger));
+    let scaler = world.start_scaler().scaler;
+    let waits = async |namespace| {
+        let began = tokio::time::Instant::now();
+        scaler.answer(&scaler.subscribe(request(namespace, "chat", &trigger)).unwrap()).await.unwrap_err();
+        !began.elapsed().is_zero()
+    };
+    let waited = futures::future::join_all(["heavy"; 300].into_iter().chain(["ml"]).map(waits)).await;
+    assert_eq!((waited[..300].iter().filter(|waited| **waited).count(), waited[300]), (256, true));
+}

@@ -1,0 +1,130 @@
+//! The real scaler, with an index, sources and a clock that follow the simulated fleet.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::{
+    Model,
+    collector::Collector,
+    fleet::Fleet,
+    manifest::{Manifest, Scaling},
+    sources::{SimulatedActivation, SimulatedSource},
+};
+use crate::{
+    core::{
+        pod::{KubernetesPod, Phase},
+        policy::Decision,
+        scaled_object::ObjectName,
+        time::Moment,
+        trigger::TriggerRequest,
+        units::Milli,
+    },
+    runtime::clock::ManualClock,
+    scaler::{Scaler, ScalerError},
+    sources::{Sources, agents, pods, prometheus},
+    workloads::kubernetes::index::{Index, PodUpdate, Scale},
+};
+
+const NAMESPACE: &str = "simulation";
+/// Nothing that the subscription loop does here is more urgent than this.
+const RECONCILE_SECONDS: u64 = 5;
+
+pub struct SimulatedCluster<'a> {
+    manifest: &'a Manifest,
+    model: &'a Model,
+    clock: Arc<ManualClock>,
+    index: Arc<RwLock<Index>>,
+    collectors: Vec<Arc<RwLock<Collector>>>,
+    activation: SimulatedActivation,
+    scaler: Scaler,
+    /// What the index has of each replica that is present: its phase, whether it has a node, and whether it is Ready.
+    published: BTreeMap<usize, (Phase, bool, bool)>,
+}
+
+impl<'a> SimulatedCluster<'a> {
+    pub fn new(manifest: &'a Manifest, model: &'a Model, fleet: &Fleet<'_>) -> Self {
+        let (clock, index) = (Arc::<ManualClock>::default(), Arc::<RwLock<Index>>::default());
+        let mut object = manifest.object.clone();
+        object
+            .triggers
+            .iter_mut()
+            .zip(&manifest.triggers)
+            .for_each(|(declared, own)| declared.metadata = own.metadata.clone());
+        index.write().namespace(NAMESPACE).objects.insert(manifest.name.clone(), object);
+
+        let activation = SimulatedActivation(Arc::new(Mutex::new(Ok(Milli::ZERO))));
+        let refusal = |unsupported| ScalerError::NotSetUp(format!("{unsupported} cannot be simulated"));
+        let (mut sources, mut collectors) = (Sources::new(refusal).with_activation(activation.clone()), Vec::new());
+        for (kind, scrape_interval) in
+            [(&agents::KIND, None), (&pods::KIND, None), (&prometheus::KIND, Some(model.scrape_interval))]
+        {
+            let collector = Arc::new(RwLock::new(Collector::new(scrape_interval, model)));
+            collectors.push(collector.clone());
+            sources = sources.with(SimulatedSource { kind, collector });
+        }
+        let scaler = Scaler::new(index.clone(), sources, clock.clone());
+        let mut cluster =
+            Self { manifest, model, clock, index, collectors, activation, scaler, published: BTreeMap::new() };
+        cluster.advance(fleet, false, Moment(0));
+        cluster
+    }
+
+    /// To be called once a second. `has_demand` is what an activation query would show.
+    pub fn advance(&mut self, fleet: &Fleet<'_>, has_demand: bool, now: Moment) {
+        self.clock.set(now);
+        self.publish(fleet, now);
+        self.collectors.iter().for_each(|collector| collector.write().collect(fleet, now));
+        let is_out = self.model.outage.contains(&now.since(Moment(0)));
+        *self.activation.0.lock() = if is_out { Err("an outage".into()) } else { Ok(Milli::whole(has_demand.into())) };
+        if now.since(Moment(0)).as_secs().is_multiple_of(RECONCILE_SECONDS) {
+            self.index.write().expire(now);
+            self.scaler.reconcile();
+        }
+    }
+
+    /// Brings the index up to date with the fleet, as the watches would.
+    pub fn publish(&mut self, fleet: &Fleet<'_>, now: Moment) {
+        let present = fleet.present.iter().map(|number| {
+            let replica = &fleet.replicas[*number];
+            (*number, (replica.phase, true, replica.is_ready(now)))
+        });
+        if now > Moment(0) && present.clone().eq(self.published.iter().map(|(number, state)| (*number, *state))) {
+            return;
+        }
+        let before = std::mem::replace(&mut self.published, present.collect());
+        let mut index = self.index.write();
+        let namespace = index.namespace(NAMESPACE);
+        let scale = Scale { spec: fleet.size(), status: fleet.size(), selector: "app=simulated".parse().ok() };
+        namespace.scales.insert(self.manifest.object.target.clone(), scale);
+        for number in before.keys().filter(|number| !self.published.contains_key(number)) {
+            namespace.pods.leave(&number.to_string(), now);
+        }
+        for (number, (phase, is_scheduled, ready)) in
+            self.published.iter().filter(|(number, state)| before.get(number) != Some(state))
+        {
+            let details = KubernetesPod {
+                node: is_scheduled.then(|| "node".into()),
+                labels: [("app", "simulated")].into_iter().collect(),
+                ..KubernetesPod::default()
+            };
+            let update = PodUpdate {
+                name: format!("replica-{number}").into(),
+                uid: number.to_string().into(),
+                details,
+                ready: *ready,
+                ready_changed: None,
+                start_up: ready.then_some(self.model.start_up),
+                terminating: *phase == Phase::Terminating,
+            };
+            namespace.pods.apply(update, now);
+        }
+    }
+
+    /// What KEDA gets when it asks about one of the manifest's triggers.
+    pub fn ask(&self, scaling: &Scaling) -> Result<Decision, ScalerError> {
+        let object = ObjectName::new(NAMESPACE, &self.manifest.name);
+        let subscription = self.scaler.subscribe(TriggerRequest { object, metadata: scaling.metadata.clone() })?;
+        Ok(self.scaler.answer_now(&subscription)?.decision)
+    }
+}

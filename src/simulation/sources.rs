@@ -1,0 +1,116 @@
+//! The sources that the real scaler reads the simulated fleet through.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::{
+    collector::{Collector, EXPORTER_PERIOD, ReplicaRecord},
+    promql::Query,
+};
+use crate::{
+    core::{
+        observation::{Demand, NoSampleReason, PodReadings},
+        pod::Pod,
+        scaled_object::ObjectName,
+        time::Moment,
+        trigger::{KeyReader, Signal, SourceKind, Trigger},
+        units::Milli,
+    },
+    engines::timeline::PageQuery,
+    scaler::ScalerError,
+    sources::{MetricSource, SourceReadings, Subscriber},
+};
+
+/// It plays the agents, direct scrapes or Prometheus, as its kind and its collector say.
+pub struct SimulatedSource {
+    pub kind: &'static SourceKind,
+    pub collector: Arc<RwLock<Collector>>,
+}
+
+pub enum SimulatedQuery {
+    Utilization { history: Duration },
+    Pages(PageQuery),
+    PromQl { query: Query, ignore_null_values: bool },
+}
+
+impl MetricSource for SimulatedSource {
+    type Query = SimulatedQuery;
+
+    fn kind(&self) -> &'static SourceKind {
+        self.kind
+    }
+
+    fn check(
+        &self,
+        _: &ObjectName,
+        trigger: &Trigger,
+        keys: &mut KeyReader<'_>,
+    ) -> Result<SimulatedQuery, ScalerError> {
+        let ignore_null_values = keys.ignore_null_values();
+        // A replica has one GPU, one page and one Prometheus, so the keys that choose among those all hold.
+        (self.kind.read_keys)(keys);
+        let query = match &trigger.signal {
+            Signal::Gpu(_) => Some(SimulatedQuery::Utilization { history: trigger.history() }),
+            Signal::Query(text) => Query::parse(text).map(|query| SimulatedQuery::PromQl { query, ignore_null_values }),
+            _ => PageQuery::of(trigger).map(SimulatedQuery::Pages),
+        };
+        query.ok_or_else(|| ScalerError::not_measured(trigger))
+    }
+
+    fn subscribe(&self, subscribers: &[Subscriber<'_, SimulatedQuery>], _: Moment) {
+        let history = |subscriber: &Subscriber<'_, SimulatedQuery>| match subscriber.query {
+            SimulatedQuery::Utilization { history } => *history,
+            SimulatedQuery::Pages(pages) => pages.history,
+            SimulatedQuery::PromQl { query, .. } => query.window,
+        };
+        self.collector.write().history = subscribers.iter().map(history).max();
+    }
+
+    fn read(&self, query: &SimulatedQuery, pods: &[Arc<Pod>], _: Duration, now: Moment) -> SourceReadings {
+        let collector = self.collector.read();
+        if let SimulatedQuery::PromQl { query, ignore_null_values } = query {
+            let result = collector.evaluate(*query, now).or(ignore_null_values.then_some(0.0));
+            let total = result.filter(|_| !collector.is_out(now)).and_then(Milli::from_f64);
+            return SourceReadings { pods: Vec::new(), demand: Some(total.ok_or_else(|| "no result".into())) };
+        }
+        let exporter_lag = if collector.is_scraped() { EXPORTER_PERIOD } else { Duration::ZERO };
+        let read = |pod: &Pod, record: &ReplicaRecord| match query {
+            SimulatedQuery::Pages(pages) => pages.readings(&record.pages, now),
+            _ => {
+                let sample = |(at, percent): &(Moment, f64)| {
+                    let settled = Milli::from_f64(*percent).filter(|_| pod.ready.contains(*at - exporter_lag));
+                    (*at, settled.ok_or(NoSampleReason::Settling))
+                };
+                PodReadings { samples: record.utilization.iter().map(sample).collect(), ..PodReadings::default() }
+            }
+        };
+        let readings =
+            pods.iter().map(|pod| collector.record_of(pod).map(|record| read(pod, record)).unwrap_or_default());
+        readings.map(|readings| PodReadings { fresh: collector.fresh(), ..readings }).collect()
+    }
+}
+
+/// Every activation query shows whether a request waits at the balancer, or has just passed it.
+#[derive(Clone)]
+pub struct SimulatedActivation(pub Arc<Mutex<Demand>>);
+
+impl MetricSource for SimulatedActivation {
+    type Query = ();
+
+    fn kind(&self) -> &'static SourceKind {
+        &crate::sources::prometheus::KIND
+    }
+
+    fn check(&self, _: &ObjectName, _: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {
+        keys.activation_query();
+        keys.server_choice();
+        Ok(())
+    }
+
+    fn subscribe(&self, _: &[Subscriber<'_, ()>], _: Moment) {}
+
+    fn read(&self, (): &(), _: &[Arc<Pod>], _: Duration, _: Moment) -> SourceReadings {
+        SourceReadings { pods: Vec::new(), demand: Some(self.0.lock().clone()) }
+    }
+}

@@ -1,0 +1,85 @@
+//! Nodes and their GPUs, described for `top` and `explain`.
+
+use super::store::{RECENT, SenderHistory, SnapshotStore};
+use crate::{
+    core::{
+        metric::GpuMetric,
+        pod::{Pod, PodOrigin},
+        status::{GpuStatus, NodeStatus},
+        time::{Moment, STEP},
+        units::Milli,
+    },
+    gpu::snapshot::{Device, Missing},
+};
+
+const IDLE_PERCENT: f64 = 2.0;
+
+impl SnapshotStore {
+    /// The senders that are current. Unless `namespace` is empty, each has only the GPUs that its pods hold.
+    pub fn describe_nodes(&self, namespace: &str, now: Moment) -> Vec<NodeStatus> {
+        let node = |(name, history): (&str, &SenderHistory)| {
+            let snapshot = history.fresh(now)?.to_snapshot();
+            let is_sidecar = snapshot.pod.is_some();
+            let wanted = |device: &&Device| {
+                namespace.is_empty() || is_sidecar || device.claims.iter().any(|claim| claim.namespace == namespace)
+            };
+            let gpus =
+                snapshot.devices().unwrap_or_default().iter().filter(wanted).map(|device| gpu(device, history, now));
+            let name = if is_sidecar { format!("sidecar-{name:.6}") } else { name.into() };
+            Some(NodeStatus {
+                name,
+                fault: snapshot.devices.as_ref().err().map(ToString::to_string),
+                gpus: gpus.collect(),
+            })
+        };
+        let mut nodes: Vec<_> = self.iter().filter_map(node).collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        nodes
+    }
+
+    pub fn gpus_of(&self, namespace: &str, pod: &Pod, now: Moment) -> Vec<String> {
+        let is_sidecar = matches!(pod.origin, PodOrigin::Sidecar { .. });
+        let sender = if is_sidecar { Some(&pod.id) } else { pod.node() };
+        let latest = sender.and_then(|sender| self.of(sender)?.fresh(now));
+        let is_own = |device: &&Device| {
+            is_sidecar
+                || device.claims.iter().any(|claim| *claim.pod == *pod.name && claim.namespace == namespace)
+                || device.users.iter().any(|user| *user.pod_uid == *pod.id)
+        };
+        let devices = latest.iter().flat_map(|packed| packed.shape.devices().unwrap_or_default());
+        devices.filter(is_own).map(|device| device.id.to_string()).collect()
+    }
+}
+
+fn gpu(device: &Device, history: &SenderHistory, now: Moment) -> GpuStatus {
+    let percent = |device: &Device, metric| device.read(metric).ok().map(Milli::to_f64);
+    let mut past = vec![None; RECENT.div_duration_f64(STEP) as usize];
+    for (at, packed) in history.since(now - RECENT) {
+        let row = packed.shape.devices().unwrap_or_default().iter().position(|other| other.id == device.id);
+        if let Some(slot) = past.iter_mut().nth_back(now.since(*at).div_duration_f64(STEP) as usize) {
+            *slot = row
+                .and_then(|row| packed.reading(row, GpuMetric::Utilization).ok())
+                .map(|value| f64::from(value) / 1000.0);
+        }
+    }
+    let utilization = percent(device, GpuMetric::Utilization);
+    let missing = |why| GpuMetric::ALL.into_iter().filter(move |metric| device.readings[*metric] == Err(why));
+    let coding = [GpuMetric::Encoder, GpuMetric::Decoder].into_iter().filter_map(|metric| percent(device, metric));
+    let mut holders: Vec<_> = device.claims.iter().map(|claim| format!("{}/{}", claim.namespace, claim.pod)).collect();
+    holders.dedup();
+    GpuStatus {
+        id: device.id.to_string(),
+        utilization,
+        memory_used: percent(device, GpuMetric::MemoryUsed),
+        idle: !holders.is_empty()
+            && utilization.is_some()
+            && past.iter().flatten().copied().chain(coding).all(|used| used < IDLE_PERCENT),
+        lost: missing(Missing::Lost).next().is_some(),
+        unsupported: missing(Missing::Unsupported)
+            .chain(missing(Missing::NoPermission))
+            .map(|metric| metric.to_string())
+            .collect(),
+        history: past,
+        holders,
+    }
+}

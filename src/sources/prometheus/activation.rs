@@ -1,0 +1,71 @@
+//! `activationQuery` and `activationQueryName`: PromQL that shows demand while a workload has no pods.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    KIND, PrometheusServers, PrometheusSource, cache::QueryRequest, fetch::QueryKind, instant, namespace_of, promql,
+};
+use crate::{
+    core::{
+        observation::Replicas,
+        pod::Pod,
+        scaled_object::ObjectName,
+        time::Moment,
+        trigger::{ActivationQuery, KeyReader, SourceKind, Trigger},
+    },
+    scaler::ScalerError,
+    sources::{MetricSource, SourceReadings, Subscriber},
+    workloads::Workload,
+};
+
+pub struct ActivationSource(PrometheusSource);
+
+impl ActivationSource {
+    pub fn new(servers: Arc<PrometheusServers>) -> Self {
+        Self(PrometheusSource::new(servers))
+    }
+}
+
+impl MetricSource for ActivationSource {
+    type Query = QueryRequest;
+
+    fn kind(&self) -> &'static SourceKind {
+        &KIND
+    }
+
+    fn check(
+        &self,
+        object: &ObjectName,
+        trigger: &Trigger,
+        keys: &mut KeyReader<'_>,
+    ) -> Result<QueryRequest, ScalerError> {
+        let servers = &self.0.servers;
+        let query = match keys.activation_query().ok_or_else(|| ScalerError::not_measured(trigger))? {
+            ActivationQuery::Raw(query) => {
+                servers.allow_raw_query()?;
+                query.clone()
+            }
+            ActivationQuery::Named(name) => {
+                let filled = promql::fill(servers.activation_query(name)?, namespace_of(object), &object.name);
+                filled.ok_or_else(|| ScalerError::NotOffered(format!("{object} is not a Kubernetes name")))?
+            }
+        };
+        Ok(QueryRequest {
+            owner: object.namespace.clone(),
+            key: (servers.choose(keys)?, QueryKind::Instant(query)),
+            window: Duration::ZERO,
+            is_secret: trigger.has_secret_query,
+        })
+    }
+
+    fn subscribe(&self, subscribers: &[Subscriber<'_, QueryRequest>], _: Moment) {
+        let is_asleep = |workload: &Workload| matches!(workload.replicas, Replicas::Scale { spec: 0, .. });
+        let wanted =
+            subscribers.iter().map(|subscriber| (subscriber.query, subscriber.workload.is_some_and(is_asleep)));
+        self.0.cache.subscribe(&wanted.collect::<Vec<_>>());
+    }
+
+    fn read(&self, query: &QueryRequest, _: &[Arc<Pod>], _: Duration, now: Moment) -> SourceReadings {
+        SourceReadings { pods: Vec::new(), demand: Some(instant::read(self.0.cache.get(query, now), instant::highest)) }
+    }
+}

@@ -21,8 +21,9 @@ pub struct Fleet {
 }
 
 /// Always under the target, so that a pod which is overlooked or counted twice changes the value.
+/// It is too close to the target to remove a replica, which a scaler would put off until it has seen a whole window.
 pub fn percent(pod: usize) -> u32 {
-    40 + (pod % 29) as u32
+    67 + (pod % 3) as u32
 }
 
 pub fn node_name(node: usize) -> String {

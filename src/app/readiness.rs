@@ -21,9 +21,9 @@ use crate::{
 };
 
 pub const WARM_PATH: &str = "/readyz/warm";
-const LOOK: Duration = Duration::from_millis(250);
+const CHECK_PERIOD: Duration = Duration::from_millis(250);
 /// A network policy often lets a new pod through a moment late. Waiting longer could hide the only replica.
-const DOUBT: Duration = Duration::from_secs(4);
+const UNREACHABLE_PEER_GRACE: Duration = Duration::from_secs(4);
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
 
 type Check = watch::Receiver<Result<(), String>>;
@@ -39,18 +39,18 @@ impl Readiness {
         scaler: Arc<Scaler>,
         cluster: Option<Arc<Cluster>>,
         peers: Vec<Address>,
-        patience: Duration,
+        warm_up_timeout: Duration,
     ) -> anyhow::Result<Self> {
         let (set_warm, warm) = watch::channel(Err("starting".into()));
         supervisor::spawn_essential("waits until the scaler is warm", async move {
             let began = Instant::now();
             while let Some(missing) = cluster.as_deref().and_then(|cluster| what_is_missing(&scaler, cluster)) {
-                if began.elapsed() >= patience {
+                if began.elapsed() >= warm_up_timeout {
                     warn!("no longer waiting to be warm: {missing}");
                     break;
                 }
                 set_warm.send_modify(|state| *state = Err(missing));
-                sleep(LOOK).await;
+                sleep(CHECK_PERIOD).await;
             }
             info!("warm");
             set_warm.send_modify(|state| *state = Ok(()));
@@ -65,11 +65,11 @@ impl Readiness {
             while let Err(missing) = coldness() {
                 match any_is_warm(&prober, &peers).await {
                     Some(true) => last_sure = Instant::now(),
-                    None if last_sure.elapsed() < DOUBT => {}
+                    None if last_sure.elapsed() < UNREACHABLE_PEER_GRACE => {}
                     _ => break,
                 }
                 set_ready.send_modify(|state| *state = Err(format!("a warm replica serves meanwhile; {missing}")));
-                sleep(LOOK).await;
+                sleep(CHECK_PERIOD).await;
             }
             set_ready.send_modify(|state| *state = Ok(()));
         });

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::table::{ENGINES, Engine, Term};
+use super::{
+    histogram::Histogram,
+    table::{ENGINES, Engine, Term},
+};
 use crate::core::{
     exposition::{Sample, same_name},
     observation::NoSampleReason,
@@ -21,6 +24,8 @@ pub struct EngineMetrics {
     pub requests: Option<f64>,
     pub wait_ms: Option<f64>,
     pub waited: Option<f64>,
+    pub first_token: Option<Histogram>,
+    pub between_tokens: Option<Histogram>,
 }
 
 pub type Page = Result<EngineMetrics, NoSampleReason>;
@@ -45,6 +50,8 @@ pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
         requests: total(engine.requests),
         wait_ms: engine.wait.and_then(|(time, unit, _)| Some(counter(time)? * unit)),
         waited: engine.wait.and_then(|(_, _, count)| counter(count)),
+        first_token: None,
+        between_tokens: None,
     };
     figures.kv_cache = figures.kv_cache.map(|percent| if percent <= 100.5 { percent } else { f64::NAN });
 

@@ -38,8 +38,16 @@ pub struct SimulatedCluster<'a> {
     collectors: Vec<Arc<RwLock<Collector>>>,
     activation: SimulatedActivation,
     scaler: Scaler,
-    /// What the index has of each replica that is present: its phase, whether it has a node, and whether it is Ready.
-    published: BTreeMap<usize, (Phase, bool, bool)>,
+    /// What the index has of each replica that is present.
+    published: BTreeMap<usize, PublishedPod>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct PublishedPod {
+    phase: Phase,
+    is_scheduled: bool,
+    ready: bool,
+    revision: usize,
 }
 
 impl<'a> SimulatedCluster<'a> {
@@ -85,9 +93,19 @@ impl<'a> SimulatedCluster<'a> {
 
     /// Brings the index up to date with the fleet, as the watches would.
     pub fn publish(&mut self, fleet: &Fleet<'_>, now: Moment) {
+        // A change of speed is played as a roll-out that takes no time.
+        let revision = fleet.speed_stage(now);
         let present = fleet.present.iter().map(|number| {
             let replica = &fleet.replicas[*number];
-            (*number, (replica.phase, true, replica.is_ready(now)))
+            (
+                *number,
+                PublishedPod {
+                    phase: replica.phase,
+                    is_scheduled: replica.scheduled_at <= now,
+                    ready: replica.is_ready(now),
+                    revision,
+                },
+            )
         });
         if now > Moment(0) && present.clone().eq(self.published.iter().map(|(number, state)| (*number, *state))) {
             return;
@@ -100,12 +118,12 @@ impl<'a> SimulatedCluster<'a> {
         for number in before.keys().filter(|number| !self.published.contains_key(number)) {
             namespace.pods.leave(&number.to_string(), now);
         }
-        for (number, (phase, is_scheduled, ready)) in
+        for (number, PublishedPod { phase, is_scheduled, ready, revision }) in
             self.published.iter().filter(|(number, state)| before.get(number) != Some(state))
         {
             let details = KubernetesPod {
                 node: is_scheduled.then(|| "node".into()),
-                labels: [("app", "simulated")].into_iter().collect(),
+                labels: [("app", "simulated"), ("pod-template-hash", &revision.to_string())].into_iter().collect(),
                 ..KubernetesPod::default()
             };
             let update = PodUpdate {

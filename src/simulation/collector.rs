@@ -12,7 +12,7 @@ use crate::{
         pod::{Phase, Pod},
         time::{FRESH, Moment, STEP},
     },
-    engines::page::Page,
+    engines::{histogram::BUCKET_PERIOD, page::Page},
 };
 
 /// How often dcgm-exporter reads the GPUs.
@@ -23,6 +23,7 @@ pub struct Collector {
     scrape_interval: Option<Duration>,
     /// How far back any subscriber looks. `None` while there is none.
     pub history: Option<Duration>,
+    pub reads_buckets: bool,
     /// While it lasts, no reading arrives.
     outage: Range<Duration>,
     /// By the replica's number.
@@ -44,7 +45,7 @@ pub struct ReplicaRecord {
 impl Collector {
     pub fn new(scrape_interval: Option<Duration>, model: &Model) -> Self {
         let (outage, random) = (model.outage.clone(), fastrand::Rng::with_seed(model.seed));
-        Self { scrape_interval, history: None, outage, records: BTreeMap::new(), random }
+        Self { scrape_interval, history: None, reads_buckets: false, outage, records: BTreeMap::new(), random }
     }
 
     pub fn is_scraped(&self) -> bool {
@@ -74,6 +75,7 @@ impl Collector {
         }
         let (second, is_out, from) = (now.since(Moment(0)).as_secs(), self.is_out(now), now - history - self.fresh());
         let scrape_interval = self.scrape_interval;
+        let with_buckets = self.reads_buckets && (self.is_scraped() || second.is_multiple_of(BUCKET_PERIOD.as_secs()));
         self.records.retain(|number, record| {
             let replica = &fleet.replicas[*number];
             let is_due = |period: Option<Duration>, shift: u64| {
@@ -87,7 +89,7 @@ impl Collector {
             if replica.phase != Phase::Gone && !is_out && is_due(scrape_interval, record.offset) {
                 // A GPU is reported from its pod's creation, but a server has no page until it is up.
                 record.utilization.push_back((now, utilization));
-                record.pages.extend(replica.is_ready(now).then(|| (now, Ok(replica.page()))));
+                record.pages.extend(replica.is_ready(now).then(|| (now, Ok(replica.engine.page(with_buckets)))));
             }
             while record.utilization.pop_front_if(|(at, _)| *at < from).is_some() {}
             while record.pages.pop_front_if(|(at, _)| *at < from).is_some() {}

@@ -1,90 +1,67 @@
 //! Replicas that serve requests, behind a balancer that picks the one with the fewest.
 
-use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, VecDeque},
-    time::Duration,
-};
+use std::time::Duration;
 
-use super::{Model, load::Load};
-use crate::{
-    core::{pod::Phase, time::Moment},
-    engines::page::EngineMetrics,
+use super::{
+    Model,
+    engines::{Job, Latencies, Micros, SimulatedEngine, micros},
+    load::Load,
 };
-
-/// The wait of a request that no replica has taken.
-pub const UNSERVED: u32 = u32::MAX;
+use crate::core::{
+    pod::Phase,
+    time::{Moment, STEP},
+};
 
 pub struct Replica {
     pub phase: Phase,
+    /// It is Pending until then, for lack of a GPU.
+    pub scheduled_at: Moment,
     pub ready_at: Moment,
-    pub running: u32,
-    /// Positions in the load. A request stays in the queue that it joined.
-    pub waiting: VecDeque<usize>,
-    pub started: u64,
-    pub finished: u64,
-    pub waited_ms: u64,
-    /// The share of its slots that were in use over the last second, in percent.
+    pub engine: SimulatedEngine,
+    /// Of its GPU over the last second, in percent.
     pub utilization: f64,
-    busy_ms: i64,
-    changed: Moment,
 }
 
 impl Replica {
     pub fn is_ready(&self, now: Moment) -> bool {
         self.phase != Phase::Gone && self.ready_at <= now
     }
+}
 
-    /// The share of its slots in use stands for its KV cache too.
-    pub fn page(&self) -> EngineMetrics {
-        EngineMetrics {
-            engine: "vLLM".into(),
-            running: Some(self.running.into()),
-            waiting: Some(self.waiting.len() as f64),
-            kv_cache: Some(self.utilization),
-            requests: Some(self.finished as f64),
-            wait_ms: Some(self.waited_ms as f64),
-            waited: Some(self.started as f64),
-        }
-    }
-
-    fn account(&mut self, now: Moment) {
-        self.busy_ms += i64::from(self.running) * (now.0 - self.changed.0);
-        self.changed = now;
-    }
+/// What the balancer knows of a replica that gets new requests.
+struct Route {
+    replica: usize,
+    outstanding: usize,
+    /// `outstanding` holds until then.
+    next_event: Micros,
 }
 
 pub struct Fleet<'a> {
-    load: &'a Load,
-    model: &'a Model,
+    pub load: &'a Load,
+    pub model: &'a Model,
     /// Every one that there has been, oldest first.
     pub replicas: Vec<Replica>,
-    /// Those that hold a GPU.
+    /// Those that have not ended.
     pub present: Vec<usize>,
-    /// Those that get new requests, and how many each has.
-    routes: Vec<usize>,
-    outstanding: Vec<u32>,
-    ends: BinaryHeap<Reverse<(Moment, usize)>>,
+    routes: Vec<Route>,
     /// How many requests have arrived, and how many of these a replica was there for.
     pub arrived: usize,
     routed: usize,
-    /// For each request, in milliseconds.
-    pub waits: Vec<u32>,
+    pub latencies: Latencies,
 }
 
 impl<'a> Fleet<'a> {
     pub fn new(load: &'a Load, model: &'a Model) -> Self {
+        let latencies = Latencies::new(load.requests.len());
         Self {
             load,
             model,
             replicas: Vec::new(),
             present: Vec::new(),
             routes: Vec::new(),
-            outstanding: Vec::new(),
-            ends: BinaryHeap::new(),
             arrived: 0,
             routed: 0,
-            waits: vec![UNSERVED; load.requests.len()],
+            latencies,
         }
     }
 
@@ -100,6 +77,11 @@ impl<'a> Fleet<'a> {
         self.routes.len() as u32
     }
 
+    /// Starting and draining replicas hold a GPU too, and Pending ones do not.
+    pub fn gpus_held(&self, now: Moment) -> u32 {
+        self.present.iter().filter(|id| self.replicas[**id].scheduled_at <= now).count() as u32
+    }
+
     /// Requests that wait at the balancer, because no replica is Ready.
     pub fn held(&self) -> usize {
         self.arrived - self.routed
@@ -107,20 +89,12 @@ impl<'a> Fleet<'a> {
 
     /// Like a ReplicaSet, it gives up the newest pods first, and so those that are still starting.
     pub fn resize(&mut self, size: u32, now: Moment, start_up: Duration) {
+        let shortage = &self.model.gpu_shortage;
+        let scheduled_at = if shortage.contains(&now.since(Moment(0))) { Moment(0) + shortage.end } else { now };
         for _ in self.size()..size {
             self.present.push(self.replicas.len());
-            self.replicas.push(Replica {
-                phase: Phase::Live,
-                ready_at: now + start_up,
-                running: 0,
-                waiting: VecDeque::new(),
-                started: 0,
-                finished: 0,
-                waited_ms: 0,
-                utilization: 0.0,
-                busy_ms: 0,
-                changed: now,
-            });
+            let (ready_at, engine) = (scheduled_at + start_up, SimulatedEngine::new(self.model));
+            self.replicas.push(Replica { phase: Phase::Live, scheduled_at, ready_at, engine, utilization: 0.0 });
         }
         for id in self.live().skip(size as usize).collect::<Vec<_>>() {
             self.replicas[id].phase = Phase::Terminating;
@@ -129,71 +103,71 @@ impl<'a> Fleet<'a> {
 
     /// Plays the second that begins at `from`.
     pub fn play(&mut self, from: Moment) {
-        let until = Moment(from.0 + 1000);
-        self.routes = self.live().filter(|id| self.replicas[*id].is_ready(from)).collect();
-        let count = |id: &usize| self.replicas[*id].running + self.replicas[*id].waiting.len() as u32;
-        self.outstanding = self.routes.iter().map(count).collect();
+        let until = from + STEP;
+        self.set_speeds(from);
+        let ready = self.live().filter(|id| self.replicas[*id].is_ready(from));
+        self.routes = ready.map(|replica| Route { replica, outstanding: 0, next_event: 0 }).collect();
 
-        self.route(from);
+        self.route(micros(from));
         while let Some(at) = self.load.requests.get(self.arrived).map(|next| next.at()).filter(|at| *at < until) {
-            self.finish_until(at);
             self.arrived += 1;
-            self.route(at);
+            self.route(micros(at));
         }
-        self.finish_until(until);
 
         self.present.retain(|id| {
             let replica = &mut self.replicas[*id];
-            replica.account(until);
-            replica.utilization =
-                std::mem::take(&mut replica.busy_ms) as f64 / 10.0 / f64::from(self.model.concurrency);
-            if replica.phase == Phase::Terminating && replica.running == 0 {
+            replica.engine.advance(micros(until), &mut self.latencies);
+            replica.utilization = replica.engine.take_utilization(micros(until));
+            if replica.phase == Phase::Terminating && replica.engine.outstanding() == 0 {
                 replica.phase = Phase::Gone;
             }
             replica.phase != Phase::Gone
         });
     }
 
+    /// Which of the run's speeds holds.
+    pub fn speed_stage(&self, now: Moment) -> usize {
+        self.model.batching.as_ref().map_or(0, |batching| self.load.stage_at(now, batching.speeds.len()))
+    }
+
+    fn set_speeds(&mut self, now: Moment) {
+        let Some(batching) = &self.model.batching else { return };
+        let speed = batching.speeds[self.speed_stage(now)];
+        for id in &self.present {
+            if let SimulatedEngine::Batching(engine) = &mut self.replicas[*id].engine {
+                engine.speed = speed * batching.replica_speeds[id % batching.replica_speeds.len()];
+            }
+        }
+    }
+
     /// Lets the queues run empty, so that every request in them has its true wait.
     pub fn drain(&mut self) {
-        self.finish_until(Moment::NEVER);
-    }
-
-    fn route(&mut self, now: Moment) {
-        while self.routed < self.arrived
-            && let Some(fewest) = self.outstanding.iter().copied().min()
-            && let Some(route) = self.outstanding.iter().position(|count| *count == fewest)
-        {
-            self.outstanding[route] += 1;
-            self.replicas[self.routes[route]].waiting.push_back(self.routed);
-            self.routed += 1;
-            self.start_next(self.routes[route], now);
+        for id in &self.present {
+            self.replicas[*id].engine.advance(Micros::MAX, &mut self.latencies);
         }
     }
 
-    fn finish_until(&mut self, until: Moment) {
-        while let Some(Reverse((at, id))) = self.ends.peek().copied().filter(|Reverse((at, _))| *at <= until) {
-            self.ends.pop();
-            let replica = &mut self.replicas[id];
-            replica.account(at);
-            (replica.running, replica.finished) = (replica.running - 1, replica.finished + 1);
-            if let Ok(route) = self.routes.binary_search(&id) {
-                self.outstanding[route] -= 1;
+    fn route(&mut self, now: Micros) {
+        while self.routed < self.arrived {
+            for route in self.routes.iter_mut().filter(|route| route.next_event <= now) {
+                let engine = &mut self.replicas[route.replica].engine;
+                route.next_event = engine.advance(now, &mut self.latencies).unwrap_or(Micros::MAX);
+                route.outstanding = engine.outstanding();
             }
-            self.start_next(id, at);
+            let in_flight = || self.routes.iter().map(|route| route.outstanding).sum::<usize>();
+            if self.model.clients.is_some_and(|clients| in_flight() >= clients as usize) {
+                return;
+            }
+            let Some(route) = self.routes.iter_mut().min_by_key(|route| route.outstanding) else { return };
+            let request = self.load.requests[self.routed];
+            let sent = if self.model.clients.is_some() { now } else { micros(request.at()) };
+            self.replicas[route.replica].engine.accept(
+                Job { position: self.routed, sent, request },
+                now,
+                &mut self.latencies,
+            );
+            route.next_event = now;
+            self.routed += 1;
         }
-    }
-
-    fn start_next(&mut self, id: usize, now: Moment) {
-        let replica = &mut self.replicas[id];
-        let Some(position) = replica.waiting.pop_front_if(|_| replica.running < self.model.concurrency) else { return };
-        let request = self.load.requests[position];
-        let wait = u32::try_from(now.0 - request.at().0).unwrap_or(UNSERVED).min(UNSERVED - 1);
-        self.waits[position] = wait;
-        replica.account(now);
-        replica.running += 1;
-        (replica.started, replica.waited_ms) = (replica.started + 1, replica.waited_ms + u64::from(wait));
-        let runs_for = (f64::from(request.size) * self.model.service_seconds() * 1000.0).round() as i64;
-        self.ends.push(Reverse((Moment(now.0 + runs_for), id)));
     }
 }

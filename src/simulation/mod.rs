@@ -2,13 +2,15 @@
 
 mod cluster;
 mod collector;
-mod fleet;
+pub mod engines;
+pub mod fleet;
+mod keda;
 pub mod load;
 pub mod manifest;
 pub mod outcome;
 pub mod plot;
 mod promql;
-mod run;
+pub mod run;
 mod sources;
 pub mod sweep;
 #[cfg(test)]
@@ -17,17 +19,20 @@ mod tests;
 use std::{ops::Range, time::Duration};
 
 pub use self::run::run;
+use self::{engines::batching::BatchingModel, load::Load};
 
 /// Everything that neither the manifest nor the load says.
 #[derive(Clone, Debug)]
 pub struct Model {
     /// From a pod's creation until it is Ready.
     pub start_up: Duration,
-    /// Requests a second that one replica finishes when it is full.
+    /// `None` for replicas with slots, in which no request slows another.
+    pub batching: Option<BatchingModel>,
+    /// Requests a second that one replica finishes when it is full. For one that batches, this is only an estimate.
     pub capacity: f64,
     /// Requests that one replica runs at once. The rest wait in its queue.
     pub concurrency: u32,
-    /// A request that waits longer than this for its turn is late.
+    /// A request that waits longer than this for its first token, or for a slot, is late.
     pub latency_goal: Duration,
     pub sync_period: Duration,
     /// How often Prometheus scrapes, in whole seconds.
@@ -36,14 +41,40 @@ pub struct Model {
     pub replicas: Option<u32>,
     /// While it lasts, no reading arrives.
     pub outage: Range<Duration>,
+    /// Pods that are created while it lasts stay Pending until its end.
+    pub gpu_shortage: Range<Duration>,
+    /// With a fixed number of clients, a request is not sent until one of them is free.
+    pub clients: Option<u32>,
     /// This first part of the load is played, but left out of the figures.
     pub warm_up: Duration,
     pub seed: u64,
 }
 
 impl Model {
-    /// The usual ServiceMonitor's.
-    pub const DEFAULT_SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
+    /// Replicas with slots, in a cluster with the usual periods and no faults.
+    pub fn with_slots(capacity: f64, concurrency: u32) -> Self {
+        Self {
+            start_up: Duration::from_secs(60),
+            batching: None,
+            capacity,
+            concurrency,
+            latency_goal: Duration::from_secs(2),
+            sync_period: Duration::from_secs(15),
+            scrape_interval: Duration::from_secs(15),
+            replicas: None,
+            outage: Range::default(),
+            gpu_shortage: Range::default(),
+            clients: None,
+            warm_up: Duration::ZERO,
+            seed: 1,
+        }
+    }
+
+    /// The same for replicas that batch. Their capacity is estimated from the load's first requests.
+    pub fn with_batching(batching: BatchingModel, concurrency: u32, load: &Load) -> Self {
+        let capacity = batching.capacity(load.first_mean_tokens(), concurrency);
+        Self { batching: Some(batching), ..Self::with_slots(capacity, concurrency) }
+    }
 
     /// How long a request of average size runs.
     pub fn service_seconds(&self) -> f64 {

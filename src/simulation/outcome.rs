@@ -4,7 +4,11 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::{Model, fleet::UNSERVED};
+use super::{
+    Model,
+    engines::{Latencies, UNSERVED},
+};
+use crate::core::policy::Decision;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Second {
@@ -16,12 +20,13 @@ pub struct Second {
     pub holding: u32,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub struct Outcome {
     pub seconds: Vec<Second>,
-    /// For each request, in milliseconds.
-    pub waits: Vec<u32>,
+    pub latencies: Latencies,
     pub failed_reads: u32,
+    /// What the first trigger last told the HPA.
+    pub last_decision: Option<Decision>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -34,6 +39,9 @@ pub struct RunSummary {
     pub unserved_requests: usize,
     /// `None` where the request at that rank was never served.
     pub latency_seconds: Percentiles,
+    /// Only for replicas that batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_between_tokens_seconds: Option<Percentiles>,
     pub gpu_hours: f64,
     pub mean_replicas: f64,
     pub most_replicas: u32,
@@ -67,10 +75,26 @@ impl Outcome {
     /// Of the requests that arrived in these seconds.
     pub fn waits_in(&self, seconds: Range<usize>) -> &[u32] {
         let before = |second: usize| self.seconds[..second].last().map_or(0, |last| last.arrived);
-        &self.waits[before(seconds.start)..before(seconds.end)]
+        &self.latencies.waits[before(seconds.start)..before(seconds.end)]
     }
 
-    pub fn figures(&self, model: &Model) -> RunSummary {
+    /// The time that this share of all gaps between tokens kept to, in seconds.
+    pub fn gap_percentile(&self, share: f64) -> Option<f64> {
+        let rank = (self.latencies.gaps.iter().sum::<u64>() as f64 * share).ceil().max(1.0) as u64;
+        let mut so_far = 0;
+        let reaches_rank = |count: &u64| {
+            so_far += count;
+            so_far >= rank
+        };
+        self.latencies.gaps.iter().position(reaches_rank).map(|milliseconds| milliseconds as f64 / 1000.0)
+    }
+
+    fn gap_percentiles(&self) -> Option<Percentiles> {
+        let [p50, p95, p99, max] = [0.5, 0.95, 0.99, 1.0].map(|share| self.gap_percentile(share));
+        max.is_some().then_some(Percentiles { p50, p95, p99, max })
+    }
+
+    pub fn summary(&self, model: &Model) -> RunSummary {
         let from = (model.warm_up.as_secs() as usize).min(self.seconds.len());
         let (seconds, waits) = (&self.seconds[from..], self.waits_in(from..self.seconds.len()));
         let late =
@@ -85,6 +109,7 @@ impl Outcome {
             late_percent: late_requests as f64 * 100.0 / waits.len().max(1) as f64,
             unserved_requests: waits.iter().filter(|wait| **wait == UNSERVED).count(),
             latency_seconds: Percentiles { p50, p95, p99, max },
+            time_between_tokens_seconds: self.gap_percentiles(),
             gpu_hours: held / 3600.0,
             mean_replicas: held / seconds.len().max(1) as f64,
             most_replicas: seconds.iter().map(|second| second.replicas).max().unwrap_or(0),

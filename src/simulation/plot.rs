@@ -87,13 +87,15 @@ pub fn timeline(title: &str, outcome: &Outcome, model: &Model) -> Result<String>
         let (waits, until_the_end) = (outcome.waits_in(column.clone()), (length - column.start) as f64);
         Some(if waits.is_empty() { 0.0 } else { percentiles(waits, [0.95])[0].unwrap_or(until_the_end) })
     };
+    // What a replica that batches can do depends on the sizes of the moment.
+    let fixed_capacity = model.batching.is_none().then_some(model.capacity);
     let panels = [
         (
             "requests a second",
             ["load", "capacity of the Ready replicas"],
             [
                 line(&|column| Some(outcome.waits_in(column.clone()).len() as f64 / column.len() as f64)),
-                line(&|column| Some(mean(|second| second.serving, column)? * model.capacity)),
+                line(&|column| Some(mean(|second| second.serving, column)? * fixed_capacity?)),
             ],
         ),
         (
@@ -108,7 +110,8 @@ pub fn timeline(title: &str, outcome: &Outcome, model: &Model) -> Result<String>
     ];
     picture(title, (960, 720), |root| {
         for (area, (measure, names, lines)) in root.split_evenly((3, 1)).iter().zip(panels) {
-            legend(area, 72, &names)?;
+            let drawn = names.into_iter().zip(&lines).filter(|(_, points)| !points.is_empty());
+            legend(area, 72, &drawn.map(|(name, _)| name).collect::<Vec<_>>())?;
             let area = area.margin(8, 0, 0, 0);
             let heights = top(lines.iter().flatten().map(|(_, value)| *value));
             let mut chart = chart(&area, (unit, 0.0..length as f64 / per), (measure, heights))?;

@@ -46,7 +46,7 @@ pub fn sweep(
     let point = |(number, target): (usize, &Milli)| {
         let outcome = run(&manifest.aiming_at(*target), load, model, &|done| progress(number, done));
         progress(number, 1.0);
-        Point { target: target.to_f64(), figures: outcome.figures(model) }
+        Point { target: target.to_f64(), figures: outcome.summary(model) }
     };
     targets.par_iter().enumerate().map(point).collect()
 }

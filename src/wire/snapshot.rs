@@ -80,7 +80,7 @@ pub fn encode(snapshot: &Snapshot) -> pb::Snapshot {
 }
 
 fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
-    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited } =
+    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited, .. } =
         page.clone().unwrap_or_default();
     let fault = page.as_ref().err().map(ToString::to_string).unwrap_or_default();
     let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
@@ -109,6 +109,8 @@ fn decode_page(page: pb::Page) -> (Duration, Page) {
             requests,
             wait_ms,
             waited,
+            first_token: None,
+            between_tokens: None,
         }),
         fault => Err(NoSampleReason::Fault(printable(fault, 500).into())),
     };

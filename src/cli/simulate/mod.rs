@@ -18,7 +18,7 @@ use crate::{
     diagnosis::files,
     simulation,
     simulation::{
-        load::{Pattern, Shape, table},
+        load::{Load, Shape, SizeMix, table},
         manifest::Manifest,
         plot, sweep,
     },
@@ -27,7 +27,7 @@ use crate::{
 const MAX_FILE_BYTES: u64 = 2 << 30;
 
 pub fn run(options: Options) -> Result<()> {
-    let (manifest, model) = (manifest(&options.manifest)?, options.model());
+    let manifest = manifest(&options.manifest)?;
     if let Some(path) = &options.svg {
         // Before the work, and so that no slip of the hand writes a picture over an input.
         ensure!(
@@ -37,12 +37,8 @@ pub fn run(options: Options) -> Result<()> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         ensure!(folder.is_none_or(Path::is_dir), "--svg: the folder for {} does not exist", path.display());
     }
-    let (pattern, columns) = match Shape::parse(&options.load).filter(|_| !Path::new(&options.load).exists()) {
-        Some(shape) => (shape.and_then(|shape| shape.pattern(options.duration)).context("--load")?, Vec::new()),
-        None => file(&options.load).with_context(|| options.load.clone())?,
-    };
-    let load = pattern.play(options.multiply, options.duration, options.seed).with_context(|| options.load.clone())?;
-    drop(pattern);
+    let (load, columns) = load(&options)?;
+    let model = options.model(&load, None);
     ensure!(model.warm_up.as_secs() < load.seconds.into(), "--warm-up leaves nothing of the load's {}s", load.seconds);
     let scenario = Scenario::new(&manifest, &load, columns, &model);
 
@@ -65,7 +61,7 @@ pub fn run(options: Options) -> Result<()> {
         let progress = Progress::new(1);
         let outcome = simulation::run(&manifest, &load, &model, &|done| progress.note(0, done));
         drop(progress);
-        let single = Single { scenario, figures: outcome.figures(&model), events: outcome.events().collect() };
+        let single = Single { scenario, figures: outcome.summary(&model), events: outcome.events().collect() };
         options.output.show(&single, report::draw_single)?;
         options.svg.is_some().then(|| plot::timeline(&manifest.name, &outcome, &model))
     };
@@ -82,13 +78,43 @@ fn manifest(path: &Path) -> Result<Manifest> {
     Manifest::pick(&objects).with_context(|| path.display().to_string())
 }
 
-fn file(path: &str) -> Result<(Pattern, Vec<String>)> {
+/// The requests to play, and the names of the columns that they came from.
+fn load(options: &Options) -> Result<(Load, Vec<String>)> {
+    let (pattern, columns) = match Shape::parse(&options.load).filter(|_| !Path::new(&options.load).exists()) {
+        Some(shape) => (shape.and_then(|shape| shape.pattern(options.duration)).context("--load")?, Vec::new()),
+        None => read_file(&options.load, Shape::EXAMPLES)
+            .and_then(|text| table::read(&text))
+            .with_context(|| options.load.clone())?,
+    };
+    let mixes: Vec<SizeMix> = options
+        .sizes
+        .iter()
+        .map(|sizes| size_mix(sizes).with_context(|| format!("--sizes {sizes}")))
+        .collect::<Result<_>>()?;
+    ensure!(mixes.is_empty() || !pattern.has_tokens(), "the load has token counts of its own; remove --sizes");
+    ensure!(
+        options.capacity.is_some() || pattern.has_tokens() || !mixes.is_empty(),
+        "the load has no input and output tokens; give --sizes, such as 1000/200, for an LLM server, or --capacity for any other"
+    );
+    let mut load =
+        pattern.play(options.multiply, options.duration, options.seed).with_context(|| options.load.clone())?;
+    if !mixes.is_empty() {
+        load.draw_sizes(&mixes, options.seed);
+    }
+    Ok((load, columns))
+}
+
+fn size_mix(sizes: &str) -> Result<SizeMix> {
+    SizeMix::parse(sizes)
+        .unwrap_or_else(|| table::read_sizes(&read_file(sizes, "INPUT/OUTPUT in tokens, such as 1000/200")?))
+}
+
+/// `alternatives` are what else the flag takes.
+fn read_file(path: &str, alternatives: &str) -> Result<String> {
     let mut bytes = Vec::new();
-    let file = File::open(path).map_err(|error| anyhow!("{error}; give a CSV file, or {}", Shape::EXAMPLES))?;
+    let file = File::open(path).map_err(|error| anyhow!("{error}; give a CSV file, or {alternatives}"))?;
     let too_large = || format!("it is larger than {} GiB; cut out a part", MAX_FILE_BYTES >> 30);
     ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, too_large());
     ensure!(file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE_BYTES, too_large());
-    let text = text::decode(&bytes)?;
-    drop(bytes);
-    table::read(&text)
+    Ok(text::decode(&bytes)?)
 }

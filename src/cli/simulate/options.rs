@@ -7,7 +7,7 @@ use clap::{Args, builder::BoolishValueParser, value_parser};
 use crate::{
     cli::screen::Output,
     core::time,
-    simulation::{Model, manifest::MAX_REPLICAS},
+    simulation::{Model, engines::batching::BatchingModel, load::Load, manifest::MAX_REPLICAS},
 };
 
 #[derive(Args)]
@@ -17,6 +17,9 @@ pub struct Options {
     /// A CSV file, or a shape in requests a second: steps:2,10,4, ramp:1,20, bursts:2,20 or daily:1,20
     #[arg(long, env = "GPU_SCALER_LOAD", value_name = "LOAD", help_heading = "Load")]
     pub load: String,
+    /// For a load without token counts: INPUT/OUTPUT, such as 1000/200, or a CSV file. Several share the run in equal parts
+    #[arg(long, env = "GPU_SCALER_SIZES", value_name = "SIZES", value_delimiter = ',', help_heading = "Load")]
+    pub sizes: Vec<String>,
     /// How long a shape lasts, or where to cut a file off [default: 1h, 24h for daily, and all of a file]
     #[arg(long, env = "GPU_SCALER_DURATION", value_name = "TIME", value_parser = span, help_heading = "Load")]
     pub duration: Option<Duration>,
@@ -27,18 +30,25 @@ pub struct Options {
     #[arg(long, env = "GPU_SCALER_SEED", value_name = "N", default_value = "1", help_heading = "Load")]
     pub seed: u64,
 
-    /// Requests a second that one replica finishes when it is full
-    #[arg(long, env = "GPU_SCALER_CAPACITY", value_name = "RATE", value_parser = positive, help_heading = "Replica")]
-    capacity: f64,
+    /// For replicas that do not batch: requests a second that one finishes when it is full
+    #[arg(long, env = "GPU_SCALER_CAPACITY", value_name = "RATE", value_parser = positive, help_heading = "Replica",
+          conflicts_with_all = ["sizes", "speed", "kv_cache"])]
+    pub capacity: Option<f64>,
+    /// For replicas that batch: at 1, an idle one gives a token every 6 ms. Several share the run in equal parts
+    #[arg(long, env = "GPU_SCALER_SPEED", value_name = "N", default_value = "0.25", value_delimiter = ',', value_parser = speed, help_heading = "Replica")]
+    speed: Vec<f64>,
+    /// For replicas that batch: the tokens that fit into one's KV cache
+    #[arg(long, env = "GPU_SCALER_KV_CACHE", value_name = "TOKENS", default_value_t = BatchingModel::DEFAULT_KV_CACHE_TOKENS, value_parser = value_parser!(u32).range(1..), help_heading = "Replica")]
+    kv_cache: u32,
     /// Requests that one replica runs at once
     #[arg(long, env = "GPU_SCALER_CONCURRENCY", value_name = "N", default_value = "16", value_parser = value_parser!(u32).range(1..=100_000), help_heading = "Replica")]
     concurrency: u32,
     /// From a pod's creation until it is Ready
     #[arg(long, env = "GPU_SCALER_START_UP", value_name = "TIME", default_value = "2m", value_parser = span, help_heading = "Replica")]
     start_up: Duration,
-    /// A request that waits longer than this for its turn is late
-    #[arg(long, env = "GPU_SCALER_LATENCY_GOAL", value_name = "TIME", default_value = "2s", value_parser = span, help_heading = "Replica")]
-    latency_goal: Duration,
+    /// A request that waits longer for its first token, or for its turn, is late; a trigger's ttft replaces the default [default: 2s]
+    #[arg(long, env = "GPU_SCALER_LATENCY_GOAL", value_name = "TIME", value_parser = span, help_heading = "Replica")]
+    latency_goal: Option<Duration>,
 
     /// Replicas at the start [default: enough to be 70% full in the first 5 minutes]
     #[arg(long, env = "GPU_SCALER_REPLICAS", value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MAX_REPLICAS)), help_heading = "Cluster")]
@@ -67,22 +77,27 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn model(&self) -> Model {
-        let Self { start_up, capacity, concurrency, latency_goal, sync_period, replicas, warm_up, seed, .. } = *self;
-        let outage = self.outage.clone().unwrap_or_default();
+    /// `ttft` is the manifest's own goal, if it has one.
+    pub fn model(&self, load: &Load, ttft: Option<Duration>) -> Model {
+        let replicas = match self.capacity {
+            Some(capacity) => Model::with_slots(capacity, self.concurrency),
+            None => Model::with_batching(BatchingModel::new(self.speed.clone(), self.kv_cache), self.concurrency, load),
+        };
         Model {
-            start_up,
-            capacity,
-            concurrency,
-            latency_goal,
-            sync_period,
-            scrape_interval: Model::DEFAULT_SCRAPE_INTERVAL,
-            replicas,
-            outage,
-            warm_up,
-            seed,
+            start_up: self.start_up,
+            latency_goal: self.latency_goal.or(ttft).unwrap_or(replicas.latency_goal),
+            sync_period: self.sync_period,
+            replicas: self.replicas,
+            outage: self.outage.clone().unwrap_or_default(),
+            warm_up: self.warm_up,
+            seed: self.seed,
+            ..replicas
         }
     }
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|speed| (0.001..=100.0).contains(speed)).ok_or("write a number from 0.001 to 100")
 }
 
 fn span(text: &str) -> Result<Duration, &'static str> {

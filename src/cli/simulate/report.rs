@@ -88,9 +88,18 @@ impl Scenario {
             load += &format!("; the figures leave out the first {}", long(warm_up));
         }
         screen.labelled("  Load     ", Style::Bold, &load);
-        let takes = number(Some(self.model.service_seconds()));
-        let replica =
-            format!("{capacity} a second, {concurrency} at once, so {takes}s each; Ready after {}", long(start_up));
+        let work = match &self.model.batching {
+            Some(batching) => format!(
+                "batches of up to {concurrency}, a KV cache of {} tokens, and about {} requests a second at first",
+                batching.kv_cache_tokens,
+                number(Some(capacity))
+            ),
+            None => format!(
+                "{capacity} a second, {concurrency} at once, so {}s each",
+                number(Some(self.model.service_seconds()))
+            ),
+        };
+        let replica = format!("{work}; Ready after {}", long(start_up));
         screen.labelled("  Replica  ", Style::Bold, &replica);
         screen.blank();
     }
@@ -111,7 +120,13 @@ pub fn draw_single(screen: &mut Screen, Single { scenario, figures, events }: &S
     screen.labelled("  Late     ", Style::Bold, &late);
     let waits = &figures.latency_seconds;
     let [p50, p95, p99, max] = [waits.p50, waits.p95, waits.p99, waits.max].map(wait);
-    screen.labelled("  Latency  ", Style::Bold, &format!("p50 {p50}, p95 {p95}, p99 {p99}, longest {max}"));
+    let label = if scenario.model.batching.is_some() { "  TTFT     " } else { "  Latency  " };
+    screen.labelled(label, Style::Bold, &format!("p50 {p50}, p95 {p95}, p99 {p99}, longest {max}"));
+    if let Some(gaps) = &figures.time_between_tokens_seconds {
+        let [p50, p95, p99, max] =
+            [gaps.p50, gaps.p95, gaps.p99, gaps.max].map(|seconds| number(seconds.map(|seconds| seconds * 1000.0)));
+        screen.labelled("  ITL      ", Style::Bold, &format!("p50 {p50}ms, p95 {p95}ms, p99 {p99}ms, longest {max}ms"));
+    }
     let cost = format!("{gpu_hours:.2} GPU-hours: {mean_replicas:.1} replicas on average, and {most_replicas} at most");
     screen.labelled("  Cost     ", Style::Bold, &cost);
     screen.labelled("  Scaling  ", Style::Bold, &format!("{} up, {} down", figures.scale_ups, figures.scale_downs));

@@ -4,6 +4,7 @@ mod cells;
 mod column;
 mod roles;
 mod shapes;
+mod sizes;
 pub mod table;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 
-pub use self::shapes::Shape;
+pub use self::{
+    shapes::Shape,
+    sizes::{SizeMix, Tokens},
+};
 use crate::core::time::Moment;
 
 pub const MAX_REQUESTS: f64 = 50e6;
@@ -24,13 +28,15 @@ const SHORTEST: Duration = Duration::from_secs(10);
 const SPREAD: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Request {
+pub struct LoadRequest {
     millisecond: u32,
     /// Its running time, as a multiple of the average request's.
     pub size: f32,
+    /// Zero where the load does not give them.
+    pub tokens: Tokens,
 }
 
-impl Request {
+impl LoadRequest {
     pub fn at(self) -> Moment {
         Moment(self.millisecond.into())
     }
@@ -40,7 +46,8 @@ impl Request {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pattern {
     /// Each has its time and its amount of work. A clock that shows whole minutes has a `grain` of 60.
-    Requests { each: Vec<(f64, f64)>, grain: f64 },
+    /// `tokens` is in the same order, or empty.
+    Requests { each: Vec<(f64, f64)>, tokens: Vec<Tokens>, grain: f64 },
     /// Requests a second, each from its time until the next one's, or until the end.
     Rates { each: Vec<(f64, f64)>, end: f64 },
 }
@@ -48,15 +55,19 @@ pub enum Pattern {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Load {
     /// In order of arrival.
-    pub requests: Vec<Request>,
+    pub requests: Vec<LoadRequest>,
     pub seconds: u32,
 }
 
 impl Pattern {
+    pub fn has_tokens(&self) -> bool {
+        matches!(self, Self::Requests { tokens, .. } if !tokens.is_empty())
+    }
+
     /// With `times` as much traffic, and cut off after `limit`.
     pub fn play(&self, times: f64, limit: Option<Duration>, seed: u64) -> Result<Load> {
         let own = match self {
-            Self::Requests { each, grain } => (each.last().map_or(0.0, |(at, _)| *at) + grain.max(0.001)).ceil(),
+            Self::Requests { each, grain, .. } => (each.last().map_or(0.0, |(at, _)| *at) + grain.max(0.001)).ceil(),
             Self::Rates { end, .. } => end.ceil(),
         };
         let end = limit.map_or(own, |limit| own.min(limit.as_secs_f64().ceil()));
@@ -68,8 +79,12 @@ impl Pattern {
         );
 
         let (mut random, mut requests) = (Rng::with_seed(seed), Vec::new());
-        let mut add = |at: f64, size: f64| {
-            requests.extend((at < end).then_some(Request { millisecond: (at * 1000.0) as u32, size: size as f32 }))
+        let mut add = |at: f64, size: f64, tokens: Tokens| {
+            requests.extend((at < end).then_some(LoadRequest {
+                millisecond: (at * 1000.0) as u32,
+                size: size as f32,
+                tokens,
+            }))
         };
         let bounded = |count: f64| {
             ensure!(
@@ -79,14 +94,14 @@ impl Pattern {
             Ok(())
         };
         match self {
-            Self::Requests { each, grain } => {
+            Self::Requests { each, tokens, grain } => {
                 let played = &each[..each.partition_point(|(at, _)| *at < end)];
                 bounded(played.len() as f64 * times)?;
                 let mean = each.iter().map(|(_, work)| work).sum::<f64>() / each.len() as f64;
-                for (at, work) in played {
+                for (position, (at, work)) in played.iter().enumerate() {
                     for copy in 0..(times + random.f64()) as u64 {
                         let spread = if copy == 0 { *grain } else { grain.max(SPREAD) };
-                        add(at + random.f64() * spread, work / mean);
+                        add(at + random.f64() * spread, work / mean, tokens.get(position).copied().unwrap_or_default());
                     }
                 }
             }
@@ -101,7 +116,7 @@ impl Pattern {
                         if at >= until {
                             break;
                         }
-                        add(at, 1.0);
+                        add(at, 1.0, Tokens::default());
                     }
                 }
             }
@@ -113,6 +128,28 @@ impl Pattern {
 }
 
 impl Load {
+    /// Which of some equal parts of the run `at` is in.
+    pub fn stage_at(&self, at: Moment, stages: usize) -> usize {
+        (at.0 as usize * stages / (self.seconds as usize * 1000)).min(stages - 1)
+    }
+
+    /// Gives every request its tokens. Each mix lasts for an equal part of the run.
+    pub fn draw_sizes(&mut self, mixes: &[SizeMix], seed: u64) {
+        let mut random = Rng::with_seed(!seed);
+        for position in 0..self.requests.len() {
+            let mix = &mixes[self.stage_at(self.requests[position].at(), mixes.len())];
+            (self.requests[position].tokens, self.requests[position].size) = (mix.draw(&mut random), 1.0);
+        }
+    }
+
+    pub fn first_mean_tokens(&self) -> Tokens {
+        let first = &self.requests[..self.requests.len().min(1000)];
+        let mean = |part: fn(&LoadRequest) -> u32| {
+            (first.iter().map(|request| u64::from(part(request))).sum::<u64>() / first.len().max(1) as u64) as u32
+        };
+        Tokens { input: mean(|request| request.tokens.input), output: mean(|request| request.tokens.output) }
+    }
+
     /// In requests of average size a second.
     pub fn rate_at_first(&self, span: Duration) -> f64 {
         let first = self.requests.iter().take_while(|request| request.at() < Moment(0) + span);

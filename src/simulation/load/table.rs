@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
-use super::{Pattern, cells, column::Column, roles::Role};
+use super::{Pattern, SizeMix, Tokens, cells, column::Column, roles::Role};
 use crate::core::text::quoted;
 
 /// How many input tokens take as long as one output token. Input is read in one pass, and output made one by one.
@@ -16,11 +16,41 @@ const EPOCH: f64 = 1e9;
 
 /// The pattern, and the names of the columns that it came from.
 pub fn read(text: &str) -> Result<(Pattern, Vec<String>)> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
-    let (separator, header) = header(&text)?;
+    let text = with_plain_line_ends(text);
+    let (mut columns, unread) = read_columns(&text, time_header(&text)?, |_| true)?;
+    // A series says nothing of single requests.
+    if columns.iter().any(|column| column.role.is_amount()) {
+        columns.retain(|column| column.role.tells_time() || column.role.is_amount());
+    }
+    let names = columns.iter().map(|column| column.name.clone()).collect();
+    Ok((pattern(&columns, unread)?, names))
+}
+
+/// The tokens of each row. The file needs no times.
+pub fn read_sizes(text: &str) -> Result<SizeMix> {
+    let text = with_plain_line_ends(text);
+    let no_columns = "no header names its columns of tokens; call them input_tokens and output_tokens";
+    let header = find_header(&text, |role| role == Role::Input).context(no_columns)?;
+    let (columns, _) = read_columns(&text, header, |role| matches!(role, Role::Input | Role::Output))?;
+    ensure!(columns.len() == 2, no_columns);
+    let tokens = tokens(&columns)?;
+    ensure!(!tokens.is_empty(), "it has no rows");
+    Ok(SizeMix::Sampled(tokens))
+}
+
+fn with_plain_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "")
+}
+
+/// The columns whose role is wanted, and the names of those that have no role.
+fn read_columns(
+    text: &str,
+    (separator, header): (u8, Header),
+    is_wanted: fn(Role) -> bool,
+) -> Result<(Vec<Column>, Vec<String>)> {
     let mut columns: Vec<Column> = Vec::new();
     for (position, name) in header.names.iter().enumerate() {
-        let Some(role) = Role::of(name) else { continue };
+        let Some(role) = Role::of(name).filter(|role| is_wanted(*role)) else { continue };
         if let Some(other) = columns.iter().find(|other| other.role.clashes_with(role)) {
             bail!("line {}: {} and {} mean the same; keep one", header.line, quoted(&other.name), quoted(name));
         }
@@ -32,7 +62,7 @@ pub fn read(text: &str) -> Result<(Pattern, Vec<String>)> {
     let date = date.map(|date| columns.remove(date).position);
 
     let width = header.names.len();
-    for row in rows(&text, separator) {
+    for row in rows(text, separator) {
         let (line, row) = row?;
         // Files that were joined together repeat their header.
         if line <= header.line || row == header.names {
@@ -55,12 +85,14 @@ pub fn read(text: &str) -> Result<(Pattern, Vec<String>)> {
         }
     }
     let unread = header.names.iter().filter(|name| !name.is_empty() && Role::of(name).is_none());
-    // A series says nothing of single requests.
-    if columns.iter().any(|column| column.role.is_amount()) {
-        columns.retain(|column| column.role.tells_time() || column.role.is_amount());
-    }
-    let names = columns.iter().map(|column| column.name.clone()).collect();
-    Ok((pattern(&columns, unread.map(quoted).collect())?, names))
+    Ok((columns, unread.map(quoted).collect()))
+}
+
+/// Empty unless both input and output have a column.
+fn tokens(columns: &[Column]) -> Result<Vec<Tokens>> {
+    let [input, output] = [Role::Input, Role::Output].map(|role| columns.iter().find(|column| column.role == role));
+    let Some((input, output)) = input.zip(output) else { return Ok(Vec::new()) };
+    input.values()?.into_iter().zip(output.values()?).map(|(input, output)| Tokens::new(input, output)).collect()
 }
 
 /// A time joined to its row's date, unless it has one of its own.
@@ -94,17 +126,22 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Result<(u64, StringRe
     .filter(|row| !row.as_ref().is_ok_and(|(_, row)| row.iter().all(str::is_empty)))
 }
 
-fn header(text: &str) -> Result<(u8, Header)> {
+/// The first row that names a column in such a role, with the file's separator.
+fn find_header(text: &str, is_key: fn(Role) -> bool) -> Option<(u8, Header)> {
     let holds_time = |cell: &str| cells::number(cell) != [None; 2] || cells::moment(cell) != [None; 2];
     let find = |separator: u8| {
         let top = rows(text, separator).take(HEADER_WITHIN).map_while(Result::ok);
-        let headers = top.filter(|(_, row)| row.iter().filter_map(Role::of).any(Role::tells_time));
+        let headers = top.filter(|(_, row)| row.iter().filter_map(Role::of).any(is_key));
         // A title may begin with "Date", but it has a value after that.
         let mut headers = headers.filter(|(_, row)| !row.iter().any(holds_time));
         headers.next().map(|(line, names)| (separator, Header { line, names }))
     };
     // With a single column, a comma in a cell is no separator, so the last one that fits is taken.
-    if let Some(found) = SEPARATORS.into_iter().filter_map(find).max_by_key(|(_, header)| header.names.len()) {
+    SEPARATORS.into_iter().filter_map(find).max_by_key(|(_, header)| header.names.len())
+}
+
+fn time_header(text: &str) -> Result<(u8, Header)> {
+    if let Some(found) = find_header(text, Role::tells_time) {
         return Ok(found);
     }
     let (line, first) = rows(text, b'|').next().context("it is empty")??;
@@ -151,7 +188,10 @@ fn pattern(columns: &[Column], unread: Vec<String>) -> Result<Pattern> {
         );
     }
     let grain = [3600.0, 60.0, 1.0].into_iter().find(|grain| each.iter().all(|(at, _)| at % grain == 0.0));
-    Ok(Pattern::Requests { each, grain: grain.unwrap_or(0.0) })
+    let mut tokens: Vec<_> = times.iter().zip(tokens(columns)?).collect();
+    tokens.sort_by(|a, b| a.0.total_cmp(b.0).then(a.1.cmp(&b.1)));
+    let tokens = tokens.into_iter().map(|(_, tokens)| tokens).collect();
+    Ok(Pattern::Requests { each, tokens, grain: grain.unwrap_or(0.0) })
 }
 
 /// Rows with the same time add up, as those of several pods do. A rate lasts until the next row; a count is for

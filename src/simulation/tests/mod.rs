@@ -20,18 +20,7 @@ fn read(triggers: &[Value], mut spec: Value) -> anyhow::Result<Manifest> {
 
 /// A replica is 70% full at 7 requests a second.
 fn model() -> Model {
-    Model {
-        start_up: Duration::from_secs(60),
-        capacity: 10.0,
-        concurrency: 20,
-        latency_goal: Duration::from_secs(2),
-        sync_period: Duration::from_secs(15),
-        scrape_interval: Model::DEFAULT_SCRAPE_INTERVAL,
-        replicas: None,
-        outage: Range::default(),
-        warm_up: Duration::ZERO,
-        seed: 1,
-    }
+    Model::with_slots(10.0, 20)
 }
 
 fn load(shape: &str, minutes: u64) -> load::Load {

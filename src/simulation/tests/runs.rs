@@ -18,9 +18,10 @@ fn fixed(replicas: u32) -> Value {
 fn one_replica_queues_as_theory_says() {
     let model = Model { concurrency: 1, ..model() };
     let outcome = play(&[ours(json!({}))], fixed(1), &load("steps:8", 240), &model);
-    let mean = outcome.waits.iter().map(|wait| f64::from(*wait)).sum::<f64>() / outcome.waits.len() as f64;
+    let mean =
+        outcome.latencies.waits.iter().map(|wait| f64::from(*wait)).sum::<f64>() / outcome.latencies.waits.len() as f64;
     assert!((185.0..215.0).contains(&mean), "{mean} ms");
-    assert_eq!(outcome.figures(&model).gpu_hours, 4.0);
+    assert_eq!(outcome.summary(&model).gpu_hours, 4.0);
 }
 
 #[test]
@@ -76,7 +77,7 @@ fn a_workload_at_zero_needs_something_to_wake_it() {
         (json!({"activationQuery": "sum(waiting)"}), true, true),
     ] {
         let outcome = play(&[ours(metadata)], json!({}), &load, &model);
-        let figures = outcome.figures(&model);
+        let figures = outcome.summary(&model);
         assert_eq!((at(&outcome, 29) == 0, figures.unserved_requests == 0), (asleep, wakes));
         assert_eq!((figures.latency_seconds.max.is_some(), figures.late_requests > 0), (wakes, asleep));
     }
@@ -88,10 +89,10 @@ fn a_forecast_is_calm_on_waking_and_keeps_up_under_a_target_beyond_a_replicas_sl
         ours(json!({"metric": "requests", "targetValue": target, "policy": "forecast", "activationQuery": "up"}))
     };
     let woken = play(&[trigger(14)], json!({}), &load("steps:0,15,15", 30), &model());
-    assert!(at(&woken, 9) == 0 && woken.figures(&model()).most_replicas <= 8, "{:?}", woken.figures(&model()));
+    assert!(at(&woken, 9) == 0 && woken.summary(&model()).most_replicas <= 8, "{:?}", woken.summary(&model()));
 
     let queued = play(&[trigger(40)], json!({}), &load("steps:14,55,55", 30), &model());
-    assert!(at(&queued, 14) >= 6 && queued.figures(&model()).most_replicas <= 12, "{:?}", queued.figures(&model()));
+    assert!(at(&queued, 14) >= 6 && queued.summary(&model()).most_replicas <= 12, "{:?}", queued.summary(&model()));
 }
 
 #[test]
@@ -105,7 +106,7 @@ fn a_forecast_does_not_buy_a_replica_for_every_queued_request() {
     let (load, model) = (load("steps:14,35,35", 30), Model { start_up: Duration::from_secs(120), ..model() });
     let [plain, forecast] = ["plain", "forecast"].map(|policy| {
         play(&[ours(json!({"metric": "requests", "targetValue": "14", "policy": policy}))], json!({}), &load, &model)
-            .figures(&model)
+            .summary(&model)
     });
     assert!(plain.most_replicas > 30 && forecast.most_replicas < 12, "{plain:?} {forecast:?}");
     assert!(

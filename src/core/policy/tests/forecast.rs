@@ -20,15 +20,7 @@ fn servers(running: impl Fn(f64) -> f64, waiting: impl Fn(f64) -> f64) -> Observ
         let ago = (400 - second) as f64;
         finished += running(ago) / 8.0;
         let (running, waiting, requests) = (Some(running(ago)), Some(waiting(ago)), Some(finished));
-        let figures = EngineMetrics {
-            engine: "vLLM".into(),
-            running,
-            waiting,
-            requests,
-            kv_cache: None,
-            wait_ms: None,
-            waited: None,
-        };
+        let figures = EngineMetrics { engine: "vLLM".into(), running, waiting, requests, ..EngineMetrics::default() };
         (Moment(second * 1000), Ok(figures))
     };
     let pages: Vec<(Moment, Page)> = (0..=400).map(page).collect();

@@ -1,0 +1,126 @@
+//! KEDA's loop and the HPA, around the real scaler.
+
+use std::collections::VecDeque;
+
+use super::{Model, cluster::SimulatedCluster, fleet::Fleet, manifest::Manifest, run::Autoscaler};
+use crate::core::{
+    hpa::{Controller, HpaFormula, MetricType},
+    policy::Decision,
+    scaled_object::ScaledObject,
+    time::Moment,
+};
+
+/// A request shows in an activation query from the next scrape on, and for a minute.
+const DEMAND_LAG_SECONDS: usize = 15;
+const DEMAND_WINDOW_SECONDS: usize = 60;
+
+pub struct SimulatedKeda<'a> {
+    manifest: &'a Manifest,
+    model: &'a Model,
+    cluster: SimulatedCluster<'a>,
+    /// For each trigger, its failures in a row.
+    failures: Vec<u32>,
+    hpa: Controller,
+    /// When in its period the HPA acts.
+    sync_offset: u64,
+    last_active: Moment,
+    /// The requests that had arrived at each recent second, latest first.
+    arrived: VecDeque<usize>,
+    pub failed_reads: u32,
+    /// The first trigger's.
+    pub last_decision: Option<Decision>,
+}
+
+impl Autoscaler for SimulatedKeda<'_> {
+    fn act(&mut self, fleet: &mut Fleet<'_>, now: Moment) {
+        let has_demand = self.activation_query_shows_demand(fleet);
+        self.cluster.advance(fleet, has_demand, now);
+        let (second, sync_period) = (now.since(Moment(0)).as_secs(), self.model.sync_period.as_secs().max(1));
+        if self.manifest.object.min_replicas == 0 {
+            self.poll(fleet, now, second.is_multiple_of(self.manifest.polling.as_secs()));
+            self.cluster.publish(fleet, now);
+        }
+        if second >= sync_period && second % sync_period == self.sync_offset {
+            self.sync(fleet, now);
+        }
+    }
+}
+
+impl<'a> SimulatedKeda<'a> {
+    pub fn new(manifest: &'a Manifest, model: &'a Model, fleet: &Fleet<'_>) -> Self {
+        let ScaledObject { min_replicas, max_replicas, .. } = manifest.object;
+        Self {
+            manifest,
+            model,
+            cluster: SimulatedCluster::new(manifest, model, fleet),
+            failures: vec![0; manifest.triggers.len()],
+            hpa: Controller::following(min_replicas.max(1)..=max_replicas, manifest.behavior.clone()),
+            sync_offset: fastrand::Rng::with_seed(model.seed).u64(..model.sync_period.as_secs().max(1)),
+            last_active: Moment(0),
+            arrived: vec![0; DEMAND_LAG_SECONDS + DEMAND_WINDOW_SECONDS + 1].into(),
+            failed_reads: 0,
+            last_decision: None,
+        }
+    }
+
+    fn activation_query_shows_demand(&mut self, fleet: &Fleet<'_>) -> bool {
+        let (scraped, before_window) = (self.arrived[DEMAND_LAG_SECONDS], self.arrived.pop_back().unwrap_or(0));
+        self.arrived.push_front(fleet.arrived);
+        let is_held = fleet.held() > 0 && fleet.arrived - fleet.held() < scraped;
+        is_held || scraped > before_window
+    }
+
+    /// KEDA's own part: from zero to one, and back. A stream can wake the workload between two polls.
+    fn poll(&mut self, fleet: &mut Fleet<'_>, now: Moment, is_due: bool) {
+        let asleep = fleet.size() == 0;
+        let asked = self.manifest.triggers.iter().filter(|scaling| is_due || asleep && scaling.pushes);
+        let states: Vec<_> = asked.map(|scaling| Some(self.cluster.ask(scaling).ok()?.activity.is_active())).collect();
+        let cooled =
+            now.since(self.last_active) > self.manifest.cooldown && now > Moment(0) + self.manifest.first_cooldown;
+        if states.contains(&Some(true)) {
+            self.last_active = now;
+            fleet.resize(fleet.size().max(1), now, self.model.start_up);
+        } else if is_due && !states.contains(&None) && cooled {
+            fleet.resize(0, now, self.model.start_up);
+        }
+    }
+
+    /// The highest proposal wins. While any metric fails, the others can add replicas but take none away.
+    fn sync(&mut self, fleet: &mut Fleet<'_>, now: Moment) {
+        let current = fleet.size();
+        if current == 0 {
+            return;
+        }
+        let proposals: Vec<_> =
+            (0..self.manifest.triggers.len()).map(|position| self.propose(position, fleet, now)).collect();
+        let complete = proposals.iter().all(Option::is_some);
+        self.failed_reads += u32::from(!complete && now.since(Moment(0)) > self.model.warm_up);
+        let proposal = proposals.into_iter().flatten().max().filter(|highest| complete || *highest >= current);
+        fleet.resize(self.hpa.sync(now, current, proposal), now, self.model.start_up);
+    }
+
+    fn propose(&mut self, position: usize, fleet: &Fleet<'_>, now: Moment) -> Option<u32> {
+        let (scaling, current) = (&self.manifest.triggers[position], fleet.size());
+        let (target, failures) = (scaling.trigger.target, &mut self.failures[position]);
+        let ready = fleet.present.iter().filter(|id| fleet.replicas[**id].is_ready(now));
+        let formula = HpaFormula {
+            metric_type: scaling.metric_type,
+            tolerance: self.manifest.object.tolerance,
+            spec_replicas: current,
+            status_replicas: current,
+            ready_pods: ready.count() as u32,
+        };
+        let Ok(decision) = self.cluster.ask(scaling) else {
+            *failures += 1;
+            let fallback = self.manifest.fallback.filter(|fallback| *failures > fallback.failure_threshold)?;
+            let parts = if formula.metric_type == MetricType::Value { formula.ready_pods } else { 1 };
+            return Some(formula.propose(target * fallback.replicas(current) / parts, target));
+        };
+        *failures = 0;
+        let proposal = decision.value.map(|value| formula.propose(value.exact, target));
+        if position == 0 {
+            self.last_decision = Some(decision);
+        }
+        proposal
+    }
+}

@@ -14,7 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let builder = || tonic_prost_build::configure().codec_path("super::Codec");
     builder().btree_map(".").compile_fds(keda)?;
 
-    builder().compile_fds(protox::compile(["agent.proto"], ["proto"])?)?;
+    builder().boxed(".gpuscaler.agent.v1.Snapshot.page").compile_fds(protox::compile(["agent.proto"], ["proto"])?)?;
     tonic_prost_build::configure().compile_fds(protox::compile(["podresources.proto"], ["proto"])?)?;
     Ok(())
 }

@@ -110,10 +110,10 @@ fn decide_for_8_pods_among_others(bencher: Bencher<'_, '_>, others: usize) {
 
 #[divan::bench(sample_count = 2000)]
 fn parse_a_vllm_page_in_chunks_of_16_kib(bencher: Bencher<'_, '_>) {
-    let (page, names) = (page::vllm_page(3), exposition::Names::new(table::all_names()));
+    let (page, names) = (page::vllm_page(3), exposition::Names::new(table::all_names(false)));
     bencher.counter(BytesCount::of_str(&page)).bench(|| {
         let mut parser = exposition::Parser::new(&names);
         let fed = page.as_bytes().chunks(16 << 10).try_for_each(|chunk| parser.feed(chunk));
-        assert_eq!(fed.and_then(|()| parser.finish()).map(|samples| samples.len()), Ok(8));
+        assert_eq!(fed.and_then(|()| parser.finish()).map(|samples| samples.len()), Ok(12));
     });
 }

@@ -1,4 +1,4 @@
-//! The CPU that `serve` needs to scrape 1,000 vLLM pods, which this process plays.
+//! The CPU and memory that `serve` needs to scrape 1,000 vLLM pods, which this process plays: for `requests`, and for a goal.
 #![allow(clippy::print_stdout, clippy::disallowed_methods)]
 
 mod support;
@@ -23,14 +23,27 @@ const WORKLOADS: usize = 100;
 const PODS_EACH: usize = 10;
 static SCRAPES: AtomicU64 = AtomicU64::new(0);
 
-fn object(workload: usize) -> ScaledObjectRef {
-    let scaler_metadata = [("metric".into(), "requests".into()), ("targetValue".into(), "10".into())].into();
-    ScaledObjectRef { name: format!("w{workload}"), namespace: "ml".into(), scaler_metadata }
-}
+type Metadata = &'static [(&'static str, &'static str)];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
+    // A busy pod whose counters stand still keeps its replica, so the goal's value is 100 for each.
+    let (requests_cores, requests_mib) = measure(&[("metric", "requests"), ("targetValue", "10")], 30.0).await?;
+    let (goal_cores, goal_mib) = measure(&[("ttft", "2s")], 1000.0).await?;
+    println!(
+        "a goal takes {:.2} times the CPU and {:.2} times the memory",
+        goal_cores / requests_cores,
+        goal_mib / requests_mib
+    );
+    Ok(())
+}
+
+async fn measure(metadata: Metadata, expected: f64) -> Result<(f64, f64)> {
+    let object = |workload: usize| {
+        let scaler_metadata = metadata.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        ScaledObjectRef { name: format!("w{workload}"), namespace: "ml".into(), scaler_metadata }
+    };
     let (page, mut api) = (Bytes::from(support::page::vllm_page(3)), Api::default());
     for workload in 0..WORKLOADS {
         api.add_workload(&object(workload), PODS_EACH);
@@ -52,24 +65,22 @@ async fn main() -> Result<()> {
     let ((_api, kubeconfig), listen) = (api.start().await?, free_address()?);
     let scaler = Process::start(gpu_scaler(&["serve", "--listen", &listen]).env("KUBECONFIG", kubeconfig.path()))?;
     let keda = Keda::new(scaler.connect(&listen).await?);
-    sleep(Duration::from_secs(10)).await;
+    // Until a whole window has been seen, and the kept pages have reached their number.
+    sleep(Duration::from_secs(35)).await;
 
     let (began, scrapes) = (Instant::now(), SCRAPES.load(Relaxed));
     // Each workload is asked about every 15 s, as by its HPA.
     let asking = async {
         for workload in (0..WORKLOADS).cycle().take(2 * WORKLOADS) {
             let value = support::value(&keda, &object(workload)).await?;
-            ensure!(value == Some(30.0), "a wrong answer: {value:?}");
+            ensure!(value.is_some_and(|value| (value - expected).abs() < 0.01), "a wrong answer: {value:?}");
             sleep(Duration::from_secs(15) / WORKLOADS as u32).await;
         }
         Ok(())
     };
     let cores = scaler.cores_during(asking).await?;
     let rate = (SCRAPES.load(Relaxed) - scrapes) as f64 / began.elapsed().as_secs_f64();
-    println!(
-        "{rate:.0} scrapes a second of {} bytes each: {cores:.3} cores, {:.0} MiB",
-        page.len(),
-        scaler.mib("VmHWM")?
-    );
-    Ok(())
+    let mib = scaler.mib("VmHWM")?;
+    println!("{metadata:?}: {rate:.0} scrapes a second of {} bytes each: {cores:.3} cores, {mib:.0} MiB", page.len());
+    Ok((cores, mib))
 }

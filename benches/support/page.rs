@@ -23,9 +23,12 @@ pub fn vllm_page(running: u32) -> String {
     for number in 0..14 {
         family(&format!("vllm:some_counter_{number}"), "counter", &[one("_total", 8.1e6), one("_created", 1.76e9)]);
     }
-    let histograms = (0..19).map(|number| format!("vllm:request_stage_{number}_seconds"));
-    for name in histograms.chain(["vllm:request_queue_time_seconds".into()]) {
-        let buckets = (1..=22).map(|bound| ("_bucket".into(), format!(",le=\"{bound}.5\""), 27360.0));
+    let histograms = (0..17).map(|number| format!("vllm:request_stage_{number}_seconds"));
+    let read =
+        ["request_queue_time", "time_to_first_token", "inter_token_latency"].map(|name| format!("vllm:{name}_seconds"));
+    for name in histograms.chain(read) {
+        let bounds = (1..22).map(|bound| format!("{bound}.5")).chain(["+Inf".into()]);
+        let buckets = bounds.map(|bound| ("_bucket".into(), format!(",le=\"{bound}\""), 27360.0));
         family(
             &name,
             "histogram",

@@ -1,4 +1,5 @@
-# An LLM server scales on the requests that it runs and queues. The port, path and engine are detected.
+# vLLM or SGLang gets the replicas that it needs for 95% of first tokens to come within 2 s. The port, path and engine
+# are detected. For another engine, replace ttft with metric: requests and a targetValue.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -11,5 +12,4 @@ spec:
     - type: external-push
       metadata:
         scalerAddress: gpu-scaler.keda:6000
-        metric: requests
-        targetValue: "24"
+        ttft: 2s

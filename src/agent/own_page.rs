@@ -15,15 +15,18 @@ use crate::{
 pub type Latest = watch::Receiver<Option<(Moment, Page)>>;
 
 pub fn follow(url: String) -> reqwest::Result<Latest> {
-    let (fetcher, names) = (Fetcher::new()?, Names::new(table::all_names()));
+    let fetcher = Fetcher::new()?;
+    // A sibling may be asked about a goal at any time.
+    let [names, names_with_buckets] = [false, true].map(|with_buckets| Names::new(table::all_names(with_buckets)));
     let (latest, receiver) = watch::channel(None);
     supervisor::spawn_essential("scrapes --metrics-url", async move {
         let mut ticks = interval(STEP);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        while !latest.is_closed() {
+        for round in (0_u64..).take_while(|_| !latest.is_closed()) {
             ticks.tick().await;
+            let with_buckets = round.is_multiple_of(crate::engines::latency::BUCKET_PERIOD.as_secs());
             let samples = fetcher
-                .fetch(&url, &names)
+                .fetch(&url, if with_buckets { &names_with_buckets } else { &names })
                 .await
                 .map_err(|failure| NoSampleReason::Fault(format!("--metrics-url {failure}").into()));
             let page = samples.and_then(|samples| page::interpret(&samples, None));

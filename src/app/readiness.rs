@@ -44,7 +44,12 @@ impl Readiness {
         let (set_warm, warm) = watch::channel(Err("starting".into()));
         supervisor::spawn_essential("waits until the scaler is warm", async move {
             let began = Instant::now();
-            while let Some(missing) = cluster.as_deref().and_then(|cluster| what_is_missing(&scaler, cluster)) {
+            // This task is essential, so a bug that one tenant's trigger sets off must not end it.
+            let check = |cluster| {
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| what_is_missing(&scaler, cluster)))
+                    .unwrap_or_else(|_| Some("a check has panicked".into()))
+            };
+            while let Some(missing) = cluster.as_deref().and_then(check) {
                 if began.elapsed() >= warm_up_timeout {
                     warn!("no longer waiting to be warm: {missing}");
                     break;

@@ -207,6 +207,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         command: "serve",
         grpc_port: listener.local_addr()?.port(),
         scaler: scaler.clone(),
+        simulated: None,
         snapshots: snapshots.clone(),
         prometheus: prometheus.clone(),
     };

@@ -153,6 +153,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         command: "sidecar",
         grpc_port: keda.local_addr()?.port(),
         scaler: scaler.clone(),
+        simulated: None,
         snapshots: snapshots.clone(),
         prometheus: None,
     };

@@ -5,7 +5,11 @@ use std::{io, io::Write, net::SocketAddr};
 use serde_json::json;
 
 use crate::{
-    app::demo::{Event, NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS, metadata},
+    app::demo::{
+        Event, NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS,
+        goal::{GOAL_SPEED_UP, GOAL_WORKLOAD, GoalRow},
+        metadata,
+    },
     core::policy::{Activity, Rule},
 };
 
@@ -13,11 +17,12 @@ pub fn show(event: Event) -> io::Result<()> {
     let mut out = io::stdout().lock();
     match event {
         Event::Listening { grpc, http } => introduce(&mut out, grpc, http),
-        Event::Synced(rows) => {
+        Event::Synced(rows, goal) => {
             if rows.first().is_some_and(|row| (row.second / SYNC.as_secs()).is_multiple_of(6)) {
                 writeln!(out, "time  workload  load  ready    value  replicas  why")?;
             }
             rows.iter().try_for_each(|row| print_row(&mut out, row))?;
+            goal.map_or(Ok(()), |goal| print_goal_row(&mut out, &goal))?;
             writeln!(out)
         }
     }
@@ -40,7 +45,19 @@ fn introduce(out: &mut impl Write, address: SocketAddr, http: SocketAddr) -> io:
         out,
         "\nOr look inside:\n\n  gpu-scaler explain chat --address {http}\n  gpu-scaler top --watch --address {http}"
     )?;
-    writeln!(out, "\nLoad is in percent of one GPU, and the target is 70 a replica. Pods take {START_UP:?} to")?;
+    writeln!(out, "  gpu-scaler explain {GOAL_WORKLOAD} --address {http}")?;
+    writeln!(
+        out,
+        "\nThe workload {GOAL_WORKLOAD} is an LLM server with no target, only the goal ttft: 2s. Its load is in requests"
+    )?;
+    writeln!(
+        out,
+        "a second. It has a scaler of its own, whose clock runs {GOAL_SPEED_UP} times as fast, so you can watch it learn."
+    )?;
+    writeln!(
+        out,
+        "\nThe others' load is in percent of one GPU, for a target of 70 a replica. Pods take {START_UP:?} to"
+    )?;
     writeln!(
         out,
         "start. The HPA looks every {SYNC:?}, and waits {STABILIZATION:?} before it shrinks. Ctrl-C ends it.\n"
@@ -61,6 +78,26 @@ fn print_row(out: &mut impl Write, row: &Row) -> io::Result<()> {
         ),
         Err(reason) => ("error".into(), reason.to_string()),
     };
-    let replicas = if before == after { after.to_string() } else { format!("{before} -> {after}") };
+    let replicas = change(*before, *after);
     writeln!(out, "{second:>3}s  {name:<8}  {demand:>4.0}  {ready:>5}  {value:>7}  {replicas:>8}  {why}")
+}
+
+fn print_goal_row(out: &mut impl Write, row: &GoalRow) -> io::Result<()> {
+    let GoalRow { simulated, requests_per_second, ready, replicas: (before, after), status } = row;
+    let Some([goal, met, capacity, full, model]) = super::goal::table_cells(status) else { return Ok(()) };
+    let value = status
+        .decision
+        .as_ref()
+        .and_then(|decision| decision.value)
+        .map_or("hold".into(), |value| format!("{value:.1}"));
+    let (minutes, replicas) = (simulated.as_secs() / 60, change(*before, *after));
+    let why = format!("{goal}: {met} met, {full} full, {capacity} a second each ({model})");
+    writeln!(
+        out,
+        "{minutes:>3}m  {GOAL_WORKLOAD:<8}  {requests_per_second:>4.1}  {ready:>5}  {value:>7}  {replicas:>8}  {why}"
+    )
+}
+
+fn change(before: u32, after: u32) -> String {
+    if before == after { after.to_string() } else { format!("{before} -> {after}") }
 }

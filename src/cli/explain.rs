@@ -60,10 +60,15 @@ fn draw(screen: &mut Screen, explanation: &Explanation) {
 fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
     let WorkloadStatus { metric, source, window_seconds, .. } = workload;
     screen.blank();
-    screen.heading(&format!(
-        "{metric} from {source}, over {window_seconds}s, with a target of {}",
-        number(Some(workload.target))
-    ));
+    screen.heading(&match &workload.goal {
+        Some(goal) => {
+            format!("A goal of {}, from {source}; a pod's value is its requests in flight", super::goal::name(goal))
+        }
+        None => format!(
+            "{metric} from {source}, over {window_seconds}s, with a target of {}",
+            number(Some(workload.target))
+        ),
+    });
     if !workload.pods.is_empty() {
         let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
         let rows = workload.pods.iter().map(|pod| {
@@ -97,6 +102,7 @@ fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
     if let Some(error) = &workload.error {
         screen.labelled("  Error  ", Style::Red, error);
     }
+    super::goal::draw(screen, workload);
     if let Some(decision) = &workload.decision {
         screen.labelled("  Rule   ", Style::Bold, &decision.rule);
         decision.arithmetic.iter().for_each(|line| screen.labelled("         ", Style::Bold, line));

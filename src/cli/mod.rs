@@ -3,6 +3,7 @@
 mod demo;
 mod doctor;
 mod explain;
+mod goal;
 mod gpus;
 mod screen;
 mod simulate;

@@ -97,7 +97,9 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
             (Some(now), Some(next)) if now != next.max(1) => format!("{now} -> {}", next.max(1)),
             (now, _) => number(now.map(f64::from)),
         };
-        let history = sparkline(&workload.history, workload.target, cells);
+        // A goal's history is in requests, which its target is not.
+        let full_height = if workload.goal.is_some() { 1.0 } else { workload.target };
+        let history = sparkline(&workload.history, full_height, cells);
         vec![
             named(&workload.namespace, &workload.name),
             workload.metric.clone(),
@@ -142,8 +144,17 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
             holders,
         ]
     });
-    let tables: [(Part, &[&str], Vec<_>); 3] = [
+    let goals = top.workloads.iter().filter_map(|workload| {
+        Some(
+            [named(&workload.namespace, &workload.name)]
+                .into_iter()
+                .chain(super::goal::table_cells(workload)?)
+                .collect(),
+        )
+    });
+    let tables: [(Part, &[&str], Vec<_>); 4] = [
         (Part::Workloads, &["WORKLOAD", "METRIC", "VALUE", "TARGET", "REPLICAS", "HISTORY"], workloads.collect()),
+        (Part::Workloads, &super::goal::TABLE_HEADER, goals.collect()),
         (Part::Pods, &["POD", "NODE", "METRIC", "VALUE", "STATE"], pods.collect()),
         (Part::Gpus, &["NODE", "GPU", "USE%", "MEM%", "HISTORY", "HELD BY"], gpus.collect()),
     ];

@@ -1,7 +1,10 @@
 //! Plain data and pure functions. Nothing here does I/O, takes a lock, reads a clock or knows any one source.
 
+pub mod batching;
 pub mod exposition;
 pub mod fair_share;
+pub mod goal;
+pub mod histogram;
 pub mod hpa;
 pub mod metric;
 pub mod observation;

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    batching::{BatchSample, Learned},
     hpa::{MetricType, Tolerance},
     metric::GpuMetric,
     pod::Pod,
@@ -22,6 +23,8 @@ pub struct Observation {
     pub pods_known_since: Moment,
     /// The result of the trigger's query or activation query, if it has one.
     pub demand: Option<Demand>,
+    /// For `requests` and a goal, once the learner has looked.
+    pub learned: Option<Arc<Learned>>,
 }
 
 pub type Demand = Result<Milli, Arc<str>>;
@@ -49,6 +52,7 @@ pub struct HpaSettings {
     pub wakeable: bool,
     /// The Ready pods by the target's own selector, where `podSelector` picks others. The HPA counts these.
     pub hpa_ready_pods: Option<u32>,
+    pub max_replicas: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +79,8 @@ pub struct PodReadings {
     pub silence_reason: NoSampleReason,
     /// Only for a forecast of `requests`.
     pub queue: Option<Box<Queue>>,
+    /// The latest pages, oldest first. Only for `requests` and a goal, and only from an engine with latency histograms.
+    pub batch: Vec<BatchSample>,
 }
 
 /// What tells a backlog from lasting demand.
@@ -88,7 +94,13 @@ pub struct Queue {
 
 impl Default for PodReadings {
     fn default() -> Self {
-        Self { samples: Vec::new(), fresh: FRESH, silence_reason: NoSampleReason::Pending, queue: None }
+        Self {
+            samples: Vec::new(),
+            fresh: FRESH,
+            silence_reason: NoSampleReason::Pending,
+            queue: None,
+            batch: Vec::new(),
+        }
     }
 }
 

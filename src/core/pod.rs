@@ -72,6 +72,11 @@ pub struct PodNetwork {
 }
 
 impl Pod {
+    /// It is Ready, and not terminating.
+    pub fn is_serving(&self) -> bool {
+        self.phase == Phase::Live && self.ready.holds()
+    }
+
     pub fn kubernetes(&self) -> Option<&KubernetesPod> {
         match &self.origin {
             PodOrigin::Kubernetes(details) => Some(details),

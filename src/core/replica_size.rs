@@ -13,22 +13,29 @@ use super::{
 /// A smaller size is believed once it has been steady for this long. Until then, pods are more likely missing.
 const TIME_TO_SHRINK: Duration = Duration::from_secs(300);
 
+/// A larger one is believed sooner, but not while the pods of a removed replica may only be slow to go.
+const TIME_TO_GROW: Duration = Duration::from_secs(30);
+
 /// What is remembered from when the workload was last steady.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReplicaSize {
     steady: Option<u32>,
-    smaller_since: Option<Moment>,
+    /// Another size, and since when it has been steady.
+    candidate: Option<(u32, Moment)>,
 }
 
 impl ReplicaSize {
     pub fn update(&mut self, pods: &[Arc<Pod>], replicas: Replicas, now: Moment) {
         let Some(size) = steady_size(pods, replicas) else {
-            self.smaller_since = None;
+            self.candidate = None;
             return;
         };
-        let is_smaller = self.steady.is_some_and(|known| size < known);
-        if !is_smaller || now.since(*self.smaller_since.get_or_insert(now)) >= TIME_TO_SHRINK {
-            *self = Self { steady: Some(size), smaller_since: None };
+        let since = self.candidate.filter(|(candidate, _)| *candidate == size).map_or(now, |(_, since)| since);
+        self.candidate = Some((size, since));
+        let time_needed =
+            self.steady.map_or(Duration::ZERO, |known| if size < known { TIME_TO_SHRINK } else { TIME_TO_GROW });
+        if now.since(since) >= time_needed {
+            self.steady = Some(size);
         }
     }
 
@@ -37,7 +44,8 @@ impl ReplicaSize {
         let Replicas::Scale { spec, status } = replicas else { return 1 };
         let (live_pods, replicas) = (live(pods).count() as u32, spec.max(status).max(1));
         let at_least = match (largest_group(pods), self.steady) {
-            (Some(largest), _) => largest,
+            // A replica can have several groups, as when the selector picks a prefill set and a decode set.
+            (Some(largest), _) => largest.max(live_pods / replicas),
             (None, Some(_)) => live_pods / replicas,
             (None, None) => live_pods.div_ceil(replicas),
         };
@@ -63,5 +71,5 @@ fn steady_size(pods: &[Arc<Pod>], replicas: Replicas) -> Option<u32> {
     let live_pods = live(pods).count() as u32;
     let is_steady =
         spec == status && live_pods > 0 && live_pods.is_multiple_of(spec) && live(pods).all(|pod| pod.ready.holds());
-    is_steady.then(|| largest_group(pods).unwrap_or(live_pods / spec))
+    is_steady.then(|| largest_group(pods).unwrap_or(1).max(live_pods / spec))
 }

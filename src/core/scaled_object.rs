@@ -173,6 +173,7 @@ impl ScaledObject {
             other_triggers: self.triggers.len() > 1,
             wakeable: self.triggers.iter().any(|trigger| trigger.works_without_pods(sent)),
             hpa_ready_pods: None,
+            max_replicas: Some(self.max_replicas),
         })
     }
 }

@@ -37,6 +37,66 @@ pub struct WorkloadStatus {
     pub last_told: Option<LastResponse>,
     /// The workload's total at each recent second, oldest first.
     pub history: Vec<Option<f64>>,
+    /// For `requests` and a goal, on an engine that batches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batching: Option<BatchingStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<GoalStatus>,
+}
+
+/// What has been learned about a workload's replicas.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BatchingStatus {
+    pub confidence: Confidence,
+    /// Of the present sizes, when it is full.
+    pub requests_per_second_per_replica: Option<f64>,
+    pub idle_gap_seconds: Option<f64>,
+    /// The batch at which a queue has stood.
+    pub batch_limit: Option<f64>,
+    /// How many requests of the present sizes fit into a pod's KV cache.
+    pub kv_cache_requests: Option<f64>,
+    /// The mean of the serving replicas.
+    pub full_percent: Option<f64>,
+    pub hardly_decodes: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Confidence {
+    Rough,
+    Sure,
+    #[default]
+    #[serde(other)]
+    Learning,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GoalStatus {
+    pub percentile: f64,
+    pub latencies: Vec<LatencyStatus>,
+    /// How full the replicas are meant to be.
+    pub aim_full_percent: f64,
+    /// Pods are Pending or the workload is at its maximum, so lateness teaches nothing.
+    pub starved: bool,
+    pub mixes_unstreamed: bool,
+}
+
+/// One time of a goal, and how well it was met over about the last hour of traffic.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LatencyStatus {
+    /// `ttft` or `itl`.
+    pub key: String,
+    pub goal_seconds: f64,
+    pub met_percent: Option<f64>,
+    /// What the buckets prove, and their bounds around the goal. The upper bound is absent beyond the last.
+    pub met_percent_range: Option<[f64; 2]>,
+    pub bound_below_seconds: Option<f64>,
+    pub bound_above_seconds: Option<f64>,
+    /// Why no number of replicas would meet it.
+    pub out_of_reach: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]

@@ -20,6 +20,15 @@ pub fn parse(text: &str) -> Option<Duration> {
     }
 }
 
+/// `2.5s` or `180ms`.
+pub fn brief(seconds: f64) -> String {
+    if seconds < 1.0 {
+        format!("{}ms", (seconds * 1000.0).round())
+    } else {
+        format!("{}s", (seconds * 1000.0).round() / 1000.0)
+    }
+}
+
 /// Milliseconds on this process's monotonic clock. History from before its start is negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(pub i64);

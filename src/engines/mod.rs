@@ -1,7 +1,7 @@
 //! Inference servers' metrics pages, whoever fetches them: what a page says, and what that means over time.
 
 pub mod fetch;
-pub mod histogram;
+pub mod latency;
 pub mod page;
 pub mod table;
 #[cfg(test)]

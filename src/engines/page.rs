@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    histogram::Histogram,
+    latency::LatencyHistograms,
     table::{ENGINES, Engine, Term},
 };
 use crate::core::{
@@ -24,8 +24,7 @@ pub struct EngineMetrics {
     pub requests: Option<f64>,
     pub wait_ms: Option<f64>,
     pub waited: Option<f64>,
-    pub first_token: Option<Histogram>,
-    pub between_tokens: Option<Histogram>,
+    pub latency: Option<LatencyHistograms>,
 }
 
 pub type Page = Result<EngineMetrics, NoSampleReason>;
@@ -50,13 +49,13 @@ pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
         requests: total(engine.requests),
         wait_ms: engine.wait.and_then(|(time, unit, _)| Some(counter(time)? * unit)),
         waited: engine.wait.and_then(|(_, _, count)| counter(count)),
-        first_token: None,
-        between_tokens: None,
+        latency: None,
     };
     figures.kv_cache = figures.kv_cache.map(|percent| if percent <= 100.5 { percent } else { f64::NAN });
 
     // Many counters first appear with the first request. Once there has been one, an absent counter is unknown.
     let idle = figures.running.unwrap_or(0.0) == 0.0 && figures.waiting == Some(0.0);
+    figures.latency = super::latency::read(engine, samples, idle);
     if idle && figures.requests.is_none_or(|count| count == 0.0) {
         figures.requests = (!engine.requests.is_empty()).then_some(0.0);
         let none_yet = engine.wait.map(|_| 0.0);

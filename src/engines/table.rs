@@ -12,10 +12,32 @@ pub struct Engine {
     pub kv_cache: &'static [Term],
     /// The counter of time spent queueing, its unit in milliseconds, and the counter of the requests concerned.
     pub wait: Option<(&'static str, f64, &'static str)>,
+    /// Only engines that have these can have a latency goal.
+    pub latency: Option<LatencySeries>,
     /// Labels that tell apart processes which all report the same figure.
     pub repeats: &'static [&'static str],
     /// A label that is empty on a total, and set on the parts of that total.
     pub parts: Option<&'static str>,
+}
+
+/// Each histogram under its present name, and then under former ones.
+pub struct LatencySeries {
+    pub first_token: &'static [HistogramNames],
+    pub between_tokens: &'static [HistogramNames],
+    /// For an engine that records the first token late when a request is not streamed: the label that tells.
+    pub streaming_label: Option<&'static str>,
+}
+
+pub struct HistogramNames {
+    pub sum: &'static str,
+    pub count: &'static str,
+    pub bucket: &'static str,
+}
+
+macro_rules! histograms {
+    ($($name:literal),+) => {
+        &[$(HistogramNames { sum: concat!($name, "_sum"), count: concat!($name, "_count"), bucket: concat!($name, "_bucket") }),+]
+    };
 }
 
 /// A name, and a label that must have a certain value.
@@ -29,6 +51,7 @@ const BLANK: Engine = Engine {
     requests: &[],
     kv_cache: &[],
     wait: None,
+    latency: None,
     repeats: &[],
     parts: None,
 };
@@ -50,6 +73,11 @@ pub static ENGINES: [Engine; 8] = [
         requests: &[("vllm:request_success_total", None)],
         kv_cache: &[("vllm:kv_cache_usage_perc", None), ("vllm:gpu_cache_usage_perc", None)],
         wait: Some(("vllm:request_queue_time_seconds_sum", 1000.0, "vllm:request_queue_time_seconds_count")),
+        latency: Some(LatencySeries {
+            first_token: histograms!("vllm:time_to_first_token_seconds"),
+            between_tokens: histograms!("vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"),
+            streaming_label: None,
+        }),
         ..BLANK
     },
     Engine {
@@ -66,6 +94,11 @@ pub static ENGINES: [Engine; 8] = [
         requests: &[("sglang:num_requests_total", None)],
         kv_cache: &[("sglang:token_usage", None)],
         wait: Some(("sglang:queue_time_seconds_sum", 1000.0, "sglang:queue_time_seconds_count")),
+        latency: Some(LatencySeries {
+            first_token: histograms!("sglang:time_to_first_token_seconds"),
+            between_tokens: histograms!("sglang:inter_token_latency_seconds", "sglang:time_per_output_token_seconds"),
+            streaming_label: Some("is_streaming"),
+        }),
         repeats: &["tp_rank", "pp_rank", "moe_ep_rank"],
         parts: Some("priority"),
         ..BLANK
@@ -122,6 +155,11 @@ impl Engine {
     }
 }
 
-pub fn all_names() -> impl Iterator<Item = &'static str> {
-    ENGINES.iter().flat_map(Engine::names)
+/// Buckets are most of a page, so they are left out unless they are asked for.
+pub fn all_names(with_buckets: bool) -> impl Iterator<Item = &'static str> {
+    let latencies = ENGINES.iter().filter_map(|engine| engine.latency.as_ref());
+    let histograms = latencies.flat_map(|latency| latency.first_token.iter().chain(latency.between_tokens));
+    let parts = histograms
+        .flat_map(move |names| [names.sum, names.count].into_iter().chain(with_buckets.then_some(names.bucket)));
+    ENGINES.iter().flat_map(Engine::names).chain(parts)
 }

@@ -15,7 +15,7 @@ fn parse_with(names: &Names, page: &str) -> Result<Vec<Sample>, BadPage> {
 
 /// A semicolon ends a line.
 fn page(text: &str) -> Page {
-    let samples = parse_with(&Names::new(table::all_names()), &text.replace(';', "\n")).unwrap();
+    let samples = parse_with(&Names::new(table::all_names(true)), &text.replace(';', "\n")).unwrap();
     page::interpret(&samples, None)
 }
 
@@ -202,4 +202,42 @@ fn a_named_series_adds_up_what_matches() {
     for text in ["", "sum(jobs)", "rate(jobs[1m])", "jobs{q=~\"(\"}", "jobs{q}", "{q=\"a\"}", "jobs or up"] {
         assert!(text.parse::<SeriesSelector>().is_err(), "{text}");
     }
+}
+
+#[test]
+fn latency_histograms_are_added_up_across_engines_and_read_under_former_names() {
+    let latency = page(
+        "vllm:num_requests_running 1; vllm:num_requests_waiting 0;
+        vllm:time_to_first_token_seconds_count{engine=\"0\"} 4; vllm:time_to_first_token_seconds_count{engine=\"1\"} 6;
+        vllm:time_to_first_token_seconds_sum{engine=\"0\"} 2; vllm:time_to_first_token_seconds_sum{engine=\"1\"} 3;
+        vllm:time_to_first_token_seconds_bucket{engine=\"0\",le=\"+Inf\"} 4; vllm:time_to_first_token_seconds_bucket{engine=\"0\",le=\"1.0\"} 3;
+        vllm:time_to_first_token_seconds_bucket{engine=\"1\",le=\"1\"} 5; vllm:time_to_first_token_seconds_bucket{engine=\"1\",le=\"+Inf\"} 6;
+        vllm:time_per_output_token_seconds_count 100; vllm:time_per_output_token_seconds_sum 4",
+    ).unwrap().latency.unwrap();
+    let (lateness, _) = latency.first_token.lateness(1.0).unwrap();
+    assert_eq!((latency.first_token.seconds, lateness.total, lateness.surely_late), (5.0, 10.0, 2.0));
+    assert_eq!((latency.between_tokens.seconds, latency.between_tokens.count), (4.0, 100.0));
+}
+
+#[test]
+fn sglang_is_judged_on_streamed_requests_where_a_label_tells() {
+    let latency = |labels: [&str; 2]| {
+        let series = |(label, count)| {
+            format!(
+                "sglang:time_to_first_token_seconds_count{{{label}}} {count}; sglang:time_to_first_token_seconds_bucket{{{label},le=\"+Inf\"}} {count};"
+            )
+        };
+        let series: String = labels.into_iter().zip([7, 3]).map(series).collect();
+        let latency =
+            page(&format!("sglang:num_running_reqs 1; sglang:num_queue_reqs 0; {series}")).unwrap().latency.unwrap();
+        (latency.first_token.count, latency.first_token.lateness(2.0).unwrap().0.total, latency.mixes_unstreamed)
+    };
+    assert_eq!(latency(["is_streaming=\"true\"", "is_streaming=\"false\""]), (10.0, 7.0, false));
+    assert_eq!(latency(["model_name=\"a\"", "model_name=\"b\""]), (10.0, 10.0, true));
+}
+
+#[test]
+fn absent_histograms_are_zero_only_on_an_idle_engine() {
+    assert!(page("vllm:num_requests_running 0; vllm:num_requests_waiting 0").unwrap().latency.is_some());
+    assert!(page("vllm:num_requests_running 5; vllm:num_requests_waiting 0").unwrap().latency.is_none());
 }

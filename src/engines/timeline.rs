@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use super::page::{EngineMetrics, Page};
+use super::{
+    latency::LatencyHistograms,
+    page::{EngineMetrics, Page},
+};
 use crate::core::{
+    batching::BatchSample,
     metric::{EngineMetric, Metric},
     observation::{NoSampleReason, PodReadings, Queue, Samples},
     series_selector::SeriesSelector,
@@ -23,6 +27,9 @@ pub struct PageQuery {
     pub history: Duration,
     /// For a forecast of `requests`, which counts only the waiting requests beyond this as a backlog.
     forecast_target: Option<Milli>,
+    is_learned: bool,
+    /// A goal needs the latency histograms, with their buckets.
+    pub is_goal: bool,
 }
 
 impl PageQuery {
@@ -32,18 +39,36 @@ impl PageQuery {
             Signal::Engine(metric) => (*metric, None),
             Signal::Series(series) if series.is_rate => (EngineMetric::RequestRate, Some(series.clone())),
             Signal::Series(series) => (EngineMetric::RequestsWaiting, Some(series.clone())),
+            Signal::Goal(_) => (EngineMetric::Requests, None),
             Signal::Gpu(_) | Signal::Query(_) => return None,
         };
         let forecasts_requests = trigger.policy == Policy::Forecast && metric == EngineMetric::Requests;
         let forecast_target = forecasts_requests.then_some(trigger.target);
-        Some(Self { metric, series, window: trigger.window, history: trigger.history(), forecast_target })
+        let (is_learned, is_goal) = (trigger.signal.is_learned(), matches!(trigger.signal, Signal::Goal(_)));
+        Some(Self {
+            metric,
+            series,
+            window: trigger.window,
+            history: trigger.history(),
+            forecast_target,
+            is_learned,
+            is_goal,
+        })
     }
 
     /// `pages` are one pod's, oldest first.
     pub fn readings<'a>(&self, pages: impl IntoIterator<Item = &'a (Moment, Page)>, now: Moment) -> PodReadings {
         let pages: Vec<(Moment, &Page)> = pages.into_iter().map(|(at, page)| (*at, page)).collect();
         let read = |metric| samples(&pages, metric, now - self.window);
-        let samples = read(self.metric);
+        let mut samples = read(self.metric);
+        if self.is_goal {
+            for ((_, sample), (_, page)) in samples.iter_mut().zip(&pages) {
+                if let Some(metrics) = page.as_ref().ok().filter(|metrics| metrics.latency.is_none()) {
+                    *sample = Err(without_latency(metrics));
+                }
+            }
+        }
+        let batch = if self.is_learned { batch_samples(&pages, now) } else { Vec::new() };
         let queue = self.forecast_target.map(|target| {
             // A replica that runs fewer requests than the target is meant to have the rest waiting.
             let excess = samples
@@ -52,8 +77,47 @@ impl PageQuery {
                 .map(|((at, all), (_, waiting))| (*at, all.clone().and_then(|all| Ok(waiting?.min(all - target)))));
             Box::new(Queue { excess: excess.collect(), finishing: read(EngineMetric::RequestRate) })
         });
-        PodReadings { samples, queue, ..PodReadings::default() }
+        PodReadings { samples, queue, batch, ..PodReadings::default() }
     }
+}
+
+/// The latest pages, with the last one before them, which a slow Prometheus makes necessary.
+fn batch_samples(pages: &[(Moment, &Page)], now: Moment) -> Vec<BatchSample> {
+    let recent = pages.partition_point(|(at, _)| *at < now - crate::core::batching::PAGES_NEEDED);
+    let sample = |(at, page): &(Moment, &Page)| {
+        let metrics = page.as_ref().ok()?;
+        let LatencyHistograms { first_token, between_tokens, mixes_unstreamed } = metrics.latency.clone()?;
+        let kv_share =
+            metrics.kv_cache.filter(|percent| percent.is_finite()).map_or(0.0, |percent| (percent / 100.0).min(1.0));
+        Some(BatchSample {
+            at: *at,
+            running: metrics.running?,
+            waiting: metrics.waiting?,
+            kv_share,
+            first_token,
+            between_tokens,
+            mixes_unstreamed,
+        })
+    };
+    let first = recent.saturating_sub(1).min(pages.len().saturating_sub(2));
+    pages[first..].iter().filter_map(sample).filter(BatchSample::is_plausible).collect()
+}
+
+/// An engine that never has the histograms is an error. One that only has not shown them is silent.
+fn without_latency(metrics: &EngineMetrics) -> NoSampleReason {
+    let engine = &metrics.engine;
+    let known = super::table::ENGINES.iter().find(|known| *known.name == **engine);
+    if let Some(series) = known.and_then(|known| known.latency.as_ref()) {
+        let name = series.first_token[0].count;
+        return NoSampleReason::Fault(
+            format!("its {engine} has requests, but no {name}; check that nothing drops that histogram").into(),
+        );
+    }
+    let instead = if metrics.running.is_some() { "requests" } else { "queue_wait_ms" };
+    let fix = format!("use metric: {instead} with a targetValue");
+    NoSampleReason::NotOffered(
+        format!("a latency goal needs the histograms of vLLM or SGLang, which its {engine} lacks; {fix}").into(),
+    )
 }
 
 /// `from` is where the window begins.

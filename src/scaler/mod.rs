@@ -68,7 +68,7 @@ impl Scaler {
 
     /// Keeps collecting for a trigger that a caller has sent, whether or not a ScaledObject declares it.
     pub fn subscribe(&self, request: TriggerRequest) -> Result<Arc<Subscription>, ScalerError> {
-        let known = self.subscriptions.read().get(&request).filter(|known| !known.is_stand_in).cloned();
+        let known = self.subscriptions.read().get(&request).filter(|known| !known.is_provisional).cloned();
         let subscription = match known {
             Some(subscription) => subscription,
             None => {
@@ -131,6 +131,7 @@ impl Scaler {
                 .collect(),
             pods_known_since: workload.known_since.unwrap_or(self.started),
             demand: readings.demand,
+            learned: subscription.state.lock().learned.clone(),
         })
     }
 

@@ -11,6 +11,7 @@ use tokio::{
 use super::{Scaler, Subscription, error::OverLimit, limits::MAX_POD_READS_PER_NAMESPACE, subscription::Declaration};
 use crate::{
     core::{
+        batching::{BLOCK, PAGES_NEEDED},
         time::{Moment, STEP},
         trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest, depends_on_environment},
     },
@@ -69,6 +70,25 @@ impl Scaler {
         if subscription.has_pod_selector() {
             subscription.state.lock().replica_size.update(&workload.pods, workload.replicas, now);
         }
+        if subscription.trigger.signal.is_learned() {
+            self.learn(subscription, now);
+        }
+    }
+
+    fn learn(&self, subscription: &Subscription, now: Moment) {
+        {
+            let mut state = subscription.state.lock();
+            let due = *state.next_block.get_or_insert(now);
+            if now < due {
+                return;
+            }
+            state.next_block = Some((due + BLOCK).max(now + BLOCK / 2));
+        }
+        if let Ok(observation) = self.observe(subscription, PAGES_NEEDED) {
+            let mut learner = subscription.learner.lock();
+            learner.learn(&subscription.trigger, &observation);
+            subscription.state.lock().learned = Some(learner.learned.clone());
+        }
     }
 
     /// Adds the triggers that ScaledObjects declare, and drops those that are neither declared nor called.
@@ -103,8 +123,8 @@ impl Scaler {
         }
         let trigger = Trigger::declared(&request.metadata, &self.sources.catalog).ok()?;
         let declaration = declaration(declared, &trigger)?;
-        let is_stand_in = request.metadata.keys().any(|key| key.ends_with("FromEnv"));
-        let subscription = Subscription { is_stand_in, ..self.check(trigger, request.clone()).ok()? };
+        let is_provisional = request.metadata.keys().any(|key| key.ends_with("FromEnv"));
+        let subscription = Subscription { is_provisional, ..self.check(trigger, request.clone()).ok()? };
         self.subscriptions.write().insert(subscription).ok()?;
         Some(declaration)
     }

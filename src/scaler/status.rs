@@ -9,7 +9,7 @@ use crate::core::{
     policy::{Decision, decide},
     scaled_object::ObjectName,
     status::{DecisionStatus, LastResponse, PodStatus, WorkloadStatus},
-    trigger::{Metadata, Trigger, TriggerRequest, depends_on_environment},
+    trigger::{Metadata, Signal, Trigger, TriggerRequest, depends_on_environment},
     units::Milli,
     window,
 };
@@ -120,6 +120,10 @@ impl Scaler {
         status.history = load_history(&observation, trigger.window);
         status.pods =
             describe_pods(&observation, trigger.window, |pod| gpus_of(&subscription.request.object.namespace, pod));
+        status.batching = crate::core::batching::status::describe_batching(&observation);
+        if let Signal::Goal(goal) = &trigger.signal {
+            status.goal = Some(crate::core::batching::status::describe_goal(goal, &observation));
+        }
         status.decision = Some(describe_decision(&decide(trigger, &observation)?, trigger));
         Ok(())
     }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::{error::OverLimit, limits::NamespaceBudget};
 use crate::{
     core::{
+        batching::{Learned, Learner},
         policy::Decision,
         replica_size::ReplicaSize,
         status::LastResponse,
@@ -23,10 +24,12 @@ pub struct Subscription {
     pub request: TriggerRequest,
     pub trigger: Trigger,
     /// It was read from a ScaledObject that has `…FromEnv` keys. It keeps the source warm, but its target is a guess.
-    pub is_stand_in: bool,
+    pub is_provisional: bool,
     pub budget: Arc<NamespaceBudget>,
     pub(super) queries: SourceQueries,
     pub(super) state: Mutex<SubscriptionState>,
+    /// Only the subscription loop uses it, and publishes what it has learned in the state.
+    pub(super) learner: Mutex<Learner>,
 }
 
 #[derive(Default)]
@@ -35,6 +38,8 @@ pub struct SubscriptionState {
     pub last_call: Option<Moment>,
     pub over_limit: Option<OverLimit>,
     pub replica_size: ReplicaSize,
+    pub learned: Option<Arc<Learned>>,
+    pub next_block: Option<Moment>,
     pub last_answer: Option<(Moment, Decision)>,
     /// What KEDA was last told. It is kept for `explain`, and no decision reads it.
     pub last_response: Option<(Moment, LastResponse)>,
@@ -51,7 +56,15 @@ pub struct Declaration {
 
 impl Subscription {
     pub(super) fn new(request: TriggerRequest, trigger: Trigger, queries: SourceQueries) -> Self {
-        Self { request, trigger, is_stand_in: false, budget: Arc::default(), queries, state: Mutex::default() }
+        Self {
+            request,
+            trigger,
+            is_provisional: false,
+            budget: Arc::default(),
+            queries,
+            state: Mutex::default(),
+            learner: Mutex::default(),
+        }
     }
 
     pub(super) fn has_pod_selector(&self) -> bool {

@@ -55,7 +55,7 @@ impl SubscriptionTable {
     pub fn insert(&mut self, subscription: Subscription) -> Result<Arc<Subscription>, OverLimit> {
         let request = subscription.request.clone();
         match self.get(&request) {
-            Some(known) if !known.is_stand_in => return Ok(known.clone()),
+            Some(known) if !known.is_provisional => return Ok(known.clone()),
             Some(_) => {}
             None if self.is_full(&request.object.namespace) => return Err(OverLimit::NamespaceTriggers),
             None => self.len += 1,

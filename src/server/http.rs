@@ -29,6 +29,8 @@ pub struct StatusProvider {
     pub command: &'static str,
     pub grpc_port: u16,
     pub scaler: Arc<Scaler>,
+    /// The demo's second scaler, whose clock runs faster.
+    pub simulated: Option<Arc<Scaler>>,
     pub snapshots: SharedSnapshots,
     pub prometheus: Option<Arc<PrometheusServers>>,
 }
@@ -82,7 +84,8 @@ async fn status(
         )
             .into_response();
     }
-    let Some(StatusProvider { command, grpc_port, scaler, snapshots, prometheus }) = &shared.status_provider else {
+    let Some(StatusProvider { command, grpc_port, scaler, simulated, snapshots, prometheus }) = &shared.status_provider
+    else {
         return (StatusCode::NOT_FOUND, "this is an agent; ask a scaler\n").into_response();
     };
     let filter = Filter {
@@ -100,6 +103,7 @@ async fn status(
         nodes: snapshots.read().describe_nodes(&filter.namespace, clock::now()),
         prometheus: Vec::new(),
     });
+    status.workloads.extend(simulated.iter().flat_map(|scaler| scaler.workloads(&filter, &|_, _| Vec::new())));
     if let Some(prometheus) = prometheus.as_ref().filter(|_| asked.contains_key("probe")) {
         status.prometheus = prometheus.probe().await;
     }

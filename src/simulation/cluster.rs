@@ -37,7 +37,7 @@ pub struct SimulatedCluster<'a> {
     index: Arc<RwLock<Index>>,
     collectors: Vec<Arc<RwLock<Collector>>>,
     activation: SimulatedActivation,
-    scaler: Scaler,
+    pub scaler: Arc<Scaler>,
     /// What the index has of each replica that is present.
     published: BTreeMap<usize, PublishedPod>,
 }
@@ -71,7 +71,7 @@ impl<'a> SimulatedCluster<'a> {
             collectors.push(collector.clone());
             sources = sources.with(SimulatedSource { kind, collector });
         }
-        let scaler = Scaler::new(index.clone(), sources, clock.clone());
+        let scaler = Arc::new(Scaler::new(index.clone(), sources, clock.clone()));
         let mut cluster =
             Self { manifest, model, clock, index, collectors, activation, scaler, published: BTreeMap::new() };
         cluster.advance(fleet, false, Moment(0));
@@ -143,6 +143,8 @@ impl<'a> SimulatedCluster<'a> {
     pub fn ask(&self, scaling: &Scaling) -> Result<Decision, ScalerError> {
         let object = ObjectName::new(NAMESPACE, &self.manifest.name);
         let subscription = self.scaler.subscribe(TriggerRequest { object, metadata: scaling.metadata.clone() })?;
-        Ok(self.scaler.answer_now(&subscription)?.decision)
+        let outcome = self.scaler.answer_now(&subscription).map(|answer| answer.decision);
+        self.scaler.note_response(&subscription, &outcome);
+        outcome
     }
 }

@@ -12,7 +12,7 @@ use crate::{
         pod::{Phase, Pod},
         time::{FRESH, Moment, STEP},
     },
-    engines::{histogram::BUCKET_PERIOD, page::Page},
+    engines::{latency::BUCKET_PERIOD, page::Page},
 };
 
 /// How often dcgm-exporter reads the GPUs.

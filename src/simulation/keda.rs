@@ -1,13 +1,16 @@
 //! KEDA's loop and the HPA, around the real scaler.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use super::{Model, cluster::SimulatedCluster, fleet::Fleet, manifest::Manifest, run::Autoscaler};
-use crate::core::{
-    hpa::{Controller, HpaFormula, MetricType},
-    policy::Decision,
-    scaled_object::ScaledObject,
-    time::Moment,
+use crate::{
+    core::{
+        hpa::{Controller, HpaFormula, MetricType},
+        scaled_object::ScaledObject,
+        status::WorkloadStatus,
+        time::Moment,
+    },
+    scaler::{Scaler, status::Filter},
 };
 
 /// A request shows in an activation query from the next scrape on, and for a minute.
@@ -27,8 +30,6 @@ pub struct SimulatedKeda<'a> {
     /// The requests that had arrived at each recent second, latest first.
     arrived: VecDeque<usize>,
     pub failed_reads: u32,
-    /// The first trigger's.
-    pub last_decision: Option<Decision>,
 }
 
 impl Autoscaler for SimulatedKeda<'_> {
@@ -59,8 +60,16 @@ impl<'a> SimulatedKeda<'a> {
             last_active: Moment(0),
             arrived: vec![0; DEMAND_LAG_SECONDS + DEMAND_WINDOW_SECONDS + 1].into(),
             failed_reads: 0,
-            last_decision: None,
         }
+    }
+
+    pub fn scaler(&self) -> Arc<Scaler> {
+        self.cluster.scaler.clone()
+    }
+
+    /// What `explain` would show of the first trigger.
+    pub fn status(&self) -> Option<WorkloadStatus> {
+        self.cluster.scaler.workloads(&Filter::default(), &|_, _| Vec::new()).into_iter().next()
     }
 
     fn activation_query_shows_demand(&mut self, fleet: &Fleet<'_>) -> bool {
@@ -117,10 +126,6 @@ impl<'a> SimulatedKeda<'a> {
             return Some(formula.propose(target * fallback.replicas(current) / parts, target));
         };
         *failures = 0;
-        let proposal = decision.value.map(|value| formula.propose(value.exact, target));
-        if position == 0 {
-            self.last_decision = Some(decision);
-        }
-        proposal
+        decision.value.map(|value| formula.propose(value.exact, target))
     }
 }

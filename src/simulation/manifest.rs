@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::promql::{FORMS, Query};
 use crate::{
     core::{
+        goal::Goal,
         hpa::{Behavior, MetricType},
         metric::{EngineMetric, GpuMetric},
         scaled_object::{DeclaredTrigger, ScaledObject},
@@ -182,7 +183,7 @@ fn scaling(declared: &DeclaredTrigger, json: &Value) -> Result<Scaling> {
     metadata.retain(|key, _| !key.trim().eq_ignore_ascii_case("podSelector"));
     let query = match &trigger.signal {
         Signal::Query(query) => Some(Query::parse(query).with_context(|| format!("a query must be {FORMS}"))?),
-        Signal::Gpu(GpuMetric::Utilization | GpuMetric::SmActivity) | Signal::Engine(_) => None,
+        Signal::Gpu(GpuMetric::Utilization | GpuMetric::SmActivity) | Signal::Engine(_) | Signal::Goal(_) => None,
         other => {
             bail!("the model has no {}; it has gpu_utilization, gpu_sm_activity and the engine metrics", other.name())
         }
@@ -197,6 +198,14 @@ fn scaling(declared: &DeclaredTrigger, json: &Value) -> Result<Scaling> {
         metric_type: declared.metric_type,
         pushes: kind == "external-push",
     })
+}
+
+impl Manifest {
+    pub fn goal(&self) -> Option<Goal> {
+        self.triggers
+            .iter()
+            .find_map(|scaling| if let Signal::Goal(goal) = scaling.trigger.signal { Some(goal) } else { None })
+    }
 }
 
 impl Scaling {

@@ -4,7 +4,7 @@ mod cluster;
 mod collector;
 pub mod engines;
 pub mod fleet;
-mod keda;
+pub mod keda;
 pub mod load;
 pub mod manifest;
 pub mod outcome;

@@ -8,7 +8,6 @@ use super::{
     Model,
     engines::{Latencies, UNSERVED},
 };
-use crate::core::policy::Decision;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Second {
@@ -25,8 +24,6 @@ pub struct Outcome {
     pub seconds: Vec<Second>,
     pub latencies: Latencies,
     pub failed_reads: u32,
-    /// What the first trigger last told the HPA.
-    pub last_decision: Option<Decision>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

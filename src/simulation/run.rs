@@ -20,6 +20,11 @@ const FIRST_MINUTES: Duration = Duration::from_secs(300);
 pub trait Autoscaler {
     /// Called at the end of every second.
     fn act(&mut self, fleet: &mut Fleet<'_>, now: Moment);
+
+    /// Ends the run early, for a search that has seen enough of it.
+    fn gives_up(&self) -> bool {
+        false
+    }
 }
 
 /// Plays a ScaledObject. `progress` is told the share that is done, now and then.
@@ -27,7 +32,7 @@ pub fn run(manifest: &Manifest, load: &Load, model: &Model, progress: &dyn Fn(f6
     let fleet = first_fleet(load, model, manifest.object.min_replicas..=manifest.object.max_replicas);
     let mut keda = SimulatedKeda::new(manifest, model, &fleet);
     let outcome = play(&mut keda, fleet, progress);
-    Outcome { failed_reads: keda.failed_reads, last_decision: keda.last_decision, ..outcome }
+    Outcome { failed_reads: keda.failed_reads, ..outcome }
 }
 
 pub fn first_fleet<'a>(load: &'a Load, model: &'a Model, bounds: std::ops::RangeInclusive<u32>) -> Fleet<'a> {
@@ -51,6 +56,9 @@ pub fn play(autoscaler: &mut dyn Autoscaler, mut fleet: Fleet<'_>, progress: &dy
             serving: fleet.serving(),
             holding: fleet.gpus_held(now),
         });
+        if autoscaler.gives_up() {
+            break;
+        }
         if second == fleet.model.warm_up.as_secs() {
             fleet.latencies.gaps.fill(0);
         }
@@ -59,5 +67,5 @@ pub fn play(autoscaler: &mut dyn Autoscaler, mut fleet: Fleet<'_>, progress: &dy
         }
     }
     fleet.drain();
-    Outcome { seconds, latencies: fleet.latencies, failed_reads: 0, last_decision: None }
+    Outcome { seconds, latencies: fleet.latencies, failed_reads: 0 }
 }

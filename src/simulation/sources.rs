@@ -64,7 +64,12 @@ impl MetricSource for SimulatedSource {
             SimulatedQuery::Pages(pages) => pages.history,
             SimulatedQuery::PromQl { query, .. } => query.window,
         };
-        self.collector.write().history = subscribers.iter().map(history).max();
+        let has_goal = subscribers
+            .iter()
+            .any(|subscriber| matches!(subscriber.query, SimulatedQuery::Pages(pages) if pages.is_goal));
+        let mut collector = self.collector.write();
+        collector.reads_buckets = has_goal;
+        collector.history = subscribers.iter().map(history).max();
     }
 
     fn read(&self, query: &SimulatedQuery, pods: &[Arc<Pod>], _: Duration, now: Moment) -> SourceReadings {

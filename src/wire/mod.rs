@@ -2,6 +2,7 @@
 
 mod codec;
 pub mod delta;
+mod page;
 pub mod snapshot;
 pub mod stopwatch;
 

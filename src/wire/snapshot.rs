@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use super::{agent as pb, agent::reading};
+use super::{
+    agent as pb,
+    agent::reading,
+    page::{decode_page, encode_page},
+};
 use crate::{
     core::{
         metric::{GpuMetric, Metric, MetricSet},
-        observation::NoSampleReason,
         text::printable,
         time::HISTORY,
     },
-    engines::page::{EngineMetrics, Page, plausible},
     gpu::{
         snapshot::{Claim, Device, Missing, PodState, Reading, Readings, Snapshot, User},
         subscription::GpuSubscription,
@@ -75,46 +77,8 @@ pub fn encode(snapshot: &Snapshot) -> pb::Snapshot {
         fault: snapshot.devices.as_ref().err().map(ToString::to_string).unwrap_or_default(),
         devices: snapshot.devices.iter().flatten().map(device).collect(),
         pod: number(&POD_STATES, snapshot.pod),
-        page: snapshot.page.as_deref().map(encode_page),
+        page: snapshot.page.as_deref().map(|page| encode_page(page).into()),
     }
-}
-
-fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
-    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited, .. } =
-        page.clone().unwrap_or_default();
-    let fault = page.as_ref().err().map(ToString::to_string).unwrap_or_default();
-    let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
-    pb::Page {
-        age_ms,
-        fault,
-        engine: engine.to_string(),
-        running,
-        waiting,
-        kv_cache_percent: kv_cache,
-        requests,
-        wait_ms,
-        waited,
-    }
-}
-
-fn decode_page(page: pb::Page) -> (Duration, Page) {
-    let numbers = [page.running, page.waiting, page.kv_cache_percent, page.requests, page.wait_ms, page.waited];
-    let [running, waiting, kv_cache, requests, wait_ms, waited] = numbers.map(|number| number.map(plausible));
-    let figures = match page.fault.as_str() {
-        "" => Ok(EngineMetrics {
-            engine: printable(&page.engine, 40).into(),
-            running,
-            waiting,
-            kv_cache,
-            requests,
-            wait_ms,
-            waited,
-            first_token: None,
-            between_tokens: None,
-        }),
-        fault => Err(NoSampleReason::Fault(printable(fault, 500).into())),
-    };
-    (Duration::from_millis(page.age_ms.into()), figures)
 }
 
 fn encode_readings(readings: &Readings) -> Vec<pb::Reading> {
@@ -162,7 +126,7 @@ pub fn decode(snapshot: pb::Snapshot) -> Result<Snapshot, TooLarge> {
     Ok(Snapshot {
         devices,
         pod: variant(&POD_STATES, snapshot.pod),
-        page: snapshot.page.map(|page| decode_page(page).into()),
+        page: snapshot.page.map(|page| decode_page(*page).into()),
     })
 }
 

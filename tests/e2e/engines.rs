@@ -36,7 +36,7 @@ fn pod_at(space: &Space, name: &str, site: &Site) -> Value {
     pod
 }
 
-async fn serve(space: &Space, name: &str, pages: &[&str]) -> Vec<Site> {
+pub async fn serve(space: &Space, name: &str, pages: &[&str]) -> Vec<Site> {
     space.admin.apply(&space.workload("Deployment", name, pages.len(), pages.len())).await;
     space
         .admin

@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod engines;
 mod faults;
+mod goals;
 mod hpa;
 mod manifests;
 mod monitoring;

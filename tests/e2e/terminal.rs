@@ -34,6 +34,8 @@ async fn the_commands_work_against_the_demo_and_fit_a_narrow_terminal() {
     {
         assert!(idle.contains(part), "{part} is not in {idle}");
     }
+    let goal = run(&["explain", "llm"]);
+    assert!(goal.contains("A goal of ttft 2s at p95") && goal.contains("  Met "), "{goal}");
     let top = run(&["top"]);
     assert!(
         top.contains("demo/idle-0 (IDLE)")
@@ -41,15 +43,17 @@ async fn the_commands_work_against_the_demo_and_fit_a_narrow_terminal() {
             && !top.contains("chat-0 (IDLE)"),
         "{top}"
     );
-    for line in
-        [idle, top, run(&["doctor"])].iter().flat_map(|text| text.lines()).filter(|line| !line.contains("grpcurl"))
+    for line in [idle, goal, top, run(&["doctor"])]
+        .iter()
+        .flat_map(|text| text.lines())
+        .filter(|line| !line.contains("grpcurl"))
     {
         assert!(line.chars().count() <= 80 && !line.contains('\x1b'), "{line}");
     }
     let json: Value = serde_json::from_str(&run(&["top", "-o", "json"])).unwrap();
     assert_eq!(
         (json["workloads"].as_array().unwrap().len(), &json["workloads"][1]["decision"]["value"]),
-        (3, &0.0.into())
+        (4, &0.0.into())
     );
     assert!(refusal(&mut gpu_scaler(&["explain", "absent", "--address", &address])).contains("no workload absent"));
     assert!(refusal(&mut gpu_scaler(&["top", "--address", &spare_address()])).contains("cannot ask the scaler"));

@@ -159,7 +159,7 @@ fn metrics_pages() {
         "# TYPE x\nvllm:num_requests_running{a=\"b\\\"\",c=\"\"} 1 17 # {t=\"x\"} 2\r\nvllm:num_requests_waiting 2\n",
         "{\"sglang:num_queue_reqs\",\"é\"=\"1\",priority=\"\"} 1e3\nsglang:token_usage{tp_rank=\"0\"} 0.5\n# EOF",
     ];
-    let names = Names::new(table::all_names());
+    let names = Names::new(table::all_names(true));
     fuzz(&seeds, |input| {
         let parse = |size: usize| {
             let mut parser = Parser::new(&names);

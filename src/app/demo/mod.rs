@@ -1,14 +1,18 @@
 //! `demo`: the real scaler and agents on loopback, over a simulated cluster.
 
 mod cluster;
+pub mod goal;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
 use tokio::time::interval;
 
-use self::cluster::{DemoCluster, NODES};
 pub use self::cluster::{NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS, metadata};
+use self::{
+    cluster::{DemoCluster, NODES},
+    goal::{GoalRow, GoalScenario},
+};
 use super::{
     lifecycle::Lifecycle,
     options::{Ports, bind},
@@ -30,7 +34,7 @@ use crate::{
 
 pub enum Event {
     Listening { grpc: SocketAddr, http: SocketAddr },
-    Synced(Vec<Row>),
+    Synced(Vec<Row>, Option<Box<GoalRow>>),
 }
 
 /// Ends on a signal, or when `show` fails.
@@ -59,11 +63,14 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     let sources = Sources::new(refusal).with(AgentSource(snapshots.clone()));
     let scaler = Scaler::new(index.clone(), sources, Arc::new(SystemClock)).start();
     let mut cluster = DemoCluster::new(index, scaler.clone())?;
+    let scenario = GoalScenario::new()?;
+    let mut goal = scenario.start();
     show(Event::Listening { grpc: reachable(keda.local_addr()?), http: reachable(http.local_addr()?) })?;
     let status_provider = StatusProvider {
         command: "demo",
         grpc_port: keda.local_addr()?.port(),
         scaler: scaler.clone(),
+        simulated: Some(goal.scaler()),
         snapshots: snapshots.clone(),
         prometheus: None,
     };
@@ -86,9 +93,10 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
             ended = lifecycle.run() => break ended?,
         }
         if second % SYNC.as_secs() == 1 {
-            show(Event::Synced(cluster.sync(second)))?;
+            show(Event::Synced(cluster.sync(second), goal.row().map(Box::new)))?;
         }
         journals.iter().zip(cluster.step(second)).for_each(|(journal, snapshot)| journal.publish(&snapshot));
+        goal.step();
         second += 1;
     }
     lifecycle.shut_down(Duration::ZERO).await;

@@ -38,7 +38,13 @@ pub fn run(options: Options) -> Result<()> {
         ensure!(folder.is_none_or(Path::is_dir), "--svg: the folder for {} does not exist", path.display());
     }
     let (load, columns) = load(&options)?;
-    let model = options.model(&load, None);
+    let goal = manifest.goal();
+    ensure!(
+        goal.is_none() || options.capacity.is_none(),
+        "a latency goal needs replicas that batch; give --sizes in place of --capacity"
+    );
+    ensure!(goal.is_none() || !options.sweep, "a latency goal has no target to sweep; remove --sweep");
+    let model = options.model(&load, goal.and_then(|goal| goal.ttft));
     ensure!(model.warm_up.as_secs() < load.seconds.into(), "--warm-up leaves nothing of the load's {}s", load.seconds);
     let scenario = Scenario::new(&manifest, &load, columns, &model);
 

@@ -18,11 +18,13 @@ impl Decision {
             1 => self.mean_per_replica.to_string(),
             pods => format!("{} for a replica of {pods} pods", self.mean_per_replica),
         };
-        let (name, load, mut lines) = match &self.forecast {
-            Some(forecast) => {
+        let plain = self.load.unwrap_or_default();
+        let (name, load, mut lines) = match (&self.estimate, &self.forecast) {
+            (Some(estimate), _) => ("estimate", estimate.total, estimate.working(trigger, plain)),
+            (None, Some(forecast)) => {
                 ("forecast", forecast.with_margin(target * replicas), forecast.working(target * replicas))
             }
-            None => ("load", self.load.unwrap_or_default(), self.why_plain(trigger).into_iter().collect()),
+            (None, None) => ("load", plain, self.why_plain(trigger).into_iter().collect()),
         };
         lines.extend(match self.rule {
             Rule::Overloaded => Some(format!("mean {mean} > target {target}: max({name} {load}, {hold}) = {total}")),

@@ -2,10 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use super::forecast::Forecast;
+use super::{estimate::Estimate, forecast::Forecast};
 use crate::core::{hpa::HpaFormula, observation::NoSampleReason, units::Milli};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     /// `None` is sent as an empty list, which holds the replicas and, unlike an error, starts no `fallback`.
     pub value: Option<Value>,
@@ -16,6 +16,8 @@ pub struct Decision {
     pub load: Option<Milli>,
     /// What the rule took in its place, under `policy: forecast`.
     pub forecast: Option<Forecast>,
+    /// What the rule took in its place, for an engine that batches.
+    pub estimate: Option<Estimate>,
     /// What the rule made of it.
     pub total: Milli,
     pub measured: u32,
@@ -96,8 +98,6 @@ pub enum Undecided {
     ModifiersWithoutPods,
     #[error("scalingModifiers needs a reading from every Ready pod. {0}")]
     ModifiersWithSilentPod(SilentPod),
-    #[error("scalingModifiers needs a whole window of readings, which this scaler will have in {seconds}s")]
-    ModifiersWithShortHistory { seconds: u64 },
     #[error("{0}")]
     Query(std::sync::Arc<str>),
 }
@@ -141,6 +141,9 @@ impl fmt::Display for Decision {
         }
         if let Some(forecast) = &self.forecast {
             write!(f, ", forecast {}", forecast.load())?;
+        }
+        if let Some(estimate) = &self.estimate {
+            write!(f, ", estimate {}", estimate.total)?;
         }
         write!(f, "; {}: {}", self.rule, self.total)?;
         self.sending().try_for_each(|remark| write!(f, "; {remark}"))?;

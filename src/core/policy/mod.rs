@@ -6,6 +6,7 @@
 mod arithmetic;
 mod decision;
 mod encoding;
+mod estimate;
 mod forecast;
 mod history;
 mod pod_counts;
@@ -15,7 +16,7 @@ mod tests;
 use std::time::Duration;
 
 pub use self::decision::{Activity, Decision, Encoding, Rule, Undecided};
-use self::{forecast::Forecast, pod_counts::PodCounts};
+use self::{estimate::Estimate, forecast::Forecast, pod_counts::PodCounts};
 use super::{
     hpa::HpaFormula,
     metric::EngineMetric,
@@ -32,7 +33,7 @@ pub fn decide(trigger: &Trigger, observation: &Observation) -> Result<Decision, 
     // More replicas do not shorten a wait that has already happened.
     let cap = (trigger.signal == Signal::Engine(EngineMetric::QueueWaitMs)).then(|| trigger.target * 2);
     let summary = window::summarize(&observation.pods, observation.now, trigger.window, cap);
-    let counts = PodCounts::take(observation, &summary.pods);
+    let mut counts = PodCounts::take(observation, &summary.pods);
     let (spec, status) = match observation.replicas {
         Replicas::Scale { spec, status } => (spec, status),
         Replicas::Siblings | Replicas::Alone => (counts.live.max(1), counts.live.max(1)),
@@ -47,15 +48,27 @@ pub fn decide(trigger: &Trigger, observation: &Observation) -> Result<Decision, 
 
     // A formula has a target of its own, and may mean something else by the number.
     let scales = !observation.hpa_settings.scaling_modifiers && observation.replicas != Replicas::Alone;
-    let forecast = (trigger.policy == Policy::Forecast && scales && counts.measured > 0)
+    let hold = trigger.target * spec;
+    let estimate = summary.load.filter(|_| counts.measured > 0).and_then(|plain| match trigger.signal {
+        Signal::Goal(_) => Some(Estimate::for_goal(trigger, observation, hold)),
+        Signal::Engine(EngineMetric::Requests) if scales => Estimate::for_requests(trigger, observation, plain, hold),
+        _ => None,
+    });
+    if let (Signal::Goal(_), Some(estimate)) = (&trigger.signal, &estimate) {
+        counts.share_evenly(estimate.wanted, observation.pods_per_replica);
+    }
+    let forecast = (trigger.policy == Policy::Forecast && scales && counts.measured > 0 && estimate.is_none())
         .then(|| Forecast::make(trigger, observation))
         .flatten();
-    let basis = forecast.as_ref().map(|forecast| forecast.with_margin(trigger.target * spec)).or(summary.load);
+    let estimated = estimate.as_ref().map(|estimate| estimate.total);
+    let basis = estimated.or(forecast.as_ref().map(|forecast| forecast.with_margin(hold))).or(summary.load);
     let (rule, total) = apply_table(trigger.target, observation, &counts, basis, &formula)?;
     let history_missing = history::missing(observation, trigger.window);
-    let (rule, total) = history::lower_nothing(rule, total, trigger.target, &formula, history_missing)?;
+    let (rule, total) = history::lower_nothing(rule, total, trigger.target, &formula, history_missing);
     let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
-    let (value, encoding) = encoding::encode(trigger, observation, &formula, &counts, total, load.and(basis));
+    // An estimate that was limited to the present replicas is no measurement.
+    let measured = load.and(basis).filter(|_| estimated != Some(hold) || !scales);
+    let (value, encoding) = encoding::encode(trigger, observation, &formula, &counts, total, measured);
     let activity = match activity(trigger, observation, &counts, rule, load)? {
         Activity::Idle if !history_missing.is_zero() => Activity::HistoryTooShort,
         activity => activity,
@@ -70,6 +83,7 @@ pub fn decide(trigger: &Trigger, observation: &Observation) -> Result<Decision, 
         encoding,
         load,
         forecast,
+        estimate,
         total,
         measured: counts.measured,
         silent: counts.silent,
@@ -92,6 +106,7 @@ fn as_written(trigger: &Trigger, total: Milli) -> Decision {
         encoding: Encoding::Total,
         load: Some(total),
         forecast: None,
+        estimate: None,
         total,
         measured: 0,
         silent: 0,

@@ -98,6 +98,7 @@ impl Trigger {
         let target = match entries.get(Key::Target, |text| values::target(text, percent))? {
             Some(target) => target,
             None if signal == Signal::DEFAULT => DEFAULT_TARGET,
+            None if matches!(signal, Signal::Goal(_)) => super::goal::GOAL_TARGET,
             None => return Err(InvalidTrigger::NoTarget(signal.name())),
         };
         let optional = OptionalKeys::read(&entries)?;
@@ -138,7 +139,11 @@ impl Trigger {
 
     /// How far back a decision looks.
     pub fn history(&self) -> Duration {
-        if self.policy == Policy::Forecast { MAX_WINDOW } else { self.window }
+        match self.policy {
+            Policy::Forecast => MAX_WINDOW,
+            Policy::Plain if self.signal.is_learned() => self.window.max(super::batching::PAGES_NEEDED),
+            Policy::Plain => self.window,
+        }
     }
 
     /// The target for KEDA before 2.17, which reads whole numbers only.

@@ -6,6 +6,7 @@ use super::{
     values,
 };
 use crate::core::{
+    goal::Goal,
     metric::{EngineMetric, GpuMetric, Metric},
     series_selector::SeriesSelector,
 };
@@ -16,6 +17,8 @@ pub enum Signal {
     Gpu(GpuMetric),
     Engine(EngineMetric),
     Series(SeriesSelector),
+    /// Its pods report their requests in flight, and the total comes from what is learned about them.
+    Goal(Goal),
     /// Raw PromQL for the workload's total.
     Query(String),
 }
@@ -28,6 +31,7 @@ impl Signal {
             Self::Gpu(metric) => Metric::Gpu(*metric).name(),
             Self::Engine(metric) => Metric::Engine(*metric).name(),
             Self::Series(_) => "series",
+            Self::Goal(_) => "latency_goal",
             Self::Query(_) => "query",
         }
     }
@@ -57,6 +61,11 @@ impl Signal {
         !matches!(self, Self::Query(_))
     }
 
+    /// Whether it needs to know how an engine batches.
+    pub fn is_learned(&self) -> bool {
+        matches!(self, Self::Engine(EngineMetric::Requests) | Self::Goal(_))
+    }
+
     pub fn is_from_gpus(&self) -> bool {
         matches!(self, Self::Gpu(_))
     }
@@ -66,6 +75,9 @@ impl Signal {
     }
 
     pub(super) fn read(entries: &Entries<'_>) -> Result<Self, InvalidTrigger> {
+        if let Some(goal) = read_goal(entries)? {
+            return Ok(Self::Goal(goal));
+        }
         if let Some(query) = entries.get(Key::Query, values::text)? {
             let unused = [
                 Key::Metric,
@@ -97,4 +109,21 @@ impl Signal {
             .try_for_each(|key| entries.forbid(key, "it applies only to GPU metrics; remove it"))?;
         Ok(signal)
     }
+}
+
+fn read_goal(entries: &Entries<'_>) -> Result<Option<Goal>, InvalidTrigger> {
+    let (ttft, itl) = (entries.get(Key::Ttft, values::latency)?, entries.get(Key::Itl, values::latency)?);
+    if ttft.or(itl).is_none() {
+        entries.forbid(Key::Percentile, "it applies only to a latency goal; add ttft or itl, or remove it")?;
+        return Ok(None);
+    }
+    for key in [Key::Metric, Key::Target, Key::Series, Key::Query] {
+        entries.forbid(key, "a latency goal takes the place of a metric and a target; remove this, or ttft and itl")?;
+    }
+    entries.forbid(Key::Policy, "a latency goal allows for slow starts by itself; remove this")?;
+    for key in [OptionalKey::Aggregation, OptionalKey::Container, OptionalKey::IgnoreNullValues] {
+        entries.forbid(Key::Optional(key), "it does not apply to a latency goal; remove it")?;
+    }
+    let percentile = entries.get(Key::Percentile, values::percentile)?.unwrap_or(crate::core::goal::DEFAULT_PERCENTILE);
+    Ok(Some(Goal { ttft, itl, percentile }))
 }

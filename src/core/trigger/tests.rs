@@ -1,5 +1,8 @@
 use super::*;
-use crate::{core::metric::Metric, sources};
+use crate::{
+    core::{goal::Goal, metric::Metric},
+    sources,
+};
 
 fn parse(entries: &[(&str, &str)]) -> Result<Trigger, InvalidTrigger> {
     Trigger::parse(
@@ -152,5 +155,37 @@ fn the_reference_lists_every_key_and_metric() {
     let reference = include_str!("../../../docs/trigger.md");
     for name in entries::SPELLINGS.iter().map(|(name, _)| *name).chain(Metric::all().map(Metric::name)) {
         assert!(reference.contains(&format!("`{name}`")), "{name}");
+    }
+}
+
+#[test]
+fn a_goal_needs_no_metric_and_no_target_however_its_percentile_is_typed() {
+    for percentile in ["99", "p99", "P99", "99%", "99.0 %"] {
+        let trigger = parse(&[("TTFT", "1.5s"), ("itl", "50 ms"), ("percentile", percentile)]).unwrap();
+        let goal =
+            Goal { ttft: Some(Duration::from_millis(1500)), itl: Some(Duration::from_millis(50)), percentile: 99.0 };
+        assert!(trigger.signal == Signal::Goal(goal), "{percentile}");
+        assert_eq!(
+            (trigger.name.as_str(), trigger.target, trigger.source.name),
+            ("latency_goal", Milli::whole(100), "pods")
+        );
+    }
+}
+
+#[test]
+fn a_goal_refuses_what_it_replaces_and_times_without_a_unit() {
+    for (entries, fix) in [
+        (&[("ttft", "200")][..], "with its unit"),
+        (&[("itl", "0ms")], "from 1ms"),
+        (&[("ttft", "2s"), ("percentile", "0.95")], "from 50 to 99.9"),
+        (&[("ttft", "2s"), ("percentile", "100")], "from 50 to 99.9"),
+        (&[("ttft", "2s"), ("targetValue", "24")], "takes the place of"),
+        (&[("ttft", "2s"), ("metric", "requests")], "takes the place of"),
+        (&[("ttft", "2s"), ("policy", "forecast")], "allows for slow starts"),
+        (&[("ttft", "2s"), ("source", "nvml")], "write pods or prometheus"),
+        (&[("percentile", "95")], "add ttft or itl"),
+        (&[("metric", "ttft")], "a key of its own"),
+    ] {
+        assert!(refusal(entries).contains(fix), "{}", refusal(entries));
     }
 }

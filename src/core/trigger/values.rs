@@ -44,9 +44,31 @@ pub fn window(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "write a time from 1s to 5m, such as 30s".into())
 }
 
+/// A bare number is refused, since `200` could mean seconds or milliseconds.
+pub fn latency(text: &str) -> Result<Duration, String> {
+    let has_unit = text.ends_with(char::is_alphabetic);
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(600);
+    time::parse(text)
+        .filter(|time| has_unit && allowed.contains(time))
+        .ok_or_else(|| "write a time from 1ms to 10m with its unit, such as 2s or 500ms".into())
+}
+
+pub fn percentile(text: &str) -> Result<f64, String> {
+    let digits = text.strip_prefix(['p', 'P']).or_else(|| text.strip_suffix('%')).unwrap_or(text);
+    digits
+        .trim()
+        .parse()
+        .ok()
+        .filter(|percentile| (50.0..=99.9).contains(percentile))
+        .ok_or_else(|| "write a percentile from 50 to 99.9, such as 95, p95 or 95%".into())
+}
+
 pub fn metric(text: &str) -> Result<Metric, String> {
     let name = text.to_ascii_lowercase().replace('-', "_");
     Metric::all().find(|metric| metric.name() == name).ok_or_else(|| {
+        if ["ttft", "itl"].contains(&name.as_str()) {
+            return format!("a latency goal is a key of its own; write {name}: 2s in place of metric and targetValue");
+        }
         let names = || Metric::all().map(Metric::name);
         let hint = nearest(&name, names()).map(|near| format!("did you mean {near}? ")).unwrap_or_default();
         format!("unknown metric; {hint}The metrics are {}", names().collect::<Vec<_>>().join(", "))

@@ -129,6 +129,7 @@ pub fn value(section: &mut Section, workload: &WorkloadStatus) {
             }
         },
     }
+    super::goal::check(section, workload);
 }
 
 fn rounded(value: f64) -> crate::core::units::Milli {

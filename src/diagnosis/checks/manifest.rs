@@ -6,7 +6,7 @@ use super::{Section, promql, some_of};
 use crate::{
     core::{
         hpa::Tolerance,
-        metric::GpuMetric::*,
+        metric::{EngineMetric, GpuMetric::*},
         trigger::{Aggregation, ScaleToZero, Signal, Trigger},
         units::Milli,
     },
@@ -169,6 +169,16 @@ fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
 }
 
 fn metric_choice(section: &mut Section, object: &Object, at: &str, trigger: &Trigger, template: &Value) {
+    if trigger.signal == Signal::Engine(EngineMetric::KvCacheUsed) {
+        let cause = format!(
+            "{at} scales on kv_cache_used, whose total grows as replicas are removed, so the replicas can swing"
+        );
+        return section.warn(
+            "metric",
+            cause,
+            "state a goal such as ttft: 2s, or use metric: requests; both allow for batching",
+        );
+    }
     let words = template
         .containers("/spec")
         .into_iter()
@@ -187,7 +197,11 @@ fn metric_choice(section: &mut Section, object: &Object, at: &str, trigger: &Tri
     };
     let cause =
         format!("{at} scales on {}, but {how}, so it buys replicas up to the maximum, {most}", trigger.signal.name());
-    section.warn("metric", cause, "scale an LLM server on metric: requests; docs/engines.md helps to choose");
+    section.warn(
+        "metric",
+        cause,
+        "give an LLM server a goal such as ttft: 2s, or metric: requests; docs/engines.md helps to choose",
+    );
 }
 
 fn fallback(section: &mut Section, object: &Object) {

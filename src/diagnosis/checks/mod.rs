@@ -1,5 +1,6 @@
 //! `doctor`'s checks. Each has a name, and says what it found and what to do.
 
+mod goal;
 mod live;
 mod manifest;
 mod platform;

@@ -8,7 +8,10 @@ use super::{
     BusyTime, ENGINE_NAME, Job, Latencies, Micros,
     histograms::{BETWEEN_TOKENS_BOUNDS, FIRST_TOKEN_BOUNDS, HistogramRecorder},
 };
-use crate::{engines::page::EngineMetrics, simulation::load::Tokens};
+use crate::{
+    engines::{latency::LatencyHistograms, page::EngineMetrics},
+    simulation::load::Tokens,
+};
 
 /// The most tokens in one step. A longer prompt is read in chunks.
 const STEP_TOKENS: u32 = 8192;
@@ -254,8 +257,11 @@ impl BatchingEngine {
             requests: Some(self.finished as f64),
             wait_ms: Some(self.queued_for as f64 / 1000.0),
             waited: Some(self.admitted as f64),
-            first_token: Some(self.first_token.export(with_buckets)),
-            between_tokens: Some(self.between_tokens.export(with_buckets)),
+            latency: Some(LatencyHistograms {
+                first_token: self.first_token.export(with_buckets),
+                between_tokens: self.between_tokens.export(with_buckets),
+                mixes_unstreamed: false,
+            }),
         }
     }
 }

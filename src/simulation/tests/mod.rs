@@ -1,3 +1,5 @@
+mod batching;
+mod faulty_pages;
 mod manifests;
 mod runs;
 

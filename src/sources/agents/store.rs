@@ -73,35 +73,35 @@ impl SnapshotStore {
     }
 
     /// What to ask of a sender.
-    pub fn subscription(&self, reporter: &str, now: Moment) -> GpuSubscription {
+    pub fn subscription(&self, sender: &str, now: Moment) -> GpuSubscription {
         let subscription =
-            self.of(reporter).map_or(GpuSubscription::DEFAULT, |history| history.subscriptions.current(now));
+            self.of(sender).map_or(GpuSubscription::DEFAULT, |history| history.subscriptions.current(now));
         if self.subscribed_only { subscription } else { GpuSubscription { history: HISTORY, ..subscription } }
     }
 
     pub fn record(
         &mut self,
-        reporter: &str,
+        sender: &str,
         stream: u64,
         at: Moment,
         snapshot: impl Into<Packed>,
     ) -> Result<(), TooManySenders> {
-        if let Some(history) = self.histories.get_mut(reporter) {
+        if let Some(history) = self.histories.get_mut(sender) {
             history.record(stream, at, snapshot, self.subscribed_only);
         } else if self.histories.len() < MAX_SENDERS {
-            self.histories.entry(reporter.into()).or_default().record(stream, at, snapshot, self.subscribed_only);
+            self.histories.entry(sender.into()).or_default().record(stream, at, snapshot, self.subscribed_only);
         } else {
             return Err(TooManySenders);
         }
         Ok(())
     }
 
-    pub fn of(&self, reporter: &str) -> Option<&SenderHistory> {
-        self.histories.get(reporter)
+    pub fn of(&self, sender: &str) -> Option<&SenderHistory> {
+        self.histories.get(sender)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &SenderHistory)> {
-        self.histories.iter().map(|(reporter, history)| (reporter.as_str(), history))
+        self.histories.iter().map(|(sender, history)| (sender.as_str(), history))
     }
 
     pub fn expire(&mut self, now: Moment) {

@@ -31,19 +31,21 @@ const MAX_SERIES: usize = 16;
 pub struct ScrapeClient {
     fetcher: Fetcher,
     engine_names: Arc<Names>,
+    engine_names_with_buckets: Arc<Names>,
 }
 
 impl ScrapeClient {
     pub fn new() -> reqwest::Result<Self> {
-        Ok(Self { fetcher: Fetcher::new()?, engine_names: Arc::new(Names::new(table::all_names())) })
+        let names = |with_buckets| Arc::new(Names::new(table::all_names(with_buckets)));
+        Ok(Self { fetcher: Fetcher::new()?, engine_names: names(false), engine_names_with_buckets: names(true) })
     }
 
-    fn names_for(&self, wanted: &[Option<SeriesSelector>]) -> Arc<Names> {
+    fn names_for(&self, wanted: &[Option<SeriesSelector>], with_buckets: bool) -> Arc<Names> {
         if wanted.iter().all(Option::is_none) {
-            return self.engine_names.clone();
+            return if with_buckets { &self.engine_names_with_buckets } else { &self.engine_names }.clone();
         }
         let own_names = wanted.iter().flatten().map(|series| series.name.as_str());
-        Arc::new(Names::new(own_names.chain(table::all_names().map(|name| name as &str))))
+        Arc::new(Names::new(own_names.chain(table::all_names(with_buckets).map(|name| name as &str))))
     }
 }
 
@@ -72,6 +74,7 @@ pub struct ScrapeTarget {
 struct TargetState {
     candidates: Option<Candidates>,
     histories: Vec<SeriesHistory>,
+    has_goal: bool,
 }
 
 struct SeriesHistory {
@@ -98,6 +101,7 @@ impl ScrapeTarget {
     ) {
         let mut state = self.state.lock();
         state.candidates = Some(candidates);
+        state.has_goal = queries.iter().any(|query| query.is_goal);
         state.histories.iter_mut().for_each(|history| history.is_wanted = false);
         queries.iter().for_each(|query| state.want(query, now));
         self.is_wanted = true;
@@ -166,7 +170,7 @@ async fn scrape(state: Arc<Mutex<TargetState>>, client: Arc<ScrapeClient>, slots
     let mut was_slow = false;
     // The first step is short by chance, which spreads pods that started together over the second.
     let mut next = Instant::now() + STEP / 4 + STEP.mul_f64(fastrand::f64());
-    loop {
+    for round_number in 0_u64.. {
         let slot = if was_slow { &slots.slow } else { &slots.quick }.acquire().await;
         let Some((candidates, wanted)) = state.lock().next_round() else { return };
         finders.retain(|(series, _)| wanted.contains(series));
@@ -176,7 +180,9 @@ async fn scrape(state: Arc<Mutex<TargetState>>, client: Arc<ScrapeClient>, slots
             }
         }
 
-        let (began, names) = (Instant::now(), client.names_for(&wanted));
+        let with_buckets =
+            state.lock().has_goal && round_number.is_multiple_of(crate::engines::latency::BUCKET_PERIOD.as_secs());
+        let (began, names) = (Instant::now(), client.names_for(&wanted, with_buckets));
         let round =
             Round { fetcher: &client.fetcher, candidates: &candidates, wanted: &names, pages: Mutex::default() };
         let mut scrapes = Vec::new();

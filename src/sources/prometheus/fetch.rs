@@ -24,7 +24,11 @@ const CARDS_PER_QUERY: usize = 200;
 pub enum QueryKind {
     Gpus(String, GpuMetric),
     /// The trigger's own series, or else those of every known engine.
-    Pages(String, Option<SeriesSelector>),
+    Pages {
+        namespace: String,
+        series: Option<SeriesSelector>,
+        with_buckets: bool,
+    },
     Instant(String),
 }
 
@@ -56,10 +60,10 @@ pub async fn fetch(server: &Server, kind: &QueryKind, range: Duration) -> Result
     };
     Ok(match kind {
         QueryKind::Gpus(namespace, metric) => gpus(server, namespace, *metric, range).await?,
-        QueryKind::Pages(namespace, wanted) => {
+        QueryKind::Pages { namespace, series: wanted, with_buckets } => {
             let (names, what) = match wanted {
                 Some(series) => (vec![series.name.clone()], "such series"),
-                None => (table::all_names().map(Into::into).collect(), "series of a known engine"),
+                None => (table::all_names(*with_buckets).map(Into::into).collect(), "series of a known engine"),
             };
             let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect();
             let series = matching(server, &names, matchers, range, wanted.is_none()).await?;

@@ -122,7 +122,10 @@ impl MetricSource for PrometheusSource {
             (QueryKind::Gpus(namespace, gpus.metric), Reader::Gpus(gpus))
         } else {
             let pages = PageQuery::of(trigger).ok_or_else(|| ScalerError::not_measured(trigger))?;
-            (QueryKind::Pages(namespace, pages.series.clone()), Reader::Pages(pages))
+            (
+                QueryKind::Pages { namespace, series: pages.series.clone(), with_buckets: pages.is_goal },
+                Reader::Pages(pages),
+            )
         };
         let request = QueryRequest {
             owner: object.namespace.clone(),

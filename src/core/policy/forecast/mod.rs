@@ -1,9 +1,9 @@
 //! `policy: forecast`: the load that a replica started now will meet, from the last five minutes.
 //!
-//! The constants were chosen in the simulator; docs/forecast.md has the method.
+//! The constants were chosen in the simulator.
 
 mod history;
-mod trend;
+pub(super) mod trend;
 
 use std::time::Duration;
 
@@ -21,18 +21,18 @@ const MAX_START_UP: Duration = Duration::from_secs(3600);
 /// Five minutes of history say nothing about a later time than this.
 const MAX_LEAD: Duration = Duration::from_secs(600);
 /// Unless the trigger's window is longer, the level is a mean over at most these seconds and this share of the start-up.
-const MEAN_SECONDS: f64 = 120.0;
-const MEAN_SHARE: f64 = 0.5;
+pub(super) const MEAN_SECONDS: f64 = 120.0;
+pub(super) const MEAN_SHARE: f64 = 0.5;
 /// Trends end. So a rise is followed for only this share of the start-up, and by at most this share of the level.
-const LEAD_SHARE: f64 = 0.5;
-const MAX_RISE: f64 = 0.15;
+pub(super) const LEAD_SHARE: f64 = 0.5;
+pub(super) const MAX_RISE: f64 = 0.15;
 const MAX_FALL: f64 = 0.5;
 /// A mean lags by half its length. This much of that is made up.
-const LAG_SHARE: f64 = 0.7;
+pub(super) const LAG_SHARE: f64 = 0.7;
 /// A backlog is to be cleared in this many seconds and this share of the start-up, by at most this share of the level.
-const CLEAR_SECONDS: f64 = 30.0;
-const CLEAR_SHARE: f64 = 0.6;
-const MAX_BACKLOG: f64 = 0.5;
+pub(super) const CLEAR_SECONDS: f64 = 30.0;
+pub(super) const CLEAR_SHARE: f64 = 0.6;
+pub(super) const MAX_BACKLOG: f64 = 0.5;
 /// A backlog that stands counts for up to this share, which is beyond the HPA's tolerance.
 const STANDING_BACKLOG: f64 = 0.15;
 
@@ -87,7 +87,7 @@ impl Forecast {
 }
 
 /// The median, as one pod may have waited for a node.
-fn start_up(pods: &[ObservedPod]) -> Duration {
+pub(super) fn start_up(pods: &[ObservedPod]) -> Duration {
     let mut times: Vec<_> = pods.iter().filter_map(|pod| pod.start_up).filter(|time| *time <= MAX_START_UP).collect();
     times.sort();
     times.get(times.len().saturating_sub(1) / 2).map_or(DEFAULT_START_UP, |median| MAX_LEAD.min(*median))

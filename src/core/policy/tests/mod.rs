@@ -51,5 +51,6 @@ fn observed(now: Moment, replicas: Replicas, pods: Vec<ObservedPod>) -> Observat
         pods,
         pods_known_since: Moment(i64::MIN),
         demand: None,
+        learned: None,
     }
 }

@@ -1,0 +1,198 @@
+//! Follows one trigger's pods from block to block. It is the only part of a decision that has a memory.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    BLOCK, BatchSample, Learned, PAGES_NEEDED, ReplicaModel, attainment::BlockLateness, block::PodBlock,
+    learned::FleetBlock, replica::Allowance,
+};
+use crate::core::{
+    goal::{Goal, LatencyKind},
+    observation::{Observation, ObservedPod, Replicas},
+    pod::{Phase, PodOrigin},
+    time::{Moment, STEP},
+    trigger::{Signal, Trigger},
+};
+
+/// A block that ends on a page with buckets may be this much older than the latest page.
+const MAX_BUCKET_AGE: Duration = Duration::from_secs(6);
+/// Throughput stops rising once replicas are full, so the queue's growth shows the rest, up to this many times as much.
+const MAX_PRESSURE: f64 = 2.0;
+/// Replicas that carry less than this share of their aim, as at `minReplicaCount`, prove nothing by being on time.
+const TESTED_SHARE: f64 = 0.5;
+/// The labels by which Deployments and StatefulSets tell pod templates apart.
+const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
+
+#[derive(Default)]
+pub struct Learner {
+    pub learned: Arc<Learned>,
+    pods: BTreeMap<Arc<str>, PodMemory>,
+    revisions: BTreeSet<String>,
+}
+
+struct PodMemory {
+    /// Where its next block starts.
+    end: BatchSample,
+    block: Option<PodBlock>,
+    /// Whether the block ended in this round. A slow Prometheus has no new page in some rounds.
+    is_new: bool,
+}
+
+impl Learner {
+    /// To be called once a block.
+    pub fn learn(&mut self, trigger: &Trigger, observation: &Observation) {
+        let mut learned = Learned::clone(&self.learned);
+        if self.follow_revisions(&observation.pods) {
+            learned.model.doubt();
+        }
+        self.cut_blocks(&observation.pods, &mut learned.model);
+        learned.model.fade();
+
+        if learned.latest(observation.now).is_none() {
+            learned.blocks.clear();
+        }
+        let has_reading =
+            |pod: &ObservedPod| self.pods.get(&pod.id).is_some_and(|memory| memory.is_fresh(pod, observation.now));
+        if observation.pods.iter().any(has_reading) {
+            let block = self.add_up(trigger, observation, &learned);
+            learned.add_block(block, observation.now);
+            if let Signal::Goal(goal) = &trigger.signal {
+                self.judge(goal, observation, &block, &mut learned);
+            }
+        }
+        self.learned = Arc::new(learned);
+    }
+
+    /// Returns whether a pod template has come or gone.
+    fn follow_revisions(&mut self, pods: &[ObservedPod]) -> bool {
+        let revision = |pod: &ObservedPod| match &pod.origin {
+            PodOrigin::Kubernetes(details) => {
+                REVISION_LABELS.iter().find_map(|label| details.labels.get(label)).map(String::from)
+            }
+            _ => None,
+        };
+        let serving: BTreeSet<_> = pods.iter().filter(|pod| pod.is_serving()).filter_map(revision).collect();
+        // At zero replicas, the last templates are remembered.
+        !serving.is_empty() && std::mem::replace(&mut self.revisions, serving) != self.revisions
+    }
+
+    fn cut_blocks(&mut self, pods: &[ObservedPod], model: &mut ReplicaModel) {
+        let mut before = std::mem::take(&mut self.pods);
+        for pod in pods {
+            let samples = &pod.readings.batch[..];
+            let samples = &samples[samples.iter().take_while(|sample| !pod.ready.contains(sample.at)).count()..];
+            let remembered = before.remove(&pod.id);
+            let Some(mut memory) = remembered.or_else(|| PodMemory::start(samples)) else { continue };
+            memory.advance(samples, pod.readings.fresh, model);
+            self.pods.insert(pod.id.clone(), memory);
+        }
+    }
+
+    fn add_up(&self, trigger: &Trigger, observation: &Observation, learned: &Learned) -> FleetBlock {
+        let pods_per_replica = f64::from(observation.pods_per_replica);
+        let allowance = match &trigger.signal {
+            Signal::Goal(goal) => Allowance { in_flight: None, slowdown: learned.allowed_slowdown(goal) },
+            _ => Allowance { in_flight: Some(trigger.target.to_f64() / pods_per_replica), slowdown: None },
+        };
+        let (mut fleet, mut queue_growth) = (FleetBlock::default(), 0.0);
+        for pod in &observation.pods {
+            // A pod that has gone silent is taken to go on as it was.
+            let Some(block) = self.pods.get(&pod.id).and_then(|memory| memory.block.as_ref()) else { continue };
+            // Where the model cannot tell, a pod counts for so much that its replica is kept while it is busy.
+            let busy = || block.in_flight.max(block.prefilling()).min(1.0) * learned.fullness.share;
+            let fullness = learned.model.fullness(block, allowance).unwrap_or_else(busy);
+            let weight = share_of_block_ready(pod, observation.now);
+            fleet.carried += weight * fullness / pods_per_replica;
+            fleet.admissions += weight * block.admissions();
+            if pod.is_serving() {
+                fleet.queue += block.final_queue;
+                queue_growth += block.queue_growth;
+            }
+        }
+        let pressure = 1.0 + queue_growth / fleet.admissions.max(1e-6);
+        FleetBlock { demand: fleet.carried * pressure.clamp(1.0 / MAX_PRESSURE, MAX_PRESSURE), ..fleet }
+    }
+
+    /// Counts what was late, and trims the headroom by it.
+    fn judge(&self, goal: &Goal, observation: &Observation, fleet: &FleetBlock, learned: &mut Learned) {
+        let serving = observation.pods.iter().filter(|pod| pod.is_serving()).count() as f64
+            / f64::from(observation.pods_per_replica);
+        learned.is_starved = cannot_grow(observation) || learned.is_starved && fleet.queue > serving;
+        let is_tested = fleet.carried >= TESTED_SHARE * learned.fullness.share * serving;
+        let may_learn = !learned.is_starved && learned.model.idle_gap().is_some();
+
+        for (kind, time) in goal.times() {
+            let (time, mut lateness) = (time.as_secs_f64(), BlockLateness::default());
+            let blocks = self.pods.values().filter(|memory| memory.is_new).filter_map(|memory| memory.block.as_ref());
+            for (block, counted) in blocks.filter_map(|block| Some((block, block.counted.as_ref()?))) {
+                let histogram = if kind == LatencyKind::Ttft { &counted.first_token } else { &counted.between_tokens };
+                lateness.add(histogram, block.most_queue > 0.0, time);
+            }
+            let is_itl_in_reach = learned.allowed_slowdown(goal).is_some();
+            let (attainment, trim) = match kind {
+                LatencyKind::Ttft => (&mut learned.ttft, &mut learned.fullness),
+                LatencyKind::Itl => (&mut learned.itl, &mut learned.slowdown),
+            };
+            attainment.add(&lateness, time);
+            let is_in_reach = match kind {
+                LatencyKind::Ttft => attainment.late_without_queue(time, goal.budget()).is_none(),
+                LatencyKind::Itl => is_itl_in_reach,
+            };
+            if may_learn && is_in_reach && lateness.total() > 0.0 {
+                let (unqueued_late, queued_late) = lateness.late(time);
+                let allowed = if is_tested { lateness.total() } else { 0.0 };
+                trim.adjust(
+                    (unqueued_late + queued_late) / goal.budget() / attainment.per_block(),
+                    allowed / attainment.per_block(),
+                );
+            }
+        }
+    }
+}
+
+impl PodMemory {
+    fn start(samples: &[BatchSample]) -> Option<Self> {
+        Some(Self { end: samples.first()?.clone(), block: None, is_new: false })
+    }
+
+    fn is_fresh(&self, pod: &ObservedPod, now: Moment) -> bool {
+        self.block.is_some() && now.since(self.end.at) <= pod.readings.fresh + BLOCK
+    }
+
+    /// Ends a block at the latest page, or at a slightly older one that has buckets.
+    fn advance(&mut self, samples: &[BatchSample], fresh: Duration, model: &mut ReplicaModel) {
+        self.is_new = false;
+        let mut newer = &samples[samples.partition_point(|sample| sample.at <= self.end.at)..];
+        let Some(latest) = newer.last() else { return };
+        // After a silence, the gauges of the time in between are not known.
+        if newer[0].at.since(self.end.at) > fresh + PAGES_NEEDED {
+            (self.end, newer) = (newer[0].clone(), &newer[1..]);
+        }
+        let has_buckets =
+            |sample: &BatchSample| sample.first_token.buckets.is_some() && latest.at.since(sample.at) <= MAX_BUCKET_AGE;
+        let length = newer.iter().rposition(has_buckets).map_or(newer.len(), |last| last + 1);
+        if let Some(block) = PodBlock::between(&self.end, &newer[..length]) {
+            model.learn(&block, self.block.as_ref());
+            *self = Self { end: newer[length - 1].clone(), block: Some(block), is_new: true };
+        }
+    }
+}
+
+/// Work that moves between pods as they come and go is counted once.
+fn share_of_block_ready(pod: &ObservedPod, now: Moment) -> f64 {
+    let seconds = BLOCK.as_secs() as u32;
+    (0..seconds).filter(|ago| pod.ready.contains(now - STEP * *ago)).count() as f64 / f64::from(seconds)
+}
+
+/// A pod waits for a node, or the workload is at `maxReplicaCount`.
+fn cannot_grow(observation: &Observation) -> bool {
+    let is_pending = |pod: &ObservedPod| {
+        pod.phase == Phase::Live && matches!(&pod.origin, PodOrigin::Kubernetes(details) if details.node.is_none())
+    };
+    let is_at_most = matches!((observation.replicas, observation.hpa_settings.max_replicas), (Replicas::Scale { spec, .. }, Some(most)) if spec >= most);
+    is_at_most || observation.pods.iter().any(is_pending)
+}

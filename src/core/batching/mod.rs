@@ -1,0 +1,32 @@
+//! Demand on an engine that batches, and what is learned about its replicas. docs/goals.md has the reasoning.
+//!
+//! A request runs more slowly in a larger batch, so the same traffic has many more in flight on few replicas than on
+//! many. The time between tokens shows how full a replica really is, and that adds up across pods.
+
+mod attainment;
+mod block;
+mod headroom;
+mod learned;
+mod learner;
+mod replica;
+pub mod status;
+
+use std::time::Duration;
+
+pub use self::{
+    attainment::Attainment,
+    block::{BatchSample, standing_queue},
+    learned::Learned,
+    learner::Learner,
+    replica::ReplicaModel,
+};
+
+/// How often the learner looks, and so about how long a block is.
+pub const BLOCK: Duration = Duration::from_secs(15);
+/// How many seconds of pages it needs for that.
+pub const PAGES_NEEDED: Duration = Duration::from_secs(25);
+
+/// What is left of an old figure after one more block, in a mean over about `memory`.
+fn fading(memory: Duration) -> f64 {
+    1.0 - BLOCK.div_duration_f64(memory)
+}

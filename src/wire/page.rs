@@ -1,0 +1,73 @@
+//! A sidecar's metrics page, to and from the agent protocol.
+
+use std::time::Duration;
+
+use super::agent as pb;
+use crate::{
+    core::{
+        histogram::{Bucket, Histogram},
+        observation::NoSampleReason,
+        text::printable,
+    },
+    engines::{
+        latency::{LatencyHistograms, MAX_BUCKETS},
+        page::{EngineMetrics, Page, plausible},
+    },
+};
+
+pub fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
+    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited, latency } =
+        page.clone().unwrap_or_default();
+    let fault = page.as_ref().err().map(ToString::to_string).unwrap_or_default();
+    let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
+    pb::Page {
+        age_ms,
+        fault,
+        engine: engine.to_string(),
+        running,
+        waiting,
+        kv_cache_percent: kv_cache,
+        requests,
+        wait_ms,
+        waited,
+        first_token: latency.as_ref().map(|latency| encode_histogram(&latency.first_token)),
+        between_tokens: latency.as_ref().map(|latency| encode_histogram(&latency.between_tokens)),
+        mixes_unstreamed: latency.is_some_and(|latency| latency.mixes_unstreamed),
+    }
+}
+
+pub fn decode_page(page: pb::Page) -> (Duration, Page) {
+    let numbers = [page.running, page.waiting, page.kv_cache_percent, page.requests, page.wait_ms, page.waited];
+    let [running, waiting, kv_cache, requests, wait_ms, waited] = numbers.map(|number| number.map(plausible));
+    let figures = match page.fault.as_str() {
+        "" => Ok(EngineMetrics {
+            engine: printable(&page.engine, 40).into(),
+            running,
+            waiting,
+            kv_cache,
+            requests,
+            wait_ms,
+            waited,
+            latency: page.first_token.zip(page.between_tokens).map(|(first_token, between_tokens)| LatencyHistograms {
+                first_token: decode_histogram(first_token),
+                between_tokens: decode_histogram(between_tokens),
+                mixes_unstreamed: page.mixes_unstreamed,
+            }),
+        }),
+        fault => Err(NoSampleReason::Fault(printable(fault, 500).into())),
+    };
+    (Duration::from_millis(page.age_ms.into()), figures)
+}
+
+fn encode_histogram(histogram: &Histogram) -> pb::Histogram {
+    let buckets = histogram.buckets.as_deref().unwrap_or_default();
+    let (bounds, counts) = buckets.iter().map(|bucket| (bucket.bound, bucket.count)).unzip();
+    pb::Histogram { seconds: histogram.seconds, count: histogram.count, bounds, counts }
+}
+
+fn decode_histogram(histogram: pb::Histogram) -> Histogram {
+    let pb::Histogram { seconds, count, bounds, counts } = histogram;
+    let is_usable = (1..=MAX_BUCKETS).contains(&bounds.len()) && bounds.len() == counts.len() && bounds.is_sorted();
+    let buckets = bounds.into_iter().zip(counts).map(|(bound, count)| Bucket { bound, count: plausible(count) });
+    Histogram { seconds: plausible(seconds), count: plausible(count), buckets: is_usable.then(|| buckets.collect()) }
+}

@@ -1,0 +1,99 @@
+//! A latency goal from each source. What it learns over minutes is tested in the simulator.
+
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use tonic::Code;
+
+use crate::{
+    engines::serve,
+    support::{
+        api_server::SHARED,
+        ensure, eventually,
+        gpus::Gpus,
+        objects::Space,
+        pages::Site,
+        process::{Process, gpu_scaler},
+        prometheus::Prometheus,
+        spare_address,
+    },
+    terminal::printed,
+};
+
+/// A busy vLLM, on which nine in ten first tokens come within a second.
+fn play_vllm(site: &Site) {
+    let began = Instant::now();
+    site.answer(move |_| {
+        let requests = 100 * began.elapsed().as_secs() + 100;
+        let (in_time, gaps, seconds) = (requests * 9 / 10, requests * 20, requests as f64 * 0.08);
+        let name = "vllm:time_to_first_token_seconds";
+        std::future::ready(format!(
+            "vllm:num_requests_running 8\nvllm:num_requests_waiting 0\n{name}_count {requests}\n{name}_sum {seconds}\n\
+             {name}_bucket{{le=\"1.0\"}} {in_time}\n{name}_bucket{{le=\"+Inf\"}} {requests}\n\
+             vllm:inter_token_latency_seconds_count {gaps}\nvllm:inter_token_latency_seconds_sum {seconds}\n"
+        ))
+    });
+}
+
+/// Waits until each of `count` goals shows the share that the pages have.
+async fn shows_the_share_met(scaler: &Process, count: usize) {
+    let address = scaler.address("--http-listen").await;
+    eventually(async || {
+        let top: Value =
+            serde_json::from_str(&printed(&mut gpu_scaler(&["top", "-A", "-o", "json", "--address", &address])))
+                .unwrap();
+        let workloads = top["workloads"].as_array().unwrap().iter();
+        let shares: Vec<_> = workloads
+            .filter_map(|workload| workload["goal"]["latencies"][0]["metPercent"].as_f64())
+            .map(f64::round)
+            .collect();
+        ensure(shares, |shares| *shares == vec![90.0; count])
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver, helm and prometheus"]
+async fn a_goal_reads_buckets_from_pods_and_from_prometheus() {
+    let space = Space::new(&SHARED).await;
+    let sites = serve(&space, "chat", &["", ""]).await;
+    sites.iter().for_each(play_vllm);
+    let trigger = |source| json!({"type": "external", "metadata": {"ttft": "1s", "source": source}});
+    space.admin.apply(&space.scaled_object("chat", &[trigger("pods"), trigger("prometheus")])).await;
+    let target = |number: usize| (&sites[number], json!({"namespace": space.name, "pod": format!("chat-{number}")}));
+    let prometheus = Prometheus::start(&[target(0), target(1)], &[]);
+    let scaler = Process::start(&mut space.serve(&["--namespace", &space.name, "--prometheus-url", &prometheus.url()]));
+    for source in ["pods", "prometheus"] {
+        let keda = space.keda(&scaler, "chat").await.only(&[("ttft", "1s"), ("source", source)]);
+        let spec = keda.spec().await.unwrap();
+        assert_eq!((spec.metric_name.as_str(), spec.target_size), ("latency_goal", 100));
+        // Until it has learned something, both replicas are kept.
+        keda.becomes(200.0).await;
+    }
+    shows_the_share_met(&scaler, 2).await;
+}
+
+#[tokio::test]
+async fn sidecars_share_their_histograms_and_another_engine_is_told_what_to_use() {
+    let (gpus, addresses) = (Gpus::new("driver - init=!9"), [spare_address(), spare_address()]);
+    let sites = [Site::new("vllm:num_requests_running 0; vllm:num_requests_waiting 0").await, Site::new("").await];
+    play_vllm(&sites[1]);
+    let start = |number: usize| {
+        let flags = [
+            "--agent-listen",
+            &addresses[number],
+            "--peers",
+            &addresses.join(","),
+            "--metrics-url",
+            &sites[number].url(),
+        ];
+        Process::start(gpus.command(&["sidecar", "--log-level=info"]).args(flags))
+    };
+    let sidecars = [start(0), start(1)];
+    let keda = crate::start_up::caller(&sidecars[0], "grpc-go/1").await.only(&[("ttft", "1s")]);
+    keda.becomes(None).await;
+    shows_the_share_met(&sidecars[0], 1).await;
+
+    sites[0].show("tgi_batch_current_size 1; tgi_queue_size 0");
+    keda.fails(Code::FailedPrecondition, "its TGI lacks; use metric: requests").await;
+}

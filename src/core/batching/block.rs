@@ -13,6 +13,8 @@ const MIN_BLOCK: Duration = Duration::from_secs(5);
 /// A batch this close to the largest is at the ceiling. One page can show that by chance, but this many do not.
 pub const CEILING_SHARE: f64 = 0.9;
 const CEILING_SAMPLES: usize = 3;
+/// Chance moves a steady batch by about its square root. A change of this many times as much is no chance.
+const STEADY_DRIFT: f64 = 4.0;
 /// No replica starts more requests in a second.
 const MAX_ADMISSIONS: f64 = 1e4;
 /// No replica has more requests than this.
@@ -62,6 +64,8 @@ pub struct PodBlock {
     pub least_queue: f64,
     /// For some seconds, requests waited while the batch stayed at its largest.
     pub was_at_ceiling: bool,
+    /// The batch grew or shrank a lot, as on a new pod, so its prompts are out of proportion to its decoding.
+    pub is_transient: bool,
     pub most_queue: f64,
     pub final_queue: f64,
     /// Requests a second.
@@ -97,11 +101,13 @@ impl PodBlock {
         let histograms = end.first_token.since(&start.first_token).zip(end.between_tokens.since(&start.between_tokens));
         let counted = histograms.map(|(first_token, between_tokens)| Counted { first_token, between_tokens });
         let most_running = most(|sample| sample.running);
+        let chance_drift = mean(|sample| sample.running).max(1.0).sqrt();
         let at_ceiling =
             samples.iter().filter(|sample| sample.queue() > 0.0 && sample.running >= CEILING_SHARE * most_running);
         Some(Self {
             seconds,
             was_at_ceiling: at_ceiling.count() >= CEILING_SAMPLES,
+            is_transient: (end.running - start.running).abs() > STEADY_DRIFT * chance_drift,
             in_flight: mean(|sample| sample.running + sample.waiting),
             waiting: mean(|sample| sample.waiting),
             kv_share: mean(|sample| sample.kv_share),

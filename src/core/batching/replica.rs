@@ -116,7 +116,8 @@ impl ReplicaModel {
         self.gaps = self.gaps * kept + counted.between_tokens.count;
 
         let telling = |block: &PodBlock| {
-            block.decoding().filter(|decoding| decoding.batch * block.seconds / decoding.gap >= MIN_GAPS)
+            let has_enough_gaps = |decoding: &Decoding| decoding.batch * block.seconds / decoding.gap >= MIN_GAPS;
+            block.decoding().filter(|decoding| has_enough_gaps(decoding) && !block.is_transient)
         };
         if let Some((earlier, later)) = previous.and_then(telling).zip(telling(block)) {
             self.fit.add(earlier, later);

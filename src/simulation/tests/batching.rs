@@ -197,6 +197,8 @@ fn b8_a_model_half_as_fast_is_learned_anew() {
     let run =
         scenario(3, 120, &[4.0], &[LONG_ANSWERS]).with_engine(|engine| engine.speeds = vec![0.25, 0.125]).play(goal());
     run.assert(|run| run.late_percent_from(65) < 5.0 && (5..=7).contains(&run.last_replicas()));
+    // New pods take the whole overload at first, which must not pass for a slow model. An idle one takes 51 ms.
+    run.assert(|run| (0.045..0.06).contains(&run.status.batching.as_ref().unwrap().idle_gap_seconds.unwrap()));
 }
 
 #[test]

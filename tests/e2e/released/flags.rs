@@ -50,11 +50,12 @@ fn flag(entry: &str) -> (&str, Vec<String>) {
     properties.extend((required || optional).then(|| "with a value".into()));
     properties.extend((!required).then(|| "alone".into()));
 
-    // A default that comes before the variable is part of the description, and may be reworded.
+    // A default that comes before the variable is part of the description. It may be reworded, unless it is one value.
     if let Some(variable) = note(entry, "env") {
         properties.push(format!("env {}", variable.trim_end_matches('=')));
-        let (_, after_variable) = entry.split_once("[env: ").unwrap();
-        properties.extend(note(after_variable, "default").map(|default| format!("default {default}")));
+        let (description, after_variable) = entry.split_once("[env: ").unwrap();
+        let described = note(description, "default").filter(|default| !default.contains(' '));
+        properties.extend(note(after_variable, "default").or(described).map(|default| format!("default {default}")));
     }
     (name, properties)
 }

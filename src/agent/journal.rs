@@ -1,12 +1,13 @@
 //! The recent snapshots, kept so that a new receiver is warm at once.
 
-use std::{collections::VecDeque, future::ready, sync::Arc};
+use std::{collections::VecDeque, future::ready, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 
+use super::batch::Batcher;
 use crate::{
     core::time::{HISTORY, Moment},
     gpu::{
@@ -20,6 +21,14 @@ use crate::{
 
 /// Encoded, which is a tenth of the size.
 type Entry = (Moment, Arc<[u8]>);
+
+/// What a receiver has asked for in its latest Welcome.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub subscription: GpuSubscription,
+    /// How long snapshots that bring no news may be held back.
+    pub hold: Duration,
+}
 
 #[derive(Clone, Default)]
 pub struct Journal {
@@ -37,17 +46,15 @@ impl Journal {
         });
     }
 
-    /// As much history as is wished for, oldest first, and then the latest snapshot whenever the reader is ready for
-    /// one. A slow reader skips some, and delays nobody. Nothing comes before the first wish.
-    pub fn follow(
-        &self,
-        subscription: watch::Receiver<Option<GpuSubscription>>,
-    ) -> impl Stream<Item = pb::Report> + use<> {
+    /// As much history as the terms ask for, oldest first, and then the latest snapshot whenever the reader is ready for
+    /// one. A slow reader skips some, and delays nobody. Nothing comes before the first terms.
+    pub fn follow(&self, terms: watch::Receiver<Option<Terms>>) -> impl Stream<Item = pb::Report> + use<> {
         let reader = Reader {
             entries: self.entries.subscribe(),
             subscriptions: self.subscriptions.clone(),
-            subscription,
+            terms,
             served: None,
+            batcher: Batcher::default(),
         };
         let batches = stream::unfold(reader, async |mut reader| Some((stream::iter(reader.next().await?), reader)));
         let mut encoder = Encoder::default();
@@ -62,30 +69,35 @@ impl Journal {
 struct Reader {
     entries: watch::Receiver<VecDeque<Entry>>,
     subscriptions: Arc<Mutex<RecentSubscriptions>>,
-    subscription: watch::Receiver<Option<GpuSubscription>>,
+    terms: watch::Receiver<Option<Terms>>,
     served: Option<GpuSubscription>,
+    batcher: Batcher,
 }
 
 impl Reader {
     async fn next(&mut self) -> Option<Vec<Entry>> {
+        let mut held = Vec::new();
         loop {
-            let is_news = tokio::select! {
-                changed = self.subscription.changed() => changed.map(|()| false),
+            let has_new_entry = tokio::select! {
+                changed = self.terms.changed() => changed.map(|()| false),
                 changed = self.entries.changed(), if self.served.is_some() => changed.map(|()| true),
             };
-            let (now, is_news, subscription) = (clock::now(), is_news.ok()?, (*self.subscription.borrow_and_update())?);
+            let (now, has_new_entry) = (clock::now(), has_new_entry.ok()?);
+            let Terms { subscription, hold } = (*self.terms.borrow_and_update())?;
             self.subscriptions.lock().add(subscription, now);
             if self.served.replace(subscription).is_none_or(|served| subscription.exceeds(served)) {
+                let entries = self.entries.borrow_and_update();
                 return Some(
-                    self.entries
-                        .borrow_and_update()
-                        .iter()
-                        .filter(|(at, _)| now.since(*at) <= subscription.history)
-                        .cloned()
-                        .collect(),
+                    entries.iter().filter(|(at, _)| now.since(*at) <= subscription.history).cloned().collect(),
                 );
-            } else if is_news {
-                return Some(self.entries.borrow_and_update().back().cloned().into_iter().collect());
+            }
+            if has_new_entry {
+                let (at, bytes) = self.entries.borrow_and_update().back()?.clone();
+                let snapshot = pb::Snapshot::decode(&*bytes).ok().and_then(|sent| wire::snapshot::decode(sent).ok());
+                held.push((at, bytes));
+                if snapshot.is_none_or(|snapshot| self.batcher.is_due(at, snapshot, subscription.metrics, hold)) {
+                    return Some(held);
+                }
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The node side: reads the GPUs, finds out whose they are, and streams snapshots to every receiver.
 
 pub mod attribution;
+mod batch;
 pub mod cgroup;
 pub mod device_id;
 pub mod discovery;

@@ -9,12 +9,12 @@ use tonic::{
     transport::{Certificate, ClientTlsConfig, Endpoint},
 };
 
-use super::journal::{Journal, stamp};
+use super::journal::{Journal, Terms, stamp};
 use crate::{
     core::text::with_causes,
     net::token::Token,
     wire::{
-        agent::{Hello, ingest_client::IngestClient, report::Body},
+        agent::{Hello, Welcome, ingest_client::IngestClient, report::Body},
         snapshot::decode_subscription,
     },
 };
@@ -22,8 +22,9 @@ use crate::{
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// Together with the receiver's time to check our token.
 const WELCOME_TIME: Duration = Duration::from_secs(12);
-/// A path that has gone dead is given up within twice this.
-const PING: Duration = Duration::from_secs(3);
+/// A path that has gone dead is given up within the sum of these two.
+const PING_PERIOD: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Uplink {
     pub journal: Journal,
@@ -42,11 +43,11 @@ impl Uplink {
     /// Streams until the receiver ends it. `welcomed` gets the receiver's id once it has accepted us.
     pub async fn stream_to(&self, address: SocketAddr, welcomed: impl FnOnce(String)) -> Result<(), Status> {
         let endpoint = self.endpoint(address).await.map_err(Status::unavailable)?;
-        let (subscription, subscriptions) = watch::channel(None);
+        let (set_terms, terms) = watch::channel(None);
         let opening = async {
             let channel = timeout(CONNECT_TIME, endpoint.connect()).await.map_err(|_| late("connecting"))?;
             let channel = channel.map_err(|error| Status::unavailable(with_causes(&error)))?;
-            let snapshots = self.journal.follow(subscriptions);
+            let snapshots = self.journal.follow(terms);
             let mut request = Request::new(stream::iter([stamp(Body::Hello(self.hello.clone()))]).chain(snapshots));
             if let Some(token) = &self.token {
                 let header = format!("Bearer {}", token.read().await.map_err(Status::unavailable)?).parse();
@@ -57,10 +58,10 @@ impl Uplink {
             Ok::<_, Status>((welcome, replies))
         };
         let (welcome, mut replies) = timeout(WELCOME_TIME, opening).await.map_err(|_| late("the greeting"))??;
-        subscription.send_replace(Some(decode_subscription(&welcome)));
+        set_terms.send_replace(Some(terms_of(&welcome)));
         welcomed(welcome.receiver);
         while let Some(welcome) = replies.message().await? {
-            subscription.send_replace(Some(decode_subscription(&welcome)));
+            set_terms.send_replace(Some(terms_of(&welcome)));
         }
         Ok(())
     }
@@ -68,13 +69,17 @@ impl Uplink {
     async fn endpoint(&self, address: SocketAddr) -> Result<Endpoint, String> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).map_err(|error| with_causes(&error))?;
-        let endpoint = endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(PING);
+        let endpoint = endpoint.http2_keep_alive_interval(PING_PERIOD).keep_alive_timeout(PING_TIMEOUT);
         let Some(Trust { ca_file, server_name }) = &self.tls else { return Ok(endpoint) };
         let ca =
             tokio::fs::read(ca_file).await.map_err(|error| format!("cannot read {}: {error}", ca_file.display()))?;
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(server_name);
         endpoint.tls_config(tls).map_err(|error| with_causes(&error))
     }
+}
+
+fn terms_of(welcome: &Welcome) -> Terms {
+    Terms { subscription: decode_subscription(welcome), hold: Duration::from_millis(welcome.hold_ms.into()) }
 }
 
 fn late(step: &str) -> Status {

@@ -16,15 +16,17 @@ use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
-use super::client::{Api, Failure};
+use super::{client::Api, failure::Failure};
 use crate::{
     core::scaled_object::ObjectName,
     net::{listener::ServerTls, tls::Pem},
-    runtime::{error_log::ErrorLog, supervisor},
+    runtime::{backoff::Backoff, error_log::ErrorLog, supervisor},
 };
 
 const GENERATED_NAME: &str = "gpu-scaler";
-const PERIOD: Duration = Duration::from_secs(5);
+/// Each round is two requests, which is most of what an idle scaler asks of the API server.
+const PERIOD: Duration = Duration::from_secs(20);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 struct Keeper {
     api: Api,
@@ -42,10 +44,15 @@ pub fn follow(api: Api, secret: &ObjectName, ca_config_map: Option<&str>) -> Ser
     let mut keeper = Keeper { api, secret: path("secrets", &secret.name), config_map, current: None, tls };
     let mut error_log = ErrorLog::about(format!("keeping the agent port's certificate in the Secret {secret}"));
     supervisor::spawn_essential("keeps the agent port's certificate", async move {
+        let mut backoff = Backoff::new(FIRST_RETRY, PERIOD);
         loop {
-            let problem = keeper.refresh().await.err().map(|error| format!("{error:#}"));
-            error_log.note(problem.as_deref());
-            sleep(if problem.is_some() { PERIOD / 5 } else { PERIOD }).await;
+            let error = keeper.refresh().await.err();
+            error_log.note(error.as_ref().map(|error| format!("{error:#}")).as_deref());
+            let pause = error
+                .map(|error| backoff.next(error.downcast_ref().and_then(|Failure { retry_after, .. }| *retry_after)));
+            // Only a port that has no certificate yet is in a hurry.
+            let least = if keeper.current.is_some() { PERIOD } else { Duration::ZERO };
+            sleep(pause.unwrap_or_default().max(least)).await;
         }
     });
     receiver

@@ -1,50 +1,33 @@
-//! Requests to the API server, each with a deadline, and errors that say what to do.
+//! Requests to the API server, each with a deadline.
 
-use std::{path::Path, time::Duration};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use http::{Method, Request, header::CONTENT_TYPE};
+use futures::{Stream, StreamExt, TryStreamExt};
+use http::{Method, Request, Response, header::CONTENT_TYPE, response::Parts};
+use http_body_util::BodyExt;
 use kube::{
     Client, Config,
+    client::Body,
     config::{KubeConfigOptions, Kubeconfig},
+    core::WatchEvent,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
 
-use crate::core::text::{printable, with_causes};
+use super::{connection, failure::Failure};
 
 const REQUEST_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
-pub struct Api(Client);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{text}")]
-pub struct Failure {
-    /// The HTTP status, if there was an answer.
-    pub code: Option<u16>,
-    text: String,
-}
-
-impl Failure {
-    pub fn other(text: impl Into<String>) -> Self {
-        Self { code: None, text: text.into() }
-    }
-
-    pub fn late() -> Self {
-        Self::other("the API server does not answer in time")
-    }
-}
-
-impl From<kube::Error> for Failure {
-    fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = error else {
-            return Self::other(format!("cannot reach the API server ({})", with_causes(&error)));
-        };
-        let fix = if status.code == 403 { "; grant this permission, as docs/security.md lists it" } else { "" };
-        Self { code: Some(status.code), text: format!("{}{fix}", printable(status.message.trim(), 400)) }
-    }
+pub struct Api {
+    client: Client,
+    config: Arc<Config>,
 }
 
 impl Api {
@@ -59,26 +42,54 @@ impl Api {
             None if in_pod => Config::incluster().context("this pod has no service account token; mount one")?,
             None => return Ok(None),
         };
-        Self::with(config).map(Some)
+        Ok(Some(Self { client: connection::client(&config, usize::MAX)?, config: config.into() }))
     }
 
-    pub fn with(mut config: Config) -> anyhow::Result<Self> {
+    /// For a command that ends soon. It keeps to HTTP/1.1, which a port-forward needs.
+    pub fn for_command(mut config: Config) -> anyhow::Result<Self> {
         // Callers retry, and say meanwhile what is wrong.
         config.default_retry = false;
-        Ok(Self(Client::try_from(config)?))
+        Ok(Self { client: Client::try_from(config.clone())?, config: config.into() })
+    }
+
+    /// It keeps one idle connection at most, so after a break in the path only one request has to hang.
+    pub fn with_own_connection(&self) -> anyhow::Result<Self> {
+        Ok(Self { client: connection::client(&self.config, 1)?, config: self.config.clone() })
     }
 
     pub fn client(&self) -> Client {
-        self.0.clone()
+        self.client.clone()
     }
 
     /// The pod's own, or that of the kubeconfig's context.
     pub fn namespace(&self) -> &str {
-        self.0.default_namespace()
+        self.client.default_namespace()
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
-        self.send(Request::get(path).body(Vec::new()), REQUEST_TIME).await
+        self.get_within(path, REQUEST_TIME).await
+    }
+
+    pub async fn get_within<T: DeserializeOwned>(&self, path: &str, within: Duration) -> Result<T, Failure> {
+        self.send(Request::get(path).body(Vec::new()), within).await
+    }
+
+    /// For when only the fact of an answer matters.
+    pub async fn get_head(&self, path: &str, within: Duration) -> Result<Parts, Failure> {
+        Ok(self.exchange(Request::get(path).body(Vec::new()), within).await?.0)
+    }
+
+    /// Opens a watch.
+    pub async fn events<T: DeserializeOwned>(
+        &self,
+        path: String,
+        within: Duration,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<T>, Failure>> + use<T>, Failure> {
+        let opening = self.open(Request::get(path).body(Vec::new()));
+        let body = timeout(within, opening).await.map_err(|_| Failure::late())??.into_body();
+        let bytes = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+        let lines = FramedRead::new(bytes, LinesCodec::new());
+        Ok(lines.map(|line| parse(line.map_err(|error| Failure::unreachable(&error))?.as_bytes())))
     }
 
     pub async fn create<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, Failure> {
@@ -106,7 +117,34 @@ impl Api {
         request: Result<Request<Vec<u8>>, impl std::error::Error>,
         within: Duration,
     ) -> Result<T, Failure> {
-        let request = request.map_err(|error| Failure::other(error.to_string()))?;
-        Ok(timeout(within, self.0.request(request)).await.map_err(|_| Failure::late())??)
+        parse(&self.exchange(request, within).await?.1)
     }
+
+    async fn exchange(
+        &self,
+        request: Result<Request<Vec<u8>>, impl std::error::Error>,
+        within: Duration,
+    ) -> Result<(Parts, hyper::body::Bytes), Failure> {
+        let exchanging = async {
+            let (head, body) = self.open(request).await?.into_parts();
+            Ok((head, body.collect().await?.to_bytes()))
+        };
+        timeout(within, exchanging).await.map_err(|_| Failure::late())?
+    }
+
+    /// kube's own methods would drop the headers of an error, and `Retry-After` with them.
+    async fn open(&self, request: Result<Request<Vec<u8>>, impl std::error::Error>) -> Result<Response<Body>, Failure> {
+        let request = request.map_err(|error| Failure::other(error.to_string()))?;
+        let response = self.client.send(request.map(Body::from)).await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (head, body) = response.into_parts();
+        Err(Failure::of_response(&head, &body.collect().await?.to_bytes()))
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(json)
+        .map_err(|error| Failure::other(format!("cannot read the API server's answer: {error}")))
 }

@@ -2,4 +2,6 @@
 
 pub mod certificate;
 pub mod client;
+pub mod connection;
+pub mod failure;
 pub mod token_review;

@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::client::Api;
+use super::{client::Api, failure::Failure};
 use crate::{
     core::{scaled_object::ObjectName, time::Moment},
-    runtime::{clock, supervisor},
+    runtime::{backoff::Backoff, clock, supervisor},
 };
 
 /// A token for the API server, or for any other service, is worth nothing here, and ours is worth nothing there.
@@ -31,6 +31,8 @@ const MAX_TOKEN: usize = 8192;
 /// A deleted pod's token can open a stream for this long.
 const ACCEPTED_FOR: Duration = Duration::from_secs(300);
 const REFUSED_FOR: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(2);
 const MAX_STREAM: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
@@ -56,17 +58,25 @@ type Verdict = Result<NodePass, Refusal>;
 /// Under way or done. It gives the verdict, and the time until which that stands.
 type Review = Shared<BoxFuture<'static, (Moment, Verdict)>>;
 
+/// After a review has failed, the agents that keep trying get that failure, and the API server gets a pause.
+struct Outage {
+    failure: Failure,
+    retry_at: Moment,
+    backoff: Backoff,
+}
+
 pub struct Reviewer {
     api: Api,
     user: String,
     slots: Semaphore,
     verdicts: Mutex<HashMap<Box<str>, Review>>,
+    outage: Mutex<Option<Outage>>,
 }
 
 impl Reviewer {
     pub fn new(api: Api, account: &ObjectName) -> Self {
         let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
-        Self { api, user, slots: Semaphore::new(AT_ONCE), verdicts: Mutex::default() }
+        Self { api, user, slots: Semaphore::new(AT_ONCE), verdicts: Mutex::default(), outage: Mutex::default() }
     }
 
     /// Callers with the same token share one review, which goes on even if they all give up.
@@ -102,7 +112,7 @@ impl Reviewer {
             "spec": {"token": token, "audiences": [AUDIENCE]},
         });
         // Boxed, so that the thousands that may be waiting for a slot stay small.
-        let review = Box::pin(self.api.create("/apis/authentication.k8s.io/v1/tokenreviews", &request)).await;
+        let review = Box::pin(self.send(&request)).await;
         let verdict = review
             .map_err(|failure| Refusal::Unchecked(failure.to_string()))
             .and_then(|review| self.judge(review, expires));
@@ -112,6 +122,27 @@ impl Reviewer {
             Err(_) => clock::now() + REFUSED_FOR,
         };
         (until, verdict)
+    }
+
+    async fn send(&self, request: &Value) -> Result<TokenReview, Failure> {
+        let is_paused = |outage: &&mut Outage| clock::now() < outage.retry_at;
+        if let Some(outage) = self.outage.lock().as_mut().filter(is_paused) {
+            return Err(outage.failure.clone());
+        }
+        let outcome = self.api.create("/apis/authentication.k8s.io/v1/tokenreviews", request).await;
+        let mut outage = self.outage.lock();
+        match &outcome {
+            Ok(_) => *outage = None,
+            // The reviews that were under way together count as one failure.
+            Err(_) if outage.as_mut().filter(is_paused).is_some() => {}
+            Err(failure) => {
+                let mut backoff =
+                    outage.take().map_or_else(|| Backoff::new(FIRST_RETRY, LAST_RETRY), |outage| outage.backoff);
+                let retry_at = clock::now() + backoff.next(failure.retry_after);
+                *outage = Some(Outage { failure: failure.clone(), retry_at, backoff });
+            }
+        }
+        outcome
     }
 
     fn judge(&self, review: TokenReview, expires: Moment) -> Verdict {

@@ -93,7 +93,7 @@ fn what_is_missing(scaler: &Scaler, cluster: &Cluster) -> Option<String> {
     let is_unheard = |pod: &ObservedPod| pod.ready.holds() && pod.readings.samples.is_empty();
     let is_cold = |subscription: &Arc<Subscription>| match scaler.observe(subscription, subscription.trigger.history())
     {
-        Ok(observation) => observation.pods.iter().any(is_unheard),
+        Ok(observation) => observation.staleness.is_some() || observation.pods.iter().any(is_unheard),
         Err(reason) => matches!(reason, ScalerError::CacheStale(_)),
     };
     let any_cold =

@@ -195,7 +195,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let KedaTls { tls_cert_file, tls_key_file, tls_client_ca_file } = options.keda_tls;
     let tls = from_files(tls_cert_file, tls_key_file, tls_client_ca_file).await?;
     let api = options.kubernetes.api().await?;
-    let cluster = api.clone().map(|api| Cluster::of_workloads(api, options.namespace));
+    let cluster = api.clone().map(|api| Cluster::of_workloads(api, options.namespace)).transpose()?;
     // Each agent takes a file descriptor, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         warn!("cannot raise the limit on open files: {error}");

@@ -86,7 +86,8 @@ impl Options {
         let api = api.inspect_err(|error| warn!("--heal-hpa has no effect: {error:#}")).ok()?;
         let named = self.scaled_object.as_ref().and_then(|name| name.split_once('/'));
         let namespace = named.map_or(api.namespace(), |(namespace, _)| namespace).into();
-        Some(Healer::start(Cluster::of_objects(api, vec![namespace])))
+        let cluster = Cluster::of_objects(api, vec![namespace]);
+        Some(Healer::start(cluster.inspect_err(|error| warn!("--heal-hpa has no effect: {error:#}")).ok()?))
     }
 
     fn which_gpus(&self) -> Which {

@@ -12,7 +12,7 @@ use crate::{
         status::{NodeStatus, WorkloadStatus},
         text::counted,
     },
-    diagnosis::{facts, object::Object, scalers::Scalers, session},
+    diagnosis::{facts, json::Json, scalers::Scalers, session},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -54,14 +54,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             bail!("{problem}; `gpu-scaler doctor` says more");
         }
         // The scaler lists every external trigger that it could answer, even one that is meant for another.
+        let by_name: BTreeMap<_, _> =
+            objects.iter().flatten().map(|object| ((object.json.namespace(), object.json.name()), object)).collect();
         let foreign = |workload: &WorkloadStatus| {
-            let named = |object: &&Object| object.is(&workload.namespace, &workload.name);
-            objects
-                .iter()
-                .flatten()
-                .filter(named)
-                .flat_map(Object::triggers)
-                .any(|trigger| trigger.describes(workload) && !scalers.own(&trigger))
+            let object = by_name.get(&(&*workload.namespace, &*workload.name));
+            let mut triggers = object.into_iter().flat_map(|object| object.triggers());
+            triggers.any(|trigger| trigger.describes(workload) && !scalers.own(&trigger))
         };
         let nodes: BTreeMap<_, _> =
             scalers.statuses().flat_map(|status| &status.nodes).map(|node| (&node.name, node)).collect();

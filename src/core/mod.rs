@@ -11,6 +11,7 @@ pub mod observation;
 pub mod pairs;
 pub mod pod;
 pub mod policy;
+pub mod push;
 pub mod replica_size;
 pub mod scaled_object;
 pub mod selector;

@@ -17,6 +17,7 @@ pub struct Observation {
     pub replicas: Replicas,
     pub pods_per_replica: u32,
     pub hpa_settings: HpaSettings,
+    pub staleness: Option<Staleness>,
     /// The workload's pods, and those that left it within the window.
     pub pods: Vec<ObservedPod>,
     /// Pods that ended before this are not known.
@@ -25,6 +26,14 @@ pub struct Observation {
     pub demand: Option<Demand>,
     /// For `requests` and a goal, once the learner has looked.
     pub learned: Option<Arc<Learned>>,
+}
+
+/// That the pods and the replicas are as they were last known, and may have changed since.
+#[derive(Clone, Debug)]
+pub struct Staleness {
+    pub reason: Arc<str>,
+    /// The replica counts at least have just been read.
+    pub are_replicas_current: bool,
 }
 
 pub type Demand = Result<Milli, Arc<str>>;

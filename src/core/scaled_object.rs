@@ -4,6 +4,7 @@ use std::{
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
+    time::Duration,
 };
 
 use serde_json::Value;
@@ -70,6 +71,9 @@ pub struct ScaledObject {
     pub triggers: Vec<DeclaredTrigger>,
     pub min_replicas: u32,
     pub max_replicas: u32,
+    pub idle_replicas: Option<u32>,
+    pub polling_interval: Duration,
+    pub cooldown: Duration,
     pub scaling_modifiers: bool,
     /// As its `behavior` declares it.
     pub tolerance: Tolerance,
@@ -112,8 +116,8 @@ impl ScaledObject {
         let (metadata, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
         let text_or =
             |value: &Value, default: &str| value.as_str().filter(|text| !text.is_empty()).unwrap_or(default).to_owned();
-        let count_or =
-            |key: &str, default: u32| spec[key].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(default);
+        let count = |key: &str| spec[key].as_u64().and_then(|count| u32::try_from(count).ok());
+        let seconds_or = |key: &str, default: u64| Duration::from_secs(spec[key].as_u64().unwrap_or(default));
         let target = &spec["scaleTargetRef"];
         let metric_names = status["externalMetricNames"].as_array().into_iter().flatten();
         Self {
@@ -128,8 +132,11 @@ impl ScaledObject {
                 .flatten()
                 .map(|json| DeclaredTrigger::parse(json, catalog))
                 .collect(),
-            min_replicas: count_or("minReplicaCount", 0),
-            max_replicas: count_or("maxReplicaCount", 100),
+            min_replicas: count("minReplicaCount").unwrap_or(0),
+            max_replicas: count("maxReplicaCount").unwrap_or(100),
+            idle_replicas: count("idleReplicaCount"),
+            polling_interval: seconds_or("pollingInterval", 30),
+            cooldown: seconds_or("cooldownPeriod", 300),
             scaling_modifiers: !text_or(&spec["advanced"]["scalingModifiers"]["formula"], "").is_empty(),
             tolerance: Tolerance::declared(&spec["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]),
             uid: text_or(&metadata["uid"], ""),

@@ -1,5 +1,7 @@
 //! Gathers what the checks look at. What cannot be read is noted, and the rest goes on.
 
+use std::collections::{BTreeSet, HashMap};
+
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
@@ -11,7 +13,7 @@ use super::{
     session::{Session, list},
 };
 use crate::{
-    api_server::client::{Api, Failure},
+    api_server::{client::Api, failure::Failure},
     core::selector::Selector,
     workloads::kubernetes::scales,
 };
@@ -19,6 +21,7 @@ use crate::{
 pub type Fact<T> = Result<T, Failure>;
 
 const KEDA: &str = "/apis/keda.sh/v1alpha1";
+const AT_ONCE: usize = 8;
 
 /// The cluster as a whole.
 pub struct Platform {
@@ -97,7 +100,7 @@ impl Platform {
 
 /// A SubjectAccessReview is a question, and nothing is stored.
 async fn denied(api: &Api, scalers: &Scalers) -> Fact<Vec<String>> {
-    let mut needs = std::collections::BTreeSet::new();
+    let mut needs = BTreeSet::new();
     for pod in scalers.all.iter().map(|scaler| &scaler.pod) {
         let Some(container) =
             scalers::container(pod).filter(|container| container.list("/args").contains(&json!("serve")))
@@ -144,12 +147,43 @@ async fn denied(api: &Api, scalers: &Scalers) -> Fact<Vec<String>> {
     Ok(denied)
 }
 
+/// A namespace's HPAs and Rollouts, by the name of the workload that each refers to. They are listed once for all objects.
+struct Referrers {
+    hpas: Fact<HashMap<String, Vec<Value>>>,
+    rollouts: HashMap<String, Vec<Value>>,
+}
+
+impl Referrers {
+    async fn list(api: &Api, namespace: &str) -> Self {
+        let (hpas, rollouts) = tokio::join!(
+            list(api, "/apis/autoscaling/v2", namespace, "horizontalpodautoscalers", ""),
+            list(api, "/apis/argoproj.io/v1alpha1", namespace, "rollouts", ""),
+        );
+        let group = |objects: Vec<Value>, name_path: &str| {
+            let mut groups: HashMap<String, Vec<Value>> = HashMap::new();
+            for object in objects {
+                groups.entry(object.text(name_path).into()).or_default().push(object);
+            }
+            groups
+        };
+        Self {
+            hpas: hpas.map(|hpas| group(hpas, "/spec/scaleTargetRef/name")),
+            rollouts: group(rollouts.unwrap_or_default(), "/spec/workloadRef/name"),
+        }
+    }
+}
+
 impl Surroundings {
     pub async fn of_all(api: &Api, objects: &[&Object]) -> Vec<Self> {
-        stream::iter(objects).map(|object| Self::of(api, object)).buffered(8).collect().await
+        let namespaces: BTreeSet<&str> = objects.iter().map(|object| object.json.namespace()).collect();
+        let listing =
+            stream::iter(namespaces).map(async |namespace| (namespace, Referrers::list(api, namespace).await));
+        let referrers: HashMap<_, _> = listing.buffered(AT_ONCE).collect().await;
+        let each = stream::iter(objects).map(|object| Self::of(api, object, &referrers[object.json.namespace()]));
+        each.buffered(AT_ONCE).collect().await
     }
 
-    async fn of(api: &Api, object: &Object) -> Self {
+    async fn of(api: &Api, object: &Object, referrers: &Referrers) -> Self {
         let (namespace, target) = (object.json.namespace(), object.target());
         let (mut template, mut pods) = (Value::Null, Vec::new());
         let scale = async {
@@ -166,16 +200,14 @@ impl Surroundings {
             }
             Ok(Some(scale))
         };
-        let (scale, hpas, rollouts) = tokio::join!(
-            scale,
-            list(api, "/apis/autoscaling/v2", namespace, "horizontalpodautoscalers", ""),
-            list(api, "/apis/argoproj.io/v1alpha1", namespace, "rollouts", ""),
-        );
-        let on_target = |hpa: &Value| {
-            hpa.text("/spec/scaleTargetRef/name") == target.name && hpa.text("/spec/scaleTargetRef/kind") == target.kind
+        let scale = scale.await;
+        let on_target = |hpas: &HashMap<String, Vec<Value>>| {
+            let named = hpas.get(&target.name).into_iter().flatten();
+            named.filter(|hpa| hpa.text("/spec/scaleTargetRef/kind") == target.kind).cloned().collect()
         };
-        let hpas = hpas.map(|all| all.into_iter().filter(on_target).collect());
-        let mut around = Self { scale, template, pods, hpas, rollouts: rollouts.unwrap_or_default(), raw: Vec::new() };
+        let hpas = referrers.hpas.as_ref().map(on_target).map_err(Clone::clone);
+        let rollouts = referrers.rollouts.get(&target.name).cloned().unwrap_or_default();
+        let mut around = Self { scale, template, pods, hpas, rollouts, raw: Vec::new() };
         for metric in around.own_hpa(object).map(super::hpa::external_metrics).unwrap_or_default() {
             // KEDA tries a failing scaler twice, and each try waits at the gate.
             let request = http::Request::get(object.raw_path(&metric)).body(Vec::new());

@@ -50,10 +50,6 @@ impl Object {
         self.file.as_ref().map_or(own.clone(), |file| format!("{file}: {own}"))
     }
 
-    pub fn is(&self, namespace: &str, name: &str) -> bool {
-        self.json.namespace() == namespace && self.json.name() == name
-    }
-
     pub fn is_job(&self) -> bool {
         self.json["kind"] == "ScaledJob"
     }

@@ -23,7 +23,7 @@ use super::{
     session::{Session, list},
 };
 use crate::{
-    api_server::client::{Api, Failure},
+    api_server::{client::Api, failure::Failure},
     core::status::{Status, WorkloadStatus},
     runtime::supervisor,
 };

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::json::Json;
 use crate::{
-    api_server::client::{Api, Failure},
+    api_server::{client::Api, failure::Failure},
     core::scaled_object::name,
     net::address::Address,
 };
@@ -66,7 +66,7 @@ impl Options {
             None if usual && self.address.is_none() => Some(Config::infer().await.map_err(Into::into)),
             None => None,
         };
-        let api = config.map(|config| Api::with(config?)).transpose().context("cannot use the kubeconfig")?;
+        let api = config.map(|config| Api::for_command(config?)).transpose().context("cannot use the kubeconfig")?;
         let namespace =
             self.namespace.or_else(|| Some(api.as_ref()?.namespace().into())).filter(|_| !self.all_namespaces);
         let flags =

@@ -25,12 +25,14 @@ fn devices(snapshot: &Snapshot) -> &[Device] {
     snapshot.devices.as_deref().unwrap_or_default()
 }
 
-fn rows(snapshot: &Snapshot) -> impl Iterator<Item = &Readings> {
+/// Every device's readings, and then every user's.
+pub fn rows(snapshot: &Snapshot) -> impl Iterator<Item = &Readings> {
     let users = devices(snapshot).iter().flat_map(|device| &device.users).map(|user| &user.readings);
     devices(snapshot).iter().map(|device| &device.readings).chain(users)
 }
 
-fn same_shape(one: &Snapshot, other: &Snapshot) -> bool {
+/// Whether they differ in their readings at most.
+pub fn same_shape(one: &Snapshot, other: &Snapshot) -> bool {
     let same_device = |(a, b): (&Device, &Device)| {
         (&a.id, a.mig, a.users_known, &a.claims) == (&b.id, b.mig, b.users_known, &b.claims)
             && a.owners().eq(b.owners())

@@ -20,7 +20,7 @@ use tracing::{info, warn};
 
 use self::schedule::Loss;
 use crate::{
-    api_server::client::{Api, Failure},
+    api_server::{client::Api, failure::Failure},
     core::{
         scaled_object::{Fingerprint, ObjectName},
         time::Moment,
@@ -81,6 +81,7 @@ impl Healer {
         let mut losses = HashMap::new();
         loop {
             sleep(CHECK_PERIOD).await;
+            self.cluster.until_answering().await;
             let due = self.due(&mut losses, clock::now());
             stream::iter(due).for_each_concurrent(MAX_CONCURRENT_PATCHES, |nudge| nudge.send(&self.cluster.api)).await;
         }
@@ -117,9 +118,8 @@ impl Healer {
     }
 
     fn is_current(&self, state: &ClusterState, name: &ObjectName, now: Moment) -> bool {
-        self.cluster.scope_of(&name.namespace).is_some_and(|scope| {
-            state.check_watch::<ScaledObjects>(scope, now).and_then(|()| state.check_watch::<Hpas>(scope, now)).is_ok()
-        })
+        let view = self.cluster.view(state, &name.namespace, now);
+        view.is_some_and(|view| view.check_watch::<ScaledObjects>().is_ok() && view.check_watch::<Hpas>().is_ok())
     }
 }
 

@@ -1,8 +1,19 @@
 //! Outbound HTTP.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use http::{HeaderMap, header::RETRY_AFTER};
 use reqwest::{Client, ClientBuilder, redirect::Policy};
+
+/// One wrong header must not stop autoscaling for a day.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+
+/// The pause that a server asks for, in seconds or until a date.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    Some(text.parse().map(Duration::from_secs).ok().or_else(until_date)?.min(MAX_RETRY_AFTER))
+}
 
 /// No request goes through a proxy or follows a redirect. The system's authorities are loaded only where they
 /// are needed, since a small image has none.

@@ -13,16 +13,16 @@ use futures::Stream;
 use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
-    time::{sleep, timeout},
+    sync::{mpsc, watch},
+    time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::Connected;
 use tracing::debug;
 
-use crate::runtime::{error_log::ErrorLog, supervisor};
+use super::connections::{LimitedListener, Socket, Standing};
+use crate::runtime::supervisor;
 
 /// For the TLS handshake and HTTP/2's opening bytes. After them, pings find dead clients.
 const OPENING_TIME: Duration = Duration::from_secs(10);
@@ -37,39 +37,23 @@ impl<T: AsyncRead + Send + Unpin> Reader for T {}
 pub struct Connection {
     reader: Box<dyn Reader>,
     writer: Pin<Box<dyn AsyncWrite + Send>>,
-    _slot: OwnedSemaphorePermit,
+    standing: Standing,
 }
 
 pub fn incoming(
-    listener: TcpListener,
+    mut listener: LimitedListener,
     tls: Option<ServerTls>,
-    most: usize,
 ) -> impl Stream<Item = Result<Connection, Infallible>> {
     let (opened, connections) = mpsc::channel(64);
-    let slots = Arc::new(Semaphore::new(most));
     supervisor::spawn_essential("accepts connections", async move {
-        let mut error_log = ErrorLog::about("accepting connections");
         loop {
-            let accepted = tokio::select! {
+            let (socket, peer) = tokio::select! {
                 accepted = listener.accept() => accepted,
                 () = opened.closed() => return,
             };
-            let (socket, peer) = match accepted {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    error_log.note(Some(&error.to_string()));
-                    sleep(Duration::from_millis(100)).await;
-                    continue;
-                }
-            };
-            let Ok(slot) = slots.clone().try_acquire_owned() else {
-                error_log.note(Some(&format!("{most} are open, which is the limit")));
-                continue;
-            };
-            error_log.note(None);
             let (opened, tls) = (opened.clone(), tls.clone());
             supervisor::spawn_for_request(async move {
-                match timeout(OPENING_TIME, open(socket, tls, slot)).await.map_err(io::Error::from).flatten() {
+                match timeout(OPENING_TIME, open(socket, tls)).await.map_err(io::Error::from).flatten() {
                     Ok(connection) => drop(opened.send(Ok(connection)).await),
                     Err(error) => debug!(%peer, %error, "a connection did not open"),
                 }
@@ -79,26 +63,30 @@ pub fn incoming(
     ReceiverStream::new(connections)
 }
 
-async fn open(socket: TcpStream, tls: Option<ServerTls>, slot: OwnedSemaphorePermit) -> io::Result<Connection> {
-    socket.set_nodelay(true)?;
-    let Some(tls) = tls else { return await_preface(socket, slot).await };
+async fn open(socket: Socket, tls: Option<ServerTls>) -> io::Result<Connection> {
+    socket.set_nodelay()?;
+    let standing = socket.standing.clone();
+    let Some(tls) = tls else { return await_preface(socket, standing).await };
     let config = tls.borrow().clone().ok_or_else(|| io::Error::other("there is no certificate yet"))?;
-    await_preface(TlsAcceptor::from(config).accept(socket).await?, slot).await
+    await_preface(TlsAcceptor::from(config).accept(socket).await?, standing).await
 }
 
 async fn await_preface(
     mut stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    slot: OwnedSemaphorePermit,
+    standing: Standing,
 ) -> io::Result<Connection> {
     let mut preface = [0; PREFACE_LENGTH];
     stream.read_exact(&mut preface).await?;
     let (reader, writer) = tokio::io::split(stream);
-    Ok(Connection { reader: Box::new(io::Cursor::new(preface).chain(reader)), writer: Box::pin(writer), _slot: slot })
+    Ok(Connection { reader: Box::new(io::Cursor::new(preface).chain(reader)), writer: Box::pin(writer), standing })
 }
 
 impl Connected for Connection {
-    type ConnectInfo = ();
-    fn connect_info(&self) {}
+    type ConnectInfo = Standing;
+
+    fn connect_info(&self) -> Standing {
+        self.standing.clone()
+    }
 }
 
 impl AsyncRead for Connection {

@@ -1,5 +1,6 @@
 //! What every part of a running process shares: its clock, its tasks, its counters and its log of recurring errors.
 
+pub mod backoff;
 pub mod clock;
 pub mod counters;
 pub mod error_log;

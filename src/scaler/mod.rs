@@ -23,8 +23,9 @@ use crate::{
     core::{
         observation::{Observation, ObservedPod},
         policy::{Decision, decide},
+        push::{MIN_REFRESH, Sleep},
         time::Moment,
-        trigger::{InvalidTrigger, Metadata, Trigger, TriggerRequest},
+        trigger::{InvalidTrigger, Metadata, ScaleToZero, Trigger, TriggerRequest},
     },
     runtime::clock::Clock,
     sources::{Sources, Unsupported},
@@ -123,6 +124,7 @@ impl Scaler {
                 1
             },
             hpa_settings: workload.hpa_settings,
+            staleness: workload.staleness,
             pods: workload
                 .pods
                 .into_iter()
@@ -140,6 +142,14 @@ impl Scaler {
         let observation = self.observe(subscription, subscription.trigger.history())?;
         let decision = decide(&subscription.trigger, &observation)?;
         Ok(Answer { decision, may_push_inactive: !observation.hpa_settings.other_triggers })
+    }
+
+    /// Where the ScaledObject cannot be read, a trigger that is meant to sleep has to assume that KEDA drops pushes.
+    pub fn sleep_state(&self, subscription: &Subscription) -> Sleep {
+        let trigger = &subscription.trigger;
+        let is_meant_to_sleep = trigger.scale_to_zero == ScaleToZero::Always || trigger.can_wake();
+        let assumed = Sleep::Awake { refresh: is_meant_to_sleep.then_some(MIN_REFRESH) };
+        self.workloads.sleep_state(&subscription.request.object).unwrap_or(assumed)
     }
 
     pub fn subscriptions(&self) -> Vec<Arc<Subscription>> {

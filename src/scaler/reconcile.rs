@@ -8,7 +8,9 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Scaler, Subscription, error::OverLimit, limits::MAX_POD_READS_PER_NAMESPACE, subscription::Declaration};
+use super::{
+    Answer, Scaler, Subscription, error::OverLimit, limits::MAX_POD_READS_PER_NAMESPACE, subscription::Declaration,
+};
 use crate::{
     core::{
         batching::{BLOCK, PAGES_NEEDED},
@@ -67,11 +69,24 @@ impl Scaler {
     }
 
     fn remember(&self, subscription: &Subscription, workload: &Workload, now: Moment) {
+        if workload.staleness.is_some() {
+            // Nothing is learned from pods that may not be all there are.
+            return self.confirm_scale_up(subscription, now);
+        }
         if subscription.has_pod_selector() {
             subscription.state.lock().replica_size.update(&workload.pods, workload.replicas, now);
         }
         if subscription.trigger.signal.is_learned() {
             self.learn(subscription, now);
+        }
+    }
+
+    /// A struggling API server is asked only about the workloads that would gain replicas from the answer.
+    fn confirm_scale_up(&self, subscription: &Subscription, now: Moment) {
+        let wants_more =
+            |Answer { decision, .. }| decision.total > subscription.trigger.target * decision.formula.spec_replicas;
+        if self.answer_now(subscription).is_ok_and(wants_more) {
+            self.workloads.confirm_replicas(&subscription.request.object, now);
         }
     }
 

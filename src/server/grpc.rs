@@ -9,7 +9,10 @@ use tonic_health::{ServingStatus, server::health_reporter};
 
 use super::{ingest::Ingest, keda::KedaService, layers};
 use crate::{
-    net::listener::{ServerTls, incoming},
+    net::{
+        connections::LimitedListener,
+        listener::{ServerTls, incoming},
+    },
     runtime::supervisor,
     sources::agents::store::MAX_SENDERS,
     wire::{
@@ -65,7 +68,7 @@ pub async fn serve_ingest(port: Port, ingest: Ingest, stop: CancellationToken) -
     let routes = Routes::new(IngestServer::new(ingest).max_decoding_message_size(MAX_MESSAGE_BYTES));
     let limits = Limits {
         // Each node has two agents during a roll-out.
-        connections: 2 * MAX_SENDERS,
+        connections: descriptors_for_agents()?.min(2 * MAX_SENDERS),
         streams_per_connection: 4,
         deadline: Duration::from_secs(10),
         // Buffers never shrink, so the history that opens a stream would set its memory for good.
@@ -74,8 +77,15 @@ pub async fn serve_ingest(port: Port, ingest: Ingest, stop: CancellationToken) -
     serve(port, routes, limits, stop).await
 }
 
+/// Agents must not use up the file descriptors that KEDA's port, the HTTP port and the scaler's own requests need.
+fn descriptors_for_agents() -> std::io::Result<usize> {
+    const KEPT_BACK: u64 = 1024;
+    let (limit, _) = rlimit::Resource::NOFILE.get()?;
+    Ok(limit.saturating_sub(KEPT_BACK).max(limit / 4).try_into().unwrap_or(usize::MAX))
+}
+
 async fn serve(port: Port, routes: Routes, limits: Limits, stop: CancellationToken) -> anyhow::Result<()> {
-    let connections = incoming(port.listener, port.tls, limits.connections);
+    let connections = incoming(LimitedListener::new(port.listener, limits.connections), port.tls);
     Server::builder()
         .max_concurrent_streams(limits.streams_per_connection)
         .initial_stream_window_size(limits.window)

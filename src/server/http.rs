@@ -7,22 +7,29 @@ use std::{
 };
 
 use axum::{
-    Json, Router,
+    Router,
     extract::{ConnectInfo, Query, State},
     response::{IntoResponse, Response},
     routing::get,
+    serve::ListenerExt,
 };
 use http::{HeaderMap, StatusCode, header};
-use tokio::{net::TcpListener, task::block_in_place};
+use tokio::net::TcpListener;
 
-use super::{health::Checks, metrics};
+use super::{background::BackgroundQueue, health::Checks, metrics};
 use crate::{
-    core::status::Status,
+    core::status::{PrometheusServer, Status},
+    net::connections::LimitedListener,
     runtime::clock,
     scaler::{Scaler, status::Filter},
-    sources::{agents::store::SharedSnapshots, prometheus::PrometheusServers},
+    sources::{
+        agents::{describe_nodes, store::SharedSnapshots},
+        prometheus::PrometheusServers,
+    },
     wire::VERSION,
 };
+
+const MAX_CONNECTIONS: usize = 128;
 
 /// What a process that answers KEDA has to show.
 pub struct StatusProvider {
@@ -38,6 +45,9 @@ pub struct StatusProvider {
 struct Shared {
     pages: Vec<(&'static str, Checks)>,
     status_provider: Option<StatusProvider>,
+    /// `/metrics` is open to the network, so it has a queue of its own.
+    metrics_queue: BackgroundQueue,
+    status_queue: BackgroundQueue,
 }
 
 /// Serves until the process ends, so that probes are answered while it drains.
@@ -50,15 +60,33 @@ pub async fn serve(
     for (path, checks) in pages.clone() {
         router = router.route(path, get(async move || checks.report()));
     }
-    let router = router.with_state(Arc::new(Shared { pages, status_provider }));
+    let (metrics_queue, status_queue) = Default::default();
+    let router = router.with_state(Arc::new(Shared { pages, status_provider, metrics_queue, status_queue }));
+    // axum passes on the peer's address only from its own listeners, of which a tapped one is the most general.
+    let listener = LimitedListener::new(listener, MAX_CONNECTIONS).tap_io(|_| {});
     axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).await
 }
 
-async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let checks =
-        shared.pages.iter().flat_map(|(_, checks)| checks.outcomes()).map(|(name, outcome)| (name, outcome.is_ok()));
-    let page = block_in_place(|| metrics::page(checks.collect(), shared.status_provider.as_ref()));
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page)
+impl Shared {
+    fn check_outcomes(&self) -> impl Iterator<Item = (&'static str, Result<(), String>)> {
+        self.pages.iter().flat_map(|(_, checks)| checks.outcomes())
+    }
+}
+
+async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
+    let state = shared.clone();
+    let page = shared.metrics_queue.run(move || {
+        let checks = state.check_outcomes().map(|(name, outcome)| (name, outcome.is_ok()));
+        metrics::page(checks.collect(), state.status_provider.as_ref())
+    });
+    respond(metrics::CONTENT_TYPE, page.await.ok())
+}
+
+fn respond(content_type: &'static str, body: Option<String>) -> Response {
+    match body {
+        Some(body) => ([(header::CONTENT_TYPE, content_type)], body).into_response(),
+        None => (StatusCode::INTERNAL_SERVER_ERROR, "the scaler has a bug; its log has the details\n").into_response(),
+    }
 }
 
 /// A port-forward arrives from exactly these addresses. Istio's proxy, which passes on anyone, uses 127.0.0.6.
@@ -84,28 +112,35 @@ async fn status(
         )
             .into_response();
     }
-    let Some(StatusProvider { command, grpc_port, scaler, simulated, snapshots, prometheus }) = &shared.status_provider
-    else {
+    let Some(status_provider) = &shared.status_provider else {
         return (StatusCode::NOT_FOUND, "this is an agent; ask a scaler\n").into_response();
     };
     let filter = Filter {
         namespace: asked.remove("namespace").unwrap_or_default(),
         name: asked.remove("name").unwrap_or_default(),
     };
-    let kubernetes =
-        shared.pages.iter().flat_map(|(_, checks)| checks.outcomes()).find(|(name, _)| *name == "kubernetes");
-    let mut status = block_in_place(|| Status {
+    let prometheus = match status_provider.prometheus.as_ref().filter(|_| asked.contains_key("probe")) {
+        Some(servers) => servers.probe().await,
+        None => Vec::new(),
+    };
+    let state = shared.clone();
+    let json = shared.status_queue.run(move || serde_json::to_string(&describe(&state, &filter, prometheus)?).ok());
+    respond("application/json", json.await.ok().flatten())
+}
+
+fn describe(shared: &Shared, filter: &Filter, prometheus: Vec<PrometheusServer>) -> Option<Status> {
+    let StatusProvider { command, grpc_port, scaler, simulated, snapshots, .. } = shared.status_provider.as_ref()?;
+    let kubernetes = shared.check_outcomes().find(|(name, _)| *name == "kubernetes");
+    let mut workloads =
+        scaler.workloads(filter, &|namespace, pod| snapshots.read().gpus_of(namespace, pod, clock::now()));
+    workloads.extend(simulated.iter().flat_map(|scaler| scaler.workloads(filter, &|_, _| Vec::new())));
+    Some(Status {
         version: VERSION.into(),
         command: (*command).into(),
         grpc_port: *grpc_port,
         kubernetes_problem: kubernetes.and_then(|(_, outcome)| outcome.err()),
-        workloads: scaler.workloads(&filter, &|namespace, pod| snapshots.read().gpus_of(namespace, pod, clock::now())),
-        nodes: snapshots.read().describe_nodes(&filter.namespace, clock::now()),
-        prometheus: Vec::new(),
-    });
-    status.workloads.extend(simulated.iter().flat_map(|scaler| scaler.workloads(&filter, &|_, _| Vec::new())));
-    if let Some(prometheus) = prometheus.as_ref().filter(|_| asked.contains_key("probe")) {
-        status.prometheus = prometheus.probe().await;
-    }
-    Json(status).into_response()
+        workloads,
+        nodes: describe_nodes(snapshots, &filter.namespace),
+        prometheus,
+    })
 }

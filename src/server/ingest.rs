@@ -18,8 +18,9 @@ use crate::{
         time::{HISTORY, Moment},
     },
     gpu::subscription::GpuSubscription,
+    net::connections::Standing,
     runtime::clock,
-    sources::agents::store::SharedSnapshots,
+    sources::agents::store::{HOLD, SharedSnapshots},
     wire::{
         agent::{Report, Welcome, ingest_server, report::Body},
         delta::Decoder,
@@ -47,8 +48,9 @@ impl ingest_server::Ingest for Ingest {
     type StreamStream = BoxStream<'static, Result<Welcome, Status>>;
 
     async fn stream(&self, request: Request<Streaming<Report>>) -> Result<Response<Self::StreamStream>, Status> {
-        let (headers, _, mut messages) = request.into_parts();
+        let (headers, extensions, mut messages) = request.into_parts();
         let pass = self.auth.check(&headers).await?;
+        Standing::trust(&extensions);
         let Some(Report { stopwatch_ms, body: Some(Body::Hello(hello)) }) = messages.message().await? else {
             return Err(Status::invalid_argument("a stream must open with a Hello"));
         };
@@ -80,7 +82,7 @@ impl ingest_server::Ingest for Ingest {
             Ok(sender
                 .next_subscription()
                 .await?
-                .map(|subscription| (snapshot::encode_subscription(subscription, &id), (sender, id))))
+                .map(|subscription| (snapshot::encode_subscription(subscription, HOLD, &id), (sender, id))))
         });
         Ok(Response::new(replies.take_until(self.stop.clone().cancelled_owned()).boxed()))
     }

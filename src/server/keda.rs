@@ -14,6 +14,7 @@ use crate::{
         trigger::{INVALID_METRIC_NAME, InvalidTrigger, Trigger, TriggerRequest},
     },
     healer::Healer,
+    net::connections::Standing,
     scaler::{Scaler, ScalerError, Subscription},
     wire::keda::{external_scaler_server::ExternalScaler, *},
 };
@@ -43,7 +44,7 @@ impl KedaService {
     }
 
     fn spec_for(&self, request: &Request<ScaledObjectRef>) -> GetMetricSpecResponse {
-        self.note_call(is_from_keda(request), request.get_ref());
+        self.note_call(recognize_keda(request), request.get_ref());
         spec(self.scaler.parse(&request.get_ref().scaler_metadata))
     }
 
@@ -64,8 +65,13 @@ impl KedaService {
 }
 
 /// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
-fn is_from_keda<T>(request: &Request<T>) -> bool {
-    request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"))
+/// A connection of KEDA's is the last to be closed when the port is full.
+fn recognize_keda<T>(request: &Request<T>) -> bool {
+    let is_keda = request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"));
+    if is_keda {
+        Standing::trust(request.extensions());
+    }
+    is_keda
 }
 
 /// It cannot fail. After a failure KEDA builds the HPA without the metric, and Kubernetes puts CPU in its place.
@@ -101,7 +107,7 @@ impl ExternalScaler for KedaService {
     }
 
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
-        let from_keda = is_from_keda(&request);
+        let from_keda = recognize_keda(&request);
         let object = request.into_inner().scaled_object_ref.ok_or(ScalerError::NoObject)?;
         self.note_call(from_keda, &object);
         let subscription = self.subscribe(object)?;
@@ -118,13 +124,15 @@ impl ExternalScaler for KedaService {
     }
 
     async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
-        self.note_call(is_from_keda(&request), request.get_ref());
+        self.note_call(recognize_keda(&request), request.get_ref());
         let subscription = self.subscribe(request.into_inner())?;
         Ok(Response::new(IsActiveResponse { result: self.decide(&subscription).await?.activity.is_active() }))
     }
 
     async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamIsActiveStream> {
-        self.note_call(is_from_keda(&request), request.get_ref());
-        Ok(Response::new(self.streams.activity(self.scaler.clone(), self.subscribe(request.into_inner())?)?))
+        let from_keda = recognize_keda(&request);
+        self.note_call(from_keda, request.get_ref());
+        let subscription = self.subscribe(request.into_inner())?;
+        Ok(Response::new(self.streams.activity(self.scaler.clone(), subscription, from_keda)?))
     }
 }

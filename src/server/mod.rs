@@ -1,6 +1,8 @@
 //! What the process serves: KEDA's service, the port for readings, and health over HTTP.
 
+mod activity;
 pub mod auth;
+mod background;
 mod error_codes;
 pub mod grpc;
 pub mod health;

@@ -145,9 +145,10 @@ fn metric(number: i32) -> Option<GpuMetric> {
     GpuMetric::ALL.get(usize::try_from(number).ok()?.checked_sub(1)?).copied()
 }
 
-pub fn encode_subscription(subscription: GpuSubscription, receiver: &str) -> pb::Welcome {
+pub fn encode_subscription(subscription: GpuSubscription, hold: Duration, receiver: &str) -> pb::Welcome {
     let wanted = subscription.metrics.iter().map(|metric| metric as i32 + 1).collect();
     pb::Welcome {
+        hold_ms: hold.as_millis() as u32,
         receiver: receiver.into(),
         version: super::VERSION.into(),
         history_ms: subscription.history.as_millis() as u32,

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use crate::{
     core::{
-        observation::{HpaSettings, Replicas},
+        observation::{HpaSettings, Replicas, Staleness},
         pod::Pod,
+        push::Sleep,
         scaled_object::ObjectName,
         time::Moment,
         trigger::{KeyReader, Trigger, TriggerRequest},
@@ -30,6 +31,14 @@ pub trait Workloads: Send + Sync {
         now: Moment,
     ) -> Result<Workload, ScalerError>;
 
+    /// Asks for the object's replica count to be read afresh, because a stale workload needs more. It does not wait.
+    fn confirm_replicas(&self, _object: &ObjectName, _now: Moment) {}
+
+    /// `None` where the ScaledObject or its target is not known.
+    fn sleep_state(&self, _object: &ObjectName) -> Option<Sleep> {
+        None
+    }
+
     /// The external triggers that it knows of without being asked.
     fn declared(&self) -> Vec<DeclaredRequest> {
         Vec::new()
@@ -47,12 +56,19 @@ pub struct Workload {
     pub pods: Vec<Arc<Pod>>,
     /// Pods that ended before this are not known. `None` for the start of the process.
     pub known_since: Option<Moment>,
+    pub staleness: Option<Staleness>,
 }
 
 impl Workload {
     /// One that no HPA is known to scale.
     pub fn alone(pods: Vec<Arc<Pod>>) -> Self {
-        Self { replicas: Replicas::Alone, hpa_settings: HpaSettings::default(), pods, known_since: None }
+        Self {
+            replicas: Replicas::Alone,
+            hpa_settings: HpaSettings::default(),
+            pods,
+            known_since: None,
+            staleness: None,
+        }
     }
 }
 

@@ -126,6 +126,7 @@ impl Workloads for Siblings {
             hpa_settings: HpaSettings { other_triggers: true, ..HpaSettings::default() },
             pods: self.pods(&peers, from, now),
             known_since: None,
+            staleness: None,
         })
     }
 

@@ -19,5 +19,6 @@ mod security;
 mod service;
 mod simulate;
 mod start_up;
+mod struggling;
 mod support;
 mod terminal;

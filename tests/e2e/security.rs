@@ -97,12 +97,12 @@ async fn only_a_live_token_of_the_agents_account_is_accepted_and_only_for_its_no
 async fn replicas_share_one_generated_certificate_and_replace_it_when_the_secret_is_emptied() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[50]).await;
-    let scalers = [secured(&space), secured(&space)];
-    let addresses =
-        format!("{},{}", scalers[0].address("--agent-listen").await, scalers[1].address("--agent-listen").await);
     let token = space.node_token("gpu-scaler-agent", "a", "gpu-scaler").await;
     let mut ca = String::new();
     for percent in [51, 52] {
+        let scalers = [secured(&space), secured(&space)];
+        let addresses =
+            format!("{},{}", scalers[0].address("--agent-listen").await, scalers[1].address("--agent-listen").await);
         ca = published_ca(&space, &ca).await;
         node.gpus.play(&format!("gpu GPU-0 util={percent}"));
         let _agent = agent(&node, &addresses, &ca, Some(&token));

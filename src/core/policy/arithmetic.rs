@@ -33,8 +33,11 @@ impl Decision {
             Rule::Measured => Some(format!("{name} {load}, but the present pods' own means add up to {total}")),
             Rule::HistoryTooShort => Some(format!("{name} {load} so far, held at {hold} = {total}")),
             Rule::NoneReady => Some(format!("{hold} = {total}")),
-            Rule::AtZero | Rule::ScalingModifiers | Rule::Query => None,
+            Rule::Stale | Rule::AtZero | Rule::ScalingModifiers | Rule::Query => None,
         });
+        if let Some(reason) = &self.staleness {
+            lines.push(format!("{reason}; meanwhile a value is sent only if it is sure to add replicas"));
+        }
         if !self.history_missing.is_zero() {
             let seconds = super::history::whole_seconds(self.history_missing);
             lines.push(format!("replicas can be removed in {seconds}s, when this scaler has seen a whole window"));
@@ -59,7 +62,7 @@ impl Decision {
         let why = match self.rule {
             Rule::ScalingModifiers => "scalingModifiers takes the plain load",
             Rule::Overloaded | Rule::SilentPods | Rule::Measured => "the scaler knows of no replicas to scale",
-            Rule::HistoryTooShort | Rule::NoneReady | Rule::AtZero | Rule::Query => return None,
+            Rule::HistoryTooShort | Rule::Stale | Rule::NoneReady | Rule::AtZero | Rule::Query => return None,
         };
         (trigger.policy == Policy::Forecast).then(|| format!("no forecast: {why}"))
     }

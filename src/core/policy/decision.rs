@@ -1,6 +1,6 @@
 //! A decision with its reasons, and the reasons for making none.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use super::{estimate::Estimate, forecast::Forecast};
 use crate::core::{hpa::HpaFormula, observation::NoSampleReason, units::Milli};
@@ -27,6 +27,8 @@ pub struct Decision {
     pub pods_per_replica: u32,
     /// How much longer the scaler has to look before it may remove a replica.
     pub history_missing: Duration,
+    /// Why the pods and the replicas may be out of date.
+    pub staleness: Option<Arc<str>>,
     pub formula: HpaFormula,
     /// What the HPA makes of the value, where all of its inputs are known.
     pub proposal: Option<u32>,
@@ -47,6 +49,7 @@ pub enum Rule {
     Overloaded,
     SilentPods,
     HistoryTooShort,
+    Stale,
     NoneReady,
     AtZero,
     ScalingModifiers,
@@ -70,6 +73,7 @@ pub enum Activity {
     Starting,
     PartlyUnknown,
     HistoryTooShort,
+    Stale,
     NothingCouldWakeIt,
     Idle,
     AtZero,
@@ -99,7 +103,9 @@ pub enum Undecided {
     #[error("scalingModifiers needs a reading from every Ready pod. {0}")]
     ModifiersWithSilentPod(SilentPod),
     #[error("{0}")]
-    Query(std::sync::Arc<str>),
+    Query(Arc<str>),
+    #[error("{0}")]
+    Stale(Arc<str>),
 }
 
 impl fmt::Display for Rule {
@@ -109,6 +115,7 @@ impl fmt::Display for Rule {
             Self::Overloaded => "above the target: never fewer",
             Self::SilentPods => "silent pods keep their replicas",
             Self::HistoryTooShort => "the scaler has not seen a whole window yet, so it removes no replica",
+            Self::Stale => "the pods and replicas may be out of date, so the replicas hold",
             Self::NoneReady => "no pod is serving yet, so the replicas hold",
             Self::AtZero => "no replicas",
             Self::Query => "the query's result, as it is",
@@ -125,6 +132,7 @@ impl fmt::Display for Activity {
             Self::DemandUnknown => "active: idle, but the activation query fails",
             Self::Starting => "active: its pods are starting",
             Self::HistoryTooShort => "active: idle, but the scaler has not seen a whole window yet",
+            Self::Stale => "active: idle, but there may be pods that the scaler has not heard of",
             Self::PartlyUnknown => "active: a silent pod may be busy",
             Self::NothingCouldWakeIt => "active: idle, but nothing could wake it from zero (see scaleToZero)",
             Self::Idle => "inactive: the load is not above activationTargetValue",

@@ -10,6 +10,7 @@ mod estimate;
 mod forecast;
 mod history;
 mod pod_counts;
+mod stale;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +28,17 @@ use super::{
 };
 
 pub fn decide(trigger: &Trigger, observation: &Observation) -> Result<Decision, Undecided> {
+    let decision = decide_as_observed(trigger, observation);
+    match &observation.staleness {
+        None => decision,
+        // Pods that are all silent may only be pods that have been replaced.
+        Some(staleness) => {
+            stale::lower_nothing(decision.map_err(|_| Undecided::Stale(staleness.reason.clone()))?, staleness)
+        }
+    }
+}
+
+fn decide_as_observed(trigger: &Trigger, observation: &Observation) -> Result<Decision, Undecided> {
     if let (Signal::Query(_), Some(demand)) = (&trigger.signal, &observation.demand) {
         return demand.clone().map(|total| as_written(trigger, total)).map_err(Undecided::Query);
     }
@@ -91,6 +103,7 @@ pub fn decide(trigger: &Trigger, observation: &Observation) -> Result<Decision, 
         mean_per_replica: counts.mean_per_replica,
         pods_per_replica: observation.pods_per_replica,
         history_missing,
+        staleness: None,
         formula,
         proposal,
     })
@@ -114,6 +127,7 @@ fn as_written(trigger: &Trigger, total: Milli) -> Decision {
         mean_per_replica: Milli::ZERO,
         pods_per_replica: 1,
         history_missing: Duration::ZERO,
+        staleness: None,
         formula: HpaFormula::default(),
         proposal: None,
     }

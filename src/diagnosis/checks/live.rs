@@ -16,14 +16,19 @@ use crate::{
     },
 };
 
-pub fn check(section: &mut Section, object: &Object, around: &Surroundings, scalers: &Scalers, kubectl: &str) {
+/// `workloads` are what the scalers say of this object.
+pub fn check(
+    section: &mut Section,
+    object: &Object,
+    around: &Surroundings,
+    scalers: &Scalers,
+    workloads: &[&WorkloadStatus],
+    kubectl: &str,
+) {
     let ours: Vec<_> = object.triggers().filter(|trigger| scalers.own(trigger)).collect();
     ours.iter().for_each(|trigger| address(section, trigger, scalers));
-    let workloads = scalers.workloads().into_iter().map(|(_, workload)| workload);
-    let workloads: Vec<_> = workloads
-        .filter(|workload| object.is(&workload.namespace, &workload.name))
-        .filter(|workload| ours.iter().any(|trigger| trigger.describes(workload)))
-        .collect();
+    let is_ours = |workload: &&WorkloadStatus| ours.iter().any(|trigger| trigger.describes(workload));
+    let workloads: Vec<_> = workloads.iter().copied().filter(is_ours).collect();
     workloads.iter().for_each(|workload| value(section, workload));
     if object.is_job() {
         return;

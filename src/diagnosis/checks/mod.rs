@@ -6,7 +6,7 @@ mod manifest;
 mod platform;
 mod promql;
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -92,19 +92,17 @@ pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
             .iter()
             .any(|kind| kind.eq_ignore_ascii_case(object.json.text("/kind").trim_matches(|c: char| !c.is_alphabetic())))
     });
+    let by_subject = group_by_subject(&all);
     for object in &scaled {
-        let nearby =
-            || all.iter().map(|other| &other.json).filter(|other| other.namespace() == object.json.namespace());
         let target = object.target();
-        let template = nearby()
+        let about_target = || by_subject.get(&(object.json.namespace(), &*target.name)).into_iter().flatten().copied();
+        let template = about_target()
             .find(|other| other.name() == target.name && other["kind"] == *target.kind)
             .map(|workload| workload.at("/spec/template"));
         let section = sections.push_mut(Section::new(object.title()));
         manifest::check(section, object, &|trigger| trigger.looks_ours(), template.unwrap_or(&Value::Null), &[]);
-        manifest::rollout(section, object, nearby().filter(|other| other["kind"] == "Rollout"));
-        let rivals = nearby().filter(|other| {
-            other.text("/spec/scaleTargetRef/name") == target.name && other["kind"] == "HorizontalPodAutoscaler"
-        });
+        manifest::rollout(section, object, about_target().filter(|other| other["kind"] == "Rollout"));
+        let rivals = about_target().filter(|other| other["kind"] == "HorizontalPodAutoscaler");
         let adopts = object.json.at("/metadata/annotations/scaledobject.keda.sh~1transfer-hpa-ownership") == "true";
         manifest::one_hpa(section, &rivals.filter(|_| !adopts && !object.is_job()).map(Json::name).collect::<Vec<_>>());
     }
@@ -113,6 +111,21 @@ pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
         sections.push_mut(Section::new("Files")).warn("file", cause, "check the path, and each object's kind");
     }
     sections
+}
+
+/// Each object under its namespace and the name of the workload that it is, or that it refers to.
+fn group_by_subject(objects: &[Object]) -> HashMap<(&str, &str), Vec<&Value>> {
+    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
+    for json in objects.iter().map(|object| &object.json) {
+        let mut names = match json.text("/kind") {
+            "ScaledObject" => vec![],
+            "HorizontalPodAutoscaler" => vec![json.text("/spec/scaleTargetRef/name")],
+            _ => vec![json.name(), json.text("/spec/workloadRef/name")],
+        };
+        names.retain(|name| !name.is_empty());
+        names.into_iter().for_each(|name| groups.entry((json.namespace(), name)).or_default().push(json));
+    }
+    groups
 }
 
 pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
@@ -148,10 +161,16 @@ pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
     let objects: Vec<_> = objects.iter().filter(relevant).collect();
     let pod_labels: Vec<_> =
         scalers.statuses().flat_map(|status| &status.prometheus).flat_map(|server| server.pod_labels.clone()).collect();
+    let mut workloads: HashMap<_, Vec<_>> = HashMap::new();
+    for (_, workload) in scalers.workloads() {
+        workloads.entry((&*workload.namespace, &*workload.name)).or_default().push(workload);
+    }
     for (object, around) in objects.iter().zip(Surroundings::of_all(api, &objects).await) {
         let section = sections.push_mut(Section::new(object.title()));
         manifest::check(section, object, &is_ours, &around.template, &pod_labels);
-        live::check(section, object, &around, &scalers, &session.kubectl);
+        let own_workloads =
+            workloads.get(&(object.json.namespace(), object.json.name())).map_or(&[][..], Vec::as_slice);
+        live::check(section, object, &around, &scalers, own_workloads, &session.kubectl);
     }
     if objects.is_empty() {
         let within = if session.namespace.is_empty() {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Section, some_of};
 use crate::{
-    api_server::client::Failure,
+    api_server::failure::Failure,
     core::status::{NodeStatus, PrometheusServer},
     diagnosis::{facts::Platform, json::Json, scalers, scalers::Scalers},
 };

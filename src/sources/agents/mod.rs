@@ -7,6 +7,7 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
+pub use self::status::describe_nodes;
 use self::store::{SharedSnapshots, SnapshotStore};
 use super::{MetricSource, SourceReadings, Subscriber};
 use crate::{

@@ -1,6 +1,6 @@
 //! Nodes and their GPUs, described for `top` and `explain`.
 
-use super::store::{RECENT, SenderHistory, SnapshotStore};
+use super::store::{RECENT, SenderHistory, SharedSnapshots, SnapshotStore};
 use crate::{
     core::{
         metric::GpuMetric,
@@ -10,31 +10,36 @@ use crate::{
         units::Milli,
     },
     gpu::snapshot::{Device, Missing},
+    runtime::clock,
 };
 
 const IDLE_PERCENT: f64 = 2.0;
 
+/// The senders that are current. Unless `namespace` is empty, each has only the GPUs that its pods hold.
+///
+/// The store is locked for one sender at a time, since calls wait behind any report that waits for the lock.
+pub fn describe_nodes(snapshots: &SharedSnapshots, namespace: &str) -> Vec<NodeStatus> {
+    let senders: Vec<String> = snapshots.read().iter().map(|(sender, _)| sender.into()).collect();
+    let describe = |sender: &String| snapshots.read().describe_node(sender, namespace, clock::now());
+    let mut nodes: Vec<_> = senders.iter().filter_map(describe).collect();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    nodes
+}
+
 impl SnapshotStore {
-    /// The senders that are current. Unless `namespace` is empty, each has only the GPUs that its pods hold.
-    pub fn describe_nodes(&self, namespace: &str, now: Moment) -> Vec<NodeStatus> {
-        let node = |(name, history): (&str, &SenderHistory)| {
-            let snapshot = history.fresh(now)?.to_snapshot();
-            let is_sidecar = snapshot.pod.is_some();
-            let wanted = |device: &&Device| {
-                namespace.is_empty() || is_sidecar || device.claims.iter().any(|claim| claim.namespace == namespace)
-            };
-            let gpus =
-                snapshot.devices().unwrap_or_default().iter().filter(wanted).map(|device| gpu(device, history, now));
-            let name = if is_sidecar { format!("sidecar-{name:.6}") } else { name.into() };
-            Some(NodeStatus {
-                name,
-                fault: snapshot.devices.as_ref().err().map(ToString::to_string),
-                gpus: gpus.collect(),
-            })
+    fn describe_node(&self, sender: &str, namespace: &str, now: Moment) -> Option<NodeStatus> {
+        let history = self.of(sender)?;
+        let snapshot = history.fresh(now)?.to_snapshot();
+        let is_sidecar = snapshot.pod.is_some();
+        let wanted = |device: &&Device| {
+            namespace.is_empty() || is_sidecar || device.claims.iter().any(|claim| claim.namespace == namespace)
         };
-        let mut nodes: Vec<_> = self.iter().filter_map(node).collect();
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        nodes
+        let gpus = snapshot.devices().unwrap_or_default().iter().filter(wanted).map(|device| gpu(device, history, now));
+        Some(NodeStatus {
+            name: if is_sidecar { format!("sidecar-{sender:.6}") } else { sender.into() },
+            fault: snapshot.devices.as_ref().err().map(ToString::to_string),
+            gpus: gpus.collect(),
+        })
     }
 
     pub fn gpus_of(&self, namespace: &str, pod: &Pod, now: Moment) -> Vec<String> {

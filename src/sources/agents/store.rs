@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use crate::{
     core::{
         metric::MetricSet,
-        time::{FRESH, HISTORY, Moment},
+        time::{FRESH, HISTORY, Moment, STEP},
     },
     gpu::{
         packed::Packed,
@@ -23,7 +23,10 @@ use crate::{
 /// Snapshots closer than this are one and the same: history sent again, or two agents during a roll-out.
 /// It also bounds what a sender can make us keep.
 const SPACING: Duration = Duration::from_millis(450);
-const OVERLAP: Duration = Duration::from_secs(2);
+/// How long a sender may wait with readings that bring no news. It leaves 2 s of `FRESH` for delays on the way.
+pub const HOLD: Duration = Duration::from_secs(3);
+/// A stream that was heard this recently is still there.
+const OVERLAP: Duration = HOLD.saturating_add(STEP);
 /// How much of each GPU's utilization `top` can show.
 pub const RECENT: Duration = Duration::from_secs(60);
 /// Every metric is kept for this long, so that a new trigger has a value at once.

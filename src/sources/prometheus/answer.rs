@@ -44,6 +44,9 @@ pub enum QueryError {
     /// The server's own words, which may quote the query.
     #[error("it refused the query: {0}")]
     Refused(String),
+    /// It cannot be reached, is overloaded, or asks for a pause.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -52,6 +55,7 @@ impl QueryError {
     pub fn map_text(self, change: impl FnOnce(String) -> String) -> Self {
         match self {
             Self::Refused(text) => Self::Refused(change(text)),
+            Self::Unavailable(text) => Self::Unavailable(change(text)),
             Self::Failed(text) => Self::Failed(change(text)),
         }
     }

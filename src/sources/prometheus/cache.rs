@@ -1,28 +1,26 @@
-//! The latest result of each query that some trigger subscribes to, and the task that refreshes it.
+//! The latest result of each query that some trigger subscribes to.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, RwLock};
-use tokio::time::sleep;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     PrometheusServers,
     answer::QueryError,
-    fetch::{QueryKind, QueryResult, fetch},
-    scrapes::MAX_FRESH,
+    fetch::{QueryKind, QueryResult},
+    refresh::{Needs, QueryState, keep_refreshing},
 };
 use crate::{
     core::{fair_share::fair_share, time::Moment},
-    runtime::{clock, error_log::ErrorLog, supervisor},
+    runtime::supervisor,
 };
 
 /// Under this limit, each namespace gets a fair share.
 const MAX_QUERIES: usize = 5000;
 const MAX_QUERIES_PER_NAMESPACE: usize = 1000;
-const URGENT_PERIOD: Duration = Duration::from_secs(1);
-const DEFAULT_PERIOD: Duration = Duration::from_secs(5);
-/// A result older than this is not used, even while no newer one has failed.
+/// A result older than this is not used.
 const RESULT_LIFETIME: Duration = Duration::from_secs(15);
 
 /// The server's position, and what to ask it.
@@ -36,28 +34,8 @@ pub struct QueryRequest {
     pub is_secret: bool,
 }
 
-/// What a query's subscribers need together.
-#[derive(Clone, Copy, Default)]
-struct Needs {
-    window: Duration,
-    /// A workload's waking depends on it, so it runs every second.
-    is_urgent: bool,
-}
-
-#[derive(Default)]
-struct QueryState {
-    needs: Needs,
-    latest: Option<LatestResult>,
-}
-
-struct LatestResult {
-    asked: Moment,
-    window: Duration,
-    result: Result<Arc<QueryResult>, QueryError>,
-}
-
 struct RunningQuery {
-    state: Arc<Mutex<QueryState>>,
+    state: Arc<QueryState>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -80,7 +58,8 @@ impl QueryCache {
         running.retain(|key, _| wanted.contains_key(key));
         for (key, needs) in wanted {
             match running.get(key) {
-                Some(query) => query.state.lock().needs = needs,
+                Some(query) if *query.state.needs.borrow() == needs => {}
+                Some(query) => _ = query.state.needs.send_replace(needs),
                 None => _ = running.insert(key.clone(), self.start(key.clone(), needs)),
             }
         }
@@ -102,16 +81,25 @@ impl QueryCache {
         let mut wanted: HashMap<&QueryKey, Needs> = HashMap::new();
         for (request, is_urgent) in requests.iter().filter(|(request, _)| ranks[&*request.owner][&request.key] < limit)
         {
-            let needs = wanted.entry(&request.key).or_default();
-            *needs = Needs { window: needs.window.max(request.window), is_urgent: needs.is_urgent || *is_urgent };
+            let first = || Needs { window: Duration::ZERO, is_urgent: false, owner: request.owner.as_str().into() };
+            let needs = wanted.entry(&request.key).or_insert_with(first);
+            needs.window = needs.window.max(request.window);
+            needs.is_urgent |= *is_urgent;
+            // A query that two namespaces share must not wait behind the busier one's others.
+            if ranks[&*request.owner].len() < ranks[&*needs.owner].len() {
+                needs.owner = request.owner.as_str().into();
+            }
         }
         wanted
     }
 
     fn start(&self, key: QueryKey, needs: Needs) -> RunningQuery {
-        let state = Arc::new(Mutex::new(QueryState { needs, latest: None }));
+        let state = Arc::new(QueryState { needs: watch::Sender::new(needs), outcome: Mutex::default() });
         let (servers, shared) = (self.servers.clone(), state.clone());
-        let refreshing = move || refresh(servers.clone(), key.clone(), shared.clone());
+        let refreshing = move || {
+            let (servers, (server, kind), state) = (servers.clone(), key.clone(), shared.clone());
+            async move { keep_refreshing(servers.get(server), &kind, &state).await }
+        };
         RunningQuery {
             state,
             _task: AbortOnDropHandle::new(supervisor::spawn_restarting("queries Prometheus", refreshing)),
@@ -127,55 +115,31 @@ impl QueryCache {
                 |limit| format!("this namespace has {limit} different Prometheus queries, which is the limit");
             return Err(self.limited.read().get(&request.owner).map_or_else(not_yet, over_limit));
         };
-        let state = state.lock();
-        let LatestResult { asked, window, result } = state.latest.as_ref().ok_or_else(not_yet)?;
-        match result {
-            Err(QueryError::Refused(_)) if request.is_secret => Err(format!(
-                "Prometheus {name:?}: it refused the query (which is not shown, as it is from the environment)"
-            )),
-            Err(error) => Err(format!("Prometheus {name:?}: {error}")),
-            Ok(_) if now.since(*asked) > RESULT_LIFETIME => {
-                Err(format!("Prometheus {name:?} is slow: its last answer has expired"))
+        let outcome = state.outcome.lock();
+        let failure = || outcome.failure.as_ref().map(|failure| self.describe(failure, request));
+        match &outcome.latest {
+            Some(latest) if now.since(latest.asked) > RESULT_LIFETIME => {
+                Err(failure().unwrap_or_else(|| format!("Prometheus {name:?} is slow: its last answer has expired")))
             }
-            Ok(result) if *window >= request.window => Ok(result.clone()),
-            Ok(_) => Err(not_yet()),
+            Some(latest) if latest.window >= request.window => Ok(latest.result.clone()),
+            _ => Err(failure().unwrap_or_else(not_yet)),
         }
     }
-}
 
-async fn refresh(servers: Arc<PrometheusServers>, (server, kind): QueryKey, state: Arc<Mutex<QueryState>>) {
-    let server = servers.get(server);
-    let mut error_log = ErrorLog::about(format!("querying Prometheus {:?}", server.config.name));
-    let mut rhythm = None;
-    loop {
-        let (asked, window) = (clock::now(), state.lock().needs.window);
-        // Enough to hold the scrape in force when the window begins, and the one before it for a rate.
-        let range = window + rhythm.map_or(MAX_FRESH, |(_, fresh)| fresh * 2);
-        let result = fetch(server, &kind, range).await;
-        rhythm = result.as_ref().ok().and_then(QueryResult::rhythm);
-        // A tenant's query is the tenant's to mend, and its error may quote it.
-        if !matches!(kind, QueryKind::Instant(_)) {
-            error_log.note(result.as_ref().err().map(ToString::to_string).as_deref());
-        }
-        let period = match rhythm {
-            _ if result.is_err() => URGENT_PERIOD * 2,
-            Some((interval, _)) => (interval / 3).clamp(URGENT_PERIOD, DEFAULT_PERIOD),
-            None => DEFAULT_PERIOD,
-        };
-        state.lock().latest = Some(LatestResult { asked, window, result: result.map(Arc::new) });
-        wait_until_due(&state, asked, window, period).await;
+    /// Why the last attempt failed, if it did. An earlier result may still be in use.
+    pub fn failure(&self, request: &QueryRequest) -> Option<String> {
+        let running = self.running.read();
+        let outcome = running.get(&request.key)?.state.outcome.lock();
+        Some(self.describe(outcome.failure.as_ref()?, request))
     }
-}
 
-/// A query is due early when it becomes urgent, or when a trigger needs a longer window.
-async fn wait_until_due(state: &Mutex<QueryState>, asked: Moment, window: Duration, period: Duration) {
-    const LOOK: Duration = Duration::from_millis(100);
-    loop {
-        sleep(LOOK).await;
-        let needs = state.lock().needs;
-        let period = if needs.is_urgent { URGENT_PERIOD - LOOK } else { period };
-        if clock::now().since(asked) >= period || needs.window > window {
-            return;
+    fn describe(&self, failure: &QueryError, request: &QueryRequest) -> String {
+        let name = &self.servers.get(request.key.0).config.name;
+        match failure {
+            QueryError::Refused(_) if request.is_secret => {
+                format!("Prometheus {name:?}: it refused the query (which is not shown, as it is from the environment)")
+            }
+            _ => format!("Prometheus {name:?}: {failure}"),
         }
     }
 }

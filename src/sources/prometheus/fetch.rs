@@ -8,7 +8,7 @@ use super::{
     answer::QueryError,
     dcgm, pages, promql,
     scrapes::{ByPod, NAMESPACE_LABELS, RawSeries, TARGET_NAMESPACE_LABELS},
-    server::Server,
+    server::Asker,
 };
 use crate::{
     core::{metric::GpuMetric, observation::NoSampleReason, series_selector::SeriesSelector},
@@ -51,7 +51,7 @@ impl QueryResult {
     }
 }
 
-pub async fn fetch(server: &Server, kind: &QueryKind, range: Duration) -> Result<QueryResult, QueryError> {
+pub async fn fetch(asker: Asker<'_>, kind: &QueryKind, range: Duration) -> Result<QueryResult, QueryError> {
     let unscraped = |what: &str| {
         NoSampleReason::Fault(
             format!("Prometheus has no recent {what} with its pod and namespace labels; check that it scrapes the pod")
@@ -59,19 +59,19 @@ pub async fn fetch(server: &Server, kind: &QueryKind, range: Duration) -> Result
         )
     };
     Ok(match kind {
-        QueryKind::Gpus(namespace, metric) => gpus(server, namespace, *metric, range).await?,
+        QueryKind::Gpus(namespace, metric) => gpus(asker, namespace, *metric, range).await?,
         QueryKind::Pages { namespace, series: wanted, with_buckets } => {
             let (names, what) = match wanted {
                 Some(series) => (vec![series.name.clone()], "such series"),
                 None => (table::all_names(*with_buckets).map(Into::into).collect(), "series of a known engine"),
             };
             let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect();
-            let series = matching(server, &names, matchers, range, wanted.is_none()).await?;
+            let series = matching(asker, &names, matchers, range, wanted.is_none()).await?;
             let read = || pages::read(&series, namespace, |samples| page::interpret(samples, wanted.as_ref()));
             QueryResult::Pages(tokio::task::block_in_place(read), unscraped(what))
         }
         QueryKind::Instant(query) => {
-            let answer = server.query(query, false).await?;
+            let answer = asker.query(query, false).await?;
             let values =
                 answer.series.iter().map(|series| Some(series.samples.first().filter(|_| !answer.is_range)?.1));
             QueryResult::Values(
@@ -84,14 +84,14 @@ pub async fn fetch(server: &Server, kind: &QueryKind, range: Duration) -> Result
 }
 
 async fn matching(
-    server: &Server,
+    asker: Asker<'_>,
     names: &[String],
     matchers: Vec<String>,
     range: Duration,
     built_here: bool,
 ) -> Result<Vec<RawSeries>, QueryError> {
     let queries: Vec<_> = matchers.iter().map(|matcher| promql::samples(names, matcher, range)).collect();
-    let answers = try_join_all(queries.iter().map(|query| server.query(query, built_here))).await?;
+    let answers = try_join_all(queries.iter().map(|query| asker.query(query, built_here))).await?;
     Ok(answers.into_iter().flat_map(|answer| answer.series).collect())
 }
 
@@ -103,17 +103,27 @@ fn in_namespace(labels: &[&str], namespace: &str) -> impl Iterator<Item = String
     })
 }
 
-async fn gpus(server: &Server, namespace: &str, metric: GpuMetric, range: Duration) -> Result<QueryResult, QueryError> {
+async fn gpus(
+    asker: Asker<'_>,
+    namespace: &str,
+    metric: GpuMetric,
+    range: Duration,
+) -> Result<QueryResult, QueryError> {
     let names = dcgm::names(metric);
-    let trusted: String =
-        server.config.dcgm_labels.iter().map(|(label, value)| format!(",{label}={}", promql::string(value))).collect();
+    let trusted: String = asker
+        .server
+        .config
+        .dcgm_labels
+        .iter()
+        .map(|(label, value)| format!(",{label}={}", promql::string(value)))
+        .collect();
     let matchers = in_namespace(&NAMESPACE_LABELS, namespace).map(|matcher| matcher + &trusted);
-    let mut series = matching(server, &names, matchers.collect(), range, true).await?;
+    let mut series = matching(asker, &names, matchers.collect(), range, true).await?;
     let shared: Vec<String> = dcgm::shared_cards(&series, metric).into_iter().map(Into::into).collect();
     let by_card = shared
         .chunks(CARDS_PER_QUERY)
         .map(|cards| format!("UUID=~{}{trusted}", promql::one_of(cards.iter().map(String::as_str))));
-    let whole_cards = matching(server, &names, by_card.collect(), range, true).await?;
+    let whole_cards = matching(asker, &names, by_card.collect(), range, true).await?;
     series.retain(|series| shared.binary_search_by(|card| card.as_str().cmp(series.label("UUID"))).is_err());
     series.extend(whole_cards);
 
@@ -124,7 +134,7 @@ async fn gpus(server: &Server, namespace: &str, metric: GpuMetric, range: Durati
         format!(
             "Prometheus has no recent {first} that names it; check dcgm-exporter on its node, and that its pod mapping is on"
         )
-    } else if server.query(&any, true).await?.series.is_empty() {
+    } else if asker.query(&any, true).await?.series.is_empty() {
         format!(
             "Prometheus has no {first} at all; check that it scrapes dcgm-exporter, and that the exporter's counters list it"
         )

@@ -12,9 +12,11 @@ mod instant;
 mod pages;
 mod probe;
 mod promql;
+mod refresh;
 mod scrapes;
 mod server;
 mod servers;
+mod slots;
 #[cfg(test)]
 mod tests;
 
@@ -150,8 +152,12 @@ impl MetricSource for PrometheusSource {
     fn read(&self, query: &PrometheusQuery, pods: &[Arc<Pod>], _: Duration, now: Moment) -> SourceReadings {
         // A failure makes the pods silent, so that rules which need no readings still apply.
         let result = self.cache.get(&query.request, now);
+        let failure = self.cache.failure(&query.request).map(|failure| NoSampleReason::Fault(failure.into()));
         let pods = pods.iter().map(|pod| match &result {
-            Ok(result) => pod_readings(&query.reader, result, pod, now),
+            Ok(result) => {
+                let readings = pod_readings(&query.reader, result, pod, now);
+                PodReadings { silence_reason: failure.clone().unwrap_or(readings.silence_reason), ..readings }
+            }
             Err(problem) => {
                 PodReadings { silence_reason: NoSampleReason::Fault(problem.as_str().into()), ..PodReadings::default() }
             }

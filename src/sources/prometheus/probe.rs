@@ -2,7 +2,11 @@
 
 use futures::future::try_join_all;
 
-use super::{dcgm, promql, scrapes::POD_LABELS, server::Server};
+use super::{
+    dcgm, promql,
+    scrapes::POD_LABELS,
+    server::{Asker, Server},
+};
 use crate::core::{metric::GpuMetric, status::PrometheusServer};
 
 pub async fn probe(server: &Server) -> PrometheusServer {
@@ -11,7 +15,8 @@ pub async fn probe(server: &Server) -> PrometheusServer {
     let matchers = POD_LABELS.map(|label| format!(",{label}!=\"\",{label}!~\".*dcgm.*\""));
     let queries =
         matchers.iter().map(String::as_str).chain([""]).map(|matcher| format!("count({{__name__=~{names}{matcher}}})"));
-    let any = async |query: String| server.query(&query, true).await.map(|answer| !answer.series.is_empty());
+    let asker = Asker { server, namespace: &"".into() };
+    let any = async |query: String| asker.query(&query, true).await.map(|answer| !answer.series.is_empty());
     let mut report = PrometheusServer { name: server.config.name.clone(), ..PrometheusServer::default() };
     match try_join_all(queries.map(any)).await {
         Ok(found) => {

@@ -2,6 +2,7 @@
 
 use std::{
     path::Path,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -10,25 +11,28 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use parking_lot::Mutex;
 use prometheus_http_query::{Client, Error};
 use reqwest::{Certificate, Identity};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::{Instant, timeout};
 
 use super::{
     answer,
     answer::{QueryAnswer, QueryError},
     config,
+    slots::{Account, Slots},
 };
 use crate::{
     core::{
         text::{printable, with_causes},
         time::Moment,
     },
-    net::{http::client_builder, token::Token},
+    net::{
+        http::{client_builder, retry_after},
+        token::Token,
+    },
     runtime::clock,
 };
 
 const QUERY_TIME: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 32 << 20;
-const AT_ONCE: usize = 16;
 /// A `Date` header is cut to the second, so a smaller difference between the clocks cannot be told from none.
 const SKEW_MS: i64 = 3000;
 
@@ -40,8 +44,30 @@ pub struct Server {
     client: Mutex<Option<(Pems, Client)>>,
     /// Our time less the server's.
     offset: Mutex<Option<i64>>,
-    /// Tenants' slow queries must not hold up the ones that are built here.
-    slots: [Semaphore; 2],
+    slots: Slots,
+    /// Until when it has asked to be left alone, and with what status.
+    pause: Mutex<Option<(Instant, StatusCode)>>,
+}
+
+/// A server, and the namespace for which it is asked.
+#[derive(Clone, Copy)]
+pub struct Asker<'a> {
+    pub server: &'a Server,
+    pub namespace: &'a Arc<str>,
+}
+
+impl Asker<'_> {
+    pub async fn query(self, promql: &str, is_built_here: bool) -> Result<QueryAnswer, QueryError> {
+        let account = Account { namespace: self.namespace.clone(), is_built_here };
+        let crowded = |_| {
+            QueryError::Unavailable(format!(
+                "the query waited {QUERY_TIME:?} behind this namespace's other queries; make them fewer or quicker"
+            ))
+        };
+        let _slot = timeout(QUERY_TIME, self.server.slots.take(account)).await.map_err(crowded)?;
+        self.server.check_pause()?;
+        self.server.query(promql).await
+    }
 }
 
 impl Server {
@@ -50,19 +76,22 @@ impl Server {
             config,
             client: Mutex::default(),
             offset: Mutex::default(),
-            slots: [(); 2].map(|()| Semaphore::new(AT_ONCE)),
+            slots: Slots::default(),
+            pause: Mutex::default(),
         }
     }
 
-    pub async fn query(&self, promql: &str, built_here: bool) -> Result<QueryAnswer, QueryError> {
+    fn check_pause(&self) -> Result<(), QueryError> {
+        match *self.pause.lock() {
+            Some((until, status)) if Instant::now() < until => Err(unavailable(status, true)),
+            _ => Ok(()),
+        }
+    }
+
+    async fn query(&self, promql: &str) -> Result<QueryAnswer, QueryError> {
         let mut secrets: Vec<String> = self.config.headers.values().cloned().collect();
-        let asking = async {
-            let _slot = self.slots[usize::from(built_here)].acquire().await;
-            self.ask(promql, &mut secrets).await
-        };
-        let outcome = timeout(QUERY_TIME, asking)
-            .await
-            .unwrap_or_else(|_| Err(format!("it did not answer within {QUERY_TIME:?}").into()));
+        let late = |_| Err(QueryError::Unavailable(format!("it did not answer within {QUERY_TIME:?}")));
+        let outcome = timeout(QUERY_TIME, self.ask(promql, &mut secrets)).await.unwrap_or_else(late);
         let redact = |problem: String| {
             // A proxy's error can repeat the request's headers. A very short value would match plain words.
             let secrets = secrets.iter().filter(|secret| secret.len() >= 4);
@@ -82,18 +111,27 @@ impl Server {
             value.set_sensitive(true);
             request = request.header(name, value);
         }
-        let mut response = request.post_raw().await.map_err(|error| match &error {
+        let response = request.post_raw().await.map_err(|error| match &error {
             Error::Client(failure) => {
-                format!("cannot reach it: {}", failure.inner().map_or(error.to_string(), |cause| with_causes(cause)))
+                let cause = failure.inner().map_or(error.to_string(), |cause| with_causes(cause));
+                QueryError::Unavailable(format!("cannot reach it: {cause}"))
             }
-            _ => with_causes(&error),
+            _ => with_causes(&error).into(),
         })?;
+        self.read_answer(response).await
+    }
 
+    async fn read_answer(&self, mut response: reqwest::Response) -> Result<QueryAnswer, QueryError> {
         let (status, date) = (response.status(), self.dating(response.headers()));
+        let is_in_trouble = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
+        if let Some(pause) = retry_after(response.headers()).filter(|_| is_in_trouble) {
+            let mut longest = self.pause.lock();
+            *longest = (*longest).max(Some((Instant::now() + pause, status)));
+            return Err(unavailable(status, true));
+        }
+        let broke_off = |error| QueryError::Unavailable(format!("its answer broke off: {}", with_causes(&error)));
         let mut body = Vec::new();
-        while let Some(chunk) =
-            response.chunk().await.map_err(|error| format!("its answer broke off: {}", with_causes(&error)))?
-        {
+        while let Some(chunk) = response.chunk().await.map_err(broke_off)? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_ANSWER_BYTES {
                 return Err(format!("its answer is larger than {} MiB", MAX_ANSWER_BYTES >> 20).into());
@@ -103,15 +141,18 @@ impl Server {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Err(format!("it answered {status}; check its credentials and tenant header").into())
             }
+            StatusCode::TOO_MANY_REQUESTS => Err(unavailable(status, false)),
             _ if status.is_redirection() => {
                 Err(format!("it answered {status}, and redirects are not followed; give the final URL").into())
             }
-            _ => tokio::task::block_in_place(|| answer::decode(&body, date)).unwrap_or_else(|| {
-                Err(format!(
+            _ => match tokio::task::block_in_place(|| answer::decode(&body, date)) {
+                Some(answer) => answer,
+                None if is_in_trouble => Err(unavailable(status, false)),
+                None => Err(format!(
                     "it answered {status} with something other than Prometheus's JSON; check the URL and its path"
                 )
-                .into())
-            }),
+                .into()),
+            },
         }
     }
 
@@ -174,6 +215,13 @@ impl Server {
         let client = Client::from(http, &config.url).map_err(|error| with_causes(&error))?;
         Ok(kept.insert((pems, client)).1.clone())
     }
+}
+
+fn unavailable(status: StatusCode, asks_for_pause: bool) -> QueryError {
+    let state =
+        if status == StatusCode::TOO_MANY_REQUESTS { "limiting queries" } else { "starting, overloaded or down" };
+    let pause = if asks_for_pause { ", and asked for a pause" } else { "" };
+    QueryError::Unavailable(format!("it is {state}: it answered {status}{pause}"))
 }
 
 async fn read(path: &Path) -> Result<Vec<u8>, String> {

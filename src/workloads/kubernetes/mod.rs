@@ -1,24 +1,33 @@
 //! Workloads as Kubernetes has them. Answers to KEDA come from an index that watches keep up to date.
 
+mod freshness;
 pub mod index;
 pub mod kinds;
+mod listing;
+mod probe;
 pub mod scales;
-pub mod watch;
+mod state;
+mod watch;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+pub use self::state::ClusterState;
 use self::{
-    index::Index,
-    kinds::{Deployments, Pods, ScaledObjects, StatefulSets},
-    watch::Kind,
+    freshness::{Outdated, TRUST},
+    kinds::{Deployments, Kind, Pods, ScaledObjects, StatefulSets},
+    probe::Probe,
+    state::{StateView, TargetKey},
 };
 use super::{DeclaredRequest, Workload, Workloads};
 use crate::{
     api_server::client::Api,
     core::{
-        scaled_object::{ObjectName, ScaleTarget},
+        hpa::MetricType,
+        observation::{Replicas, Staleness},
+        push::Sleep,
+        scaled_object::ObjectName,
         time::Moment,
         trigger::{KeyReader, Trigger, TriggerRequest},
     },
@@ -26,58 +35,59 @@ use crate::{
     scaler::ScalerError,
 };
 
-/// What was last confirmed longer ago than this is not acted on.
-const TRUST: Duration = Duration::from_secs(10);
-
 pub struct Cluster {
     pub state: RwLock<ClusterState>,
     pub api: Api,
+    scopes: Vec<Scope>,
+    probe: Arc<Probe>,
+    /// The targets that need more replicas while their watch is stale, and when each last did.
+    unconfirmed: Mutex<BTreeMap<TargetKey, Moment>>,
+}
+
+/// What one set of watches covers. Each has a connection of its own, since one carries only so many streams.
+#[derive(Clone)]
+struct Scope {
     /// Empty for all of them.
-    namespaces: Vec<String>,
-}
-
-#[derive(Default)]
-pub struct ClusterState {
-    pub index: Index,
-    /// By resource and scope, which is a namespace or empty.
-    watches: BTreeMap<(&'static str, String), Freshness>,
-    /// When the first list of pods was complete.
-    pods_known_since: Option<Moment>,
-    /// The targets whose `/scale` is polled, by namespace.
-    polled: BTreeMap<(String, ScaleTarget), Freshness>,
-}
-
-/// When something was last known to be current, or why it is not.
-type Freshness = Result<Moment, String>;
-
-fn check(what: impl std::fmt::Display, freshness: Option<&Freshness>, now: Moment) -> Result<(), String> {
-    match freshness {
-        Some(Ok(at)) if now.since(*at) <= TRUST => Ok(()),
-        Some(Ok(_)) => Err(format!("the API server has said nothing of {what} for {TRUST:?}")),
-        Some(Err(problem)) => Err(format!("cannot read {what}: {problem}")),
-        None => Err(format!("still waiting for the API server's first word on {what}")),
-    }
+    namespace: String,
+    api: Api,
 }
 
 impl Cluster {
     /// Follows ScaledObjects alone, which is all that healing needs.
-    pub fn of_objects(api: Api, mut namespaces: Vec<String>) -> Arc<Self> {
-        namespaces.sort();
-        namespaces.dedup();
-        let cluster = Arc::new(Self { state: RwLock::default(), api, namespaces });
-        cluster.follow::<ScaledObjects>();
-        cluster
+    pub fn of_objects(api: Api, namespaces: Vec<String>) -> anyhow::Result<Arc<Self>> {
+        Self::start::<ScaledObjects>(api, namespaces)
     }
 
-    pub fn of_workloads(api: Api, namespaces: Vec<String>) -> Arc<Self> {
-        let cluster = Self::of_objects(api, namespaces);
+    pub fn of_workloads(api: Api, namespaces: Vec<String>) -> anyhow::Result<Arc<Self>> {
+        let cluster = Self::start::<Pods>(api, namespaces)?;
         cluster.follow::<Pods>();
         cluster.follow::<Deployments>();
         cluster.follow::<StatefulSets>();
         let polling = cluster.clone();
         supervisor::spawn_restarting("polls /scale", move || scales::poll_all(polling.clone()));
         supervisor::spawn_essential("forgets departed pods", cluster.clone().expire());
-        cluster
+        Ok(cluster)
+    }
+
+    /// The probe reads `Probed`, which must be something that this process may list.
+    fn start<Probed: Kind>(api: Api, mut namespaces: Vec<String>) -> anyhow::Result<Arc<Self>> {
+        namespaces.sort();
+        namespaces.dedup();
+        if namespaces.is_empty() {
+            namespaces.push(String::new());
+        }
+        let scope = |namespace| anyhow::Ok(Scope { namespace, api: api.with_own_connection()? });
+        let scopes: Vec<Scope> = namespaces.into_iter().map(scope).collect::<Result<_, _>>()?;
+
+        let (probe, first) = (Arc::new(Probe::default()), scopes[0].clone());
+        let namespace = if first.namespace.is_empty() { "default" } else { &first.namespace };
+        let (probing, list) = (probe.clone(), format!("{}/namespaces/{namespace}/{}", Probed::API, Probed::RESOURCE));
+        supervisor::spawn_restarting("probes the API server", move || {
+            probing.clone().run(first.api.clone(), list.clone())
+        });
+        let cluster = Arc::new(Self { state: RwLock::default(), api, scopes, probe, unconfirmed: Mutex::default() });
+        cluster.follow::<ScaledObjects>();
+        Ok(cluster)
     }
 
     async fn expire(self: Arc<Self>) {
@@ -90,30 +100,37 @@ impl Cluster {
     /// Whether everything that is watched is current.
     pub fn check_watches(&self, now: Moment) -> Result<(), String> {
         let state = self.state.read();
-        self.scopes().try_for_each(|scope| {
-            state.check_watch::<ScaledObjects>(scope, now)?;
-            state.check_watch::<Pods>(scope, now)?;
-            state.check_watch::<Deployments>(scope, now)?;
-            state.check_watch::<StatefulSets>(scope, now)
-        })
+        let check = |scope: &Scope| {
+            let view = StateView { state: &state, proof: self.probe.proof(), scope: &scope.namespace, now };
+            view.check_watch::<ScaledObjects>()?;
+            view.check_watch::<Pods>()?;
+            view.check_watch::<Deployments>()?;
+            view.check_watch::<StatefulSets>()
+        };
+        self.scopes.iter().try_for_each(check).map_err(|problem| problem.to_string())
+    }
+
+    /// Waits while the API server is down or asks for a pause.
+    pub async fn until_answering(&self) {
+        self.probe.until_answered().await;
     }
 
     pub fn follow<K: Kind>(self: &Arc<Self>) {
-        for scope in self.scopes() {
-            let (cluster, scope) = (self.clone(), scope.to_owned());
+        for scope in self.scopes.clone() {
+            let cluster = self.clone();
             supervisor::spawn_restarting("watches the cluster", move || {
                 watch::follow::<K>(cluster.clone(), scope.clone())
             });
         }
     }
 
-    fn scopes(&self) -> impl Iterator<Item = &str> {
-        self.namespaces.iter().map(String::as_str).chain(self.namespaces.is_empty().then_some(""))
+    /// `None` for a namespace that is not watched.
+    pub fn view<'a>(&'a self, state: &'a ClusterState, namespace: &str, now: Moment) -> Option<StateView<'a>> {
+        Some(StateView { state, proof: self.probe.proof(), scope: self.scope_of(namespace)?, now })
     }
 
-    /// `None` for a namespace that is not watched.
-    pub fn scope_of(&self, namespace: &str) -> Option<&str> {
-        self.scopes().find(|scope| scope.is_empty() || *scope == namespace)
+    fn scope_of(&self, namespace: &str) -> Option<&str> {
+        self.scopes.iter().map(|scope| scope.namespace.as_str()).find(|scope| scope.is_empty() || *scope == namespace)
     }
 }
 
@@ -130,14 +147,27 @@ impl Workloads for Cluster {
         from: Moment,
         now: Moment,
     ) -> Result<Workload, ScalerError> {
-        let object = &request.object;
-        let scope = self.scope_of(&object.namespace).ok_or_else(|| ScalerError::OtherNamespace(object.clone()))?;
-        let state = self.state.read();
+        let (object, state) = (&request.object, self.state.read());
+        let view =
+            self.view(&state, &object.namespace, now).ok_or_else(|| ScalerError::OtherNamespace(object.clone()))?;
+        let found = state.index.resolve(request, trigger, from);
+        let found = found.map(|workload| Workload { known_since: state.pods_known_since, ..workload });
         // A query outlasts the API server.
-        if trigger.signal.is_per_pod() {
-            state.check_object(scope, object, now).map_err(ScalerError::CacheStale)?;
+        let freshness = if trigger.signal.is_per_pod() { view.check_object(object) } else { Ok(()) };
+        match (freshness, found) {
+            (Ok(()), found) => Ok(found?),
+            (Err(Outdated::Stale(reason)), Ok(workload)) => Ok(mark_stale(workload, reason, &view, object)),
+            (Err(outdated), _) => Err(ScalerError::CacheStale(outdated.to_string())),
         }
-        Ok(Workload { known_since: state.pods_known_since, ..state.index.resolve(request, trigger, from)? })
+    }
+
+    fn confirm_replicas(&self, object: &ObjectName, now: Moment) {
+        let target = self.state.read().index.object(object).map(|object| object.target.clone());
+        self.unconfirmed.lock().extend(target.map(|target| ((object.namespace.clone(), target), now)));
+    }
+
+    fn sleep_state(&self, object: &ObjectName) -> Option<Sleep> {
+        self.state.read().index.sleep_state(object)
     }
 
     fn declared(&self) -> Vec<DeclaredRequest> {
@@ -145,24 +175,13 @@ impl Workloads for Cluster {
     }
 }
 
-impl ClusterState {
-    /// Whether all that an answer for this object rests on is current.
-    pub fn check_object(&self, scope: &str, name: &ObjectName, now: Moment) -> Result<(), String> {
-        self.check_watch::<ScaledObjects>(scope, now)?;
-        self.check_watch::<Pods>(scope, now)?;
-        let Some(target) = self.index.object(name).map(|object| &object.target) else { return Ok(()) };
-        match target.apps_kind() {
-            Some(Deployments::KIND) => self.check_watch::<Deployments>(scope, now),
-            Some(StatefulSets::KIND) => self.check_watch::<StatefulSets>(scope, now),
-            _ => check(
-                format_args!("the /scale of {target}"),
-                self.polled.get(&(name.namespace.clone(), target.clone())),
-                now,
-            ),
-        }
-    }
-
-    pub fn check_watch<K: Kind>(&self, scope: &str, now: Moment) -> Result<(), String> {
-        check(K::RESOURCE, self.watches.get(&(K::RESOURCE, scope.into())), now)
+fn mark_stale(workload: Workload, reason: String, view: &StateView<'_>, object: &ObjectName) -> Workload {
+    // Under `metricType: Value` the HPA multiplies by the Ready pods, so those must be known too.
+    let needs_pods = workload.hpa_settings.metric_type == MetricType::Value;
+    let scale = view.current_scale(object).filter(|_| !needs_pods || view.check_watch::<Pods>().is_ok());
+    Workload {
+        replicas: scale.map_or(workload.replicas, |scale| Replicas::Scale { spec: scale.spec, status: scale.status }),
+        staleness: Some(Staleness { reason: reason.into(), are_replicas_current: scale.is_some() }),
+        ..workload
     }
 }

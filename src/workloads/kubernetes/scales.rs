@@ -1,4 +1,5 @@
-//! Polls `/scale` for targets of every other kind, since a subresource cannot be watched.
+//! Polls `/scale`, which cannot be watched. That is for targets of kinds that have no watch, and for a Deployment or
+//! StatefulSet that needs more replicas while its watch is stale.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,20 +13,25 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Cluster,
+    freshness::{Freshness, TRUST},
     index::Scale,
-    kinds::{Deployments, StatefulSets},
+    kinds::{Deployments, Kind, StatefulSets},
+    state::{PolledScale, TargetKey as Key},
 };
 use crate::{
-    api_server::client::{Api, Failure},
-    core::scaled_object::ScaleTarget,
-    runtime::{clock, supervisor},
+    api_server::{client::Api, failure::Failure},
+    core::{scaled_object::ScaleTarget, time::Moment},
+    runtime::{backoff::Backoff, clock, supervisor},
 };
 
 const AT_ONCE: usize = 16;
-/// The period stretches from 1 s to 5 s to keep to this many requests a second.
-const REQUESTS: f64 = 50.0;
-
-type Key = (String, ScaleTarget);
+/// The period stretches from the shortest to the longest to keep to this many requests a second.
+const REQUESTS_PER_SECOND: u32 = 50;
+const MIN_PERIOD: Duration = Duration::from_secs(1);
+const MAX_PERIOD: Duration = Duration::from_secs(5);
+/// From one request to the next, while the API server is already struggling.
+const CONFIRMATION_PERIOD: Duration = Duration::from_secs(4);
+const LAST_RETRY: Duration = Duration::from_secs(15);
 
 pub async fn poll_all(cluster: Arc<Cluster>) {
     let slots = Arc::new(Semaphore::new(AT_ONCE));
@@ -37,7 +43,9 @@ pub async fn poll_all(cluster: Arc<Cluster>) {
             task.abort();
             let _ = task.await;
             let mut state = cluster.state.write();
-            state.index.namespace(&key.0).scales.remove(&key.1);
+            if watched_resource(&key.1).is_none() {
+                state.index.namespace(&key.0).scales.remove(&key.1);
+            }
             state.polled.remove(&key);
         }
         for key in wanted {
@@ -51,43 +59,72 @@ pub async fn poll_all(cluster: Arc<Cluster>) {
     }
 }
 
+fn watched_resource(target: &ScaleTarget) -> Option<&'static str> {
+    match target.apps_kind()? {
+        Deployments::KIND => Some(Deployments::RESOURCE),
+        StatefulSets::KIND => Some(StatefulSets::RESOURCE),
+        _ => None,
+    }
+}
+
 fn wanted(cluster: &Cluster) -> BTreeSet<Key> {
-    let watched = |target: &ScaleTarget| matches!(target.apps_kind(), Some(Deployments::KIND | StatefulSets::KIND));
-    let state = cluster.state.read();
-    (state.index.objects())
-        .filter(|(_, _, object)| {
-            !watched(&object.target) && object.triggers.iter().any(|trigger| trigger.is_external())
-        })
-        .map(|(namespace, _, object)| (namespace.into(), object.target.clone()))
-        .collect()
+    let mut wanted: BTreeSet<Key> = {
+        let mut unconfirmed = cluster.unconfirmed.lock();
+        unconfirmed.retain(|_, last_wanted| clock::now().since(*last_wanted) <= TRUST);
+        unconfirmed.keys().cloned().collect()
+    };
+    for (namespace, _, object) in cluster.state.read().index.objects() {
+        if watched_resource(&object.target).is_none() && object.triggers.iter().any(|trigger| trigger.is_external()) {
+            wanted.insert((namespace.into(), object.target.clone()));
+        }
+    }
+    wanted
 }
 
 async fn poll(cluster: Arc<Cluster>, key: Key, slots: Arc<Semaphore>) {
-    let (namespace, target) = &key;
+    let is_confirmation = watched_resource(&key.1).is_some();
     let mut path = None;
+    let mut backoff = Backoff::new(if is_confirmation { CONFIRMATION_PERIOD } else { MIN_PERIOD }, LAST_RETRY);
     loop {
         let slot = slots.acquire().await;
+        if cluster.probe.until_answered().await {
+            backoff.reset();
+        }
         let asked = clock::now();
         let outcome = read(&cluster.api, &key, &mut path).await;
         drop(slot);
-        let failed = outcome.is_err();
-        let polled = {
-            let mut state = cluster.state.write();
-            let scales = &mut state.index.namespace(namespace).scales;
-            let freshness = outcome.map_err(|failure| failure.to_string()).map(|scale| {
-                match scale {
-                    Some(scale) => scales.insert(target.clone(), scale),
-                    None => scales.remove(target),
-                };
-                asked
-            });
-            state.polled.insert(key.clone(), freshness);
-            state.polled.len()
+
+        let targets = cluster.state.read().polled.len() as u32;
+        let period = (Duration::from_secs(1) * targets / REQUESTS_PER_SECOND).clamp(MIN_PERIOD, MAX_PERIOD);
+        let period = if is_confirmation { period.max(CONFIRMATION_PERIOD) } else { period };
+        let pause = match &outcome {
+            Ok(_) => {
+                backoff.reset();
+                period.mul_f64(0.9 + fastrand::f64() / 5.0).saturating_sub(clock::now().since(asked))
+            }
+            Err(failure) => backoff.next(failure.retry_after).max(period),
         };
-        // Values fail until the next good read, so one is tried soon.
-        let period = if failed && path.is_some() { 1.0 } else { (polled as f64 / REQUESTS).clamp(1.0, 5.0) };
-        sleep(Duration::from_secs_f64(period * (0.9 + fastrand::f64() / 5.0))).await;
+        record(&cluster, &key, outcome, asked);
+        sleep(pause).await;
     }
+}
+
+fn record(cluster: &Cluster, key: &Key, outcome: Result<Option<Scale>, Failure>, asked: Moment) {
+    let ((namespace, target), mut state) = (key, cluster.state.write());
+    let scale = match outcome {
+        Ok(scale) => scale,
+        Err(failure) => return state.polled.entry(key.clone()).or_default().freshness.failure = Some(failure),
+    };
+    // A watched target's record belongs to its watch, which would not know to correct it.
+    if watched_resource(target).is_none() {
+        let scales = &mut state.index.namespace(namespace).scales;
+        match scale.clone() {
+            Some(scale) => scales.insert(target.clone(), scale),
+            None => scales.remove(target),
+        };
+    }
+    let freshness = Freshness { current_at: Some(asked), failure: None };
+    state.polled.insert(key.clone(), PolledScale { freshness, scale });
 }
 
 /// `None` when there is no such object. `known_path` is forgotten then, as the kind itself may be gone.
@@ -96,7 +133,7 @@ async fn read(api: &Api, key: &Key, known_path: &mut Option<String>) -> Result<O
         Some(path) => path,
         None => find_path(api, key).await?,
     };
-    let scale: v1::Scale = match api.get(&path).await {
+    let scale: v1::Scale = match api.get_within(&path, TRUST).await {
         Err(Failure { code: Some(404), .. }) => return Ok(None),
         other => {
             *known_path = Some(path);
@@ -122,7 +159,11 @@ pub async fn find_path(api: &Api, (namespace, target): &Key) -> Result<String, F
         return Err(Failure::other("the name or apiVersion in scaleTargetRef is not valid"));
     }
     let root = format!("/{}/{}", if target.api_version.contains('/') { "apis" } else { "api" }, target.api_version);
-    let resources = match api.get::<APIResourceList>(&root).await {
+    let path = |plural: &str| format!("{root}/namespaces/{namespace}/{plural}/{}/scale", target.name);
+    if let Some(plural) = watched_resource(target) {
+        return Ok(path(plural));
+    }
+    let resources = match api.get_within::<APIResourceList>(&root, TRUST).await {
         Err(Failure { code: Some(404), .. }) => Vec::new(),
         other => other?.resources,
     };
@@ -134,5 +175,5 @@ pub async fn find_path(api: &Api, (namespace, target): &Key) -> Result<String, F
     if !resources.iter().any(|resource| resource.name == format!("{plural}/scale")) {
         return Err(Failure::other(format!("{plural} have no /scale subresource")));
     }
-    Ok(format!("{root}/namespaces/{namespace}/{plural}/{}/scale", target.name))
+    Ok(path(plural))
 }

@@ -1,55 +1,37 @@
-//! Lists and watches one resource into the index.
+//! Keeps one resource in the index current: a list, and a watch that starts where the list does.
 //!
-//! kube's own watcher cannot tell a quiet connection from a dead one for minutes, nor say when it has caught up
-//! after an error. Replica counts must be known to be current, so each watch here lasts a few seconds, and each
-//! renewal is the proof.
+//! kube's watcher does not serve here. It opens the watch only after the last page, by when a slow list's version has
+//! expired. It also hides `Retry-After`, and does not say when a watch is open.
 
-use std::{collections::HashSet, hash::BuildHasher, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use kube::core::{
-    Request, WatchEvent,
-    params::{ListParams, WatchParams},
-};
-use serde::{Deserialize, de::DeserializeOwned};
+use kube::core::{Request, WatchEvent, params::ListParams};
+use parking_lot::Mutex;
+use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Cluster, Freshness,
-    index::Namespace,
-    kinds::{Object, Pods},
+    Cluster, Scope,
+    freshness::{TRUST, WatchFreshness},
+    kinds::{Item, Kind, Pods},
+    listing::Listing,
 };
 use crate::{
-    api_server::client::Failure,
+    api_server::{connection::DETECTION_TIME, failure::Failure},
     core::time::Moment,
-    runtime::{clock, error_log::ErrorLog},
+    runtime::{backoff::Backoff, clock, error_log::ErrorLog},
 };
 
-const WATCH_SECONDS: u32 = 5;
-const WATCH_TIME: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 2);
-const OPENING_TIME: Duration = Duration::from_secs(2);
-/// For the events that were missed to arrive, before a watch counts as current.
+/// The API server itself gives up on a request after a minute.
+const REQUEST_TIME: Duration = Duration::from_secs(70);
+/// The API server sends a bookmark about once a minute.
+const MAX_SILENCE: Duration = Duration::from_secs(300);
+/// For the events that were missed to arrive, before a watch counts as open.
 const CATCH_UP: Duration = Duration::from_millis(200);
-const PAGE_TIME: Duration = Duration::from_secs(20);
-const RETRY: Duration = Duration::from_secs(1);
-
-/// A resource, and how its objects become records.
-pub trait Kind: 'static {
-    const API: &str;
-    const RESOURCE: &str;
-    const FIELD_SELECTOR: Option<&str> = None;
-    type Spec: DeserializeOwned + Default + Clone + Send;
-    type Status: DeserializeOwned + Default + Clone + Send;
-
-    fn key(object: &Item<Self>) -> &str {
-        &object.metadata.name
-    }
-    fn apply(namespace: &mut Namespace, object: Item<Self>, now: Moment);
-    fn remove(namespace: &mut Namespace, key: &str, now: Moment);
-    fn keys(namespace: &Namespace) -> Vec<String>;
-}
-
-pub type Item<K> = Object<<K as Kind>::Spec, <K as Kind>::Status>;
+const FIRST_RETRY: Duration = Duration::from_millis(400);
+const LAST_RETRY: Duration = Duration::from_secs(15);
+const PAGE_SIZE: u32 = 500;
 
 #[derive(Deserialize)]
 struct Page<T> {
@@ -59,124 +41,184 @@ struct Page<T> {
 
 struct Watch {
     cluster: Arc<Cluster>,
-    scope: String,
-    request: Request,
-    error_log: ErrorLog,
+    scope: Scope,
+    resource: &'static str,
+    path: String,
+    error_log: Mutex<ErrorLog>,
+    /// While a list is under way.
+    listing: Mutex<Option<Listing>>,
 }
 
-pub async fn follow<K: Kind>(cluster: Arc<Cluster>, scope: String) {
-    let within = if scope.is_empty() { String::new() } else { format!("/namespaces/{scope}") };
-    let request = Request::new(format!("{}{within}/{}", K::API, K::RESOURCE));
-    let error_log = ErrorLog::about(format!("watching {}", request.url_path));
-    let mut watch = Watch { cluster, scope, request, error_log };
-    let mut version = None;
+pub async fn follow<K: Kind>(cluster: Arc<Cluster>, scope: Scope) {
+    let within = if scope.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", scope.namespace) };
+    let path = format!("{}{within}/{}", K::API, K::RESOURCE);
+    let error_log = ErrorLog::about(format!("watching {path}")).into();
+    let watch = Watch { cluster, scope, resource: K::RESOURCE, path, error_log, listing: Mutex::default() };
+    let mut backoff = Backoff::new(FIRST_RETRY, LAST_RETRY);
     loop {
+        watch.note(WatchFreshness::lost);
         let began = Instant::now();
-        let outcome = match &mut version {
-            None => watch.list::<K>().await.map(|listed| version = Some(listed)),
-            Some(version) => {
-                timeout(WATCH_TIME, watch.watch::<K>(version)).await.unwrap_or_else(|_| Err(Failure::late()))
-            }
-        };
-        let Err(failure) = outcome else { continue };
-        // Listing again is costly for both sides, so it is done only when our place in the history is lost.
-        let lost =
-            matches!(failure.code, Some(404 | 410)) || failure.to_string().contains("Too large resource version");
-        version = version.filter(|_| !lost);
-        let problem = match failure.code {
-            Some(404) => "the cluster has no such resource; is KEDA installed, with its CRDs?".into(),
-            _ => failure.to_string(),
-        };
-        watch.report::<K>(Err(problem));
-        // An attempt that timed out has waited long enough.
-        let pause = if failure.code == Some(410) { Duration::ZERO } else { RETRY.saturating_sub(began.elapsed()) };
-        sleep(pause.max(RETRY / 10)).await;
+        let Err(failure) = watch.list_and_watch::<K>().await;
+        if began.elapsed() > TRUST {
+            backoff.reset();
+        }
+        watch.pause_after(failure, &mut backoff).await;
     }
+}
+
+/// Listing again is costly for both sides, so it is done only when our place in the history is lost.
+fn needs_new_list(failure: &Failure) -> bool {
+    matches!(failure.code, Some(404 | 410)) || failure.to_string().contains("Too large resource version")
 }
 
 impl Watch {
-    fn report<K: Kind>(&mut self, freshness: Freshness) {
-        self.error_log.note(freshness.as_ref().err().map(String::as_str));
-        self.cluster.state.write().watches.insert((K::RESOURCE, self.scope.clone()), freshness);
+    fn note(&self, change: impl FnOnce(&mut WatchFreshness)) {
+        change(self.cluster.state.write().watches.entry((self.resource, self.scope.namespace.clone())).or_default());
     }
 
-    fn apply<K: Kind>(&self, object: Item<K>) {
-        K::apply(self.cluster.state.write().index.namespace(&object.metadata.namespace.clone()), object, clock::now());
+    async fn pause_after(&self, failure: Failure, backoff: &mut Backoff) {
+        let pause = backoff.next(failure.retry_after);
+        let failure = match failure.code {
+            Some(404) => failure.saying("the cluster has no such resource; is KEDA installed, with its CRDs?"),
+            _ => failure,
+        };
+        self.error_log.lock().note(Some(&failure.to_string()));
+        self.note(|freshness| freshness.failed(failure));
+        sleep(pause).await;
+        if self.cluster.probe.until_answered().await {
+            backoff.reset();
+        }
+    }
+
+    /// Returns only when the objects have to be listed again.
+    async fn list_and_watch<K: Kind>(&self) -> Result<Infallible, Failure> {
+        let (asked, first_page) = self.page::<K>(None).await?;
+        let version = first_page.metadata.resource_version.clone();
+        let version = version.ok_or_else(|| Failure::other("the list has no resourceVersion"))?;
+        *self.listing.lock() = Some(Listing::default());
+        let listing = self.list::<K>(first_page, asked);
+        let ((), never) = futures::try_join!(listing, self.keep_watching::<K>(version))?;
+        Ok(never)
     }
 
     /// Page by page, so that only the small records are ever held in full.
-    async fn list<K: Kind>(&mut self) -> Result<String, Failure> {
-        let mut params =
-            ListParams { field_selector: K::FIELD_SELECTOR.map(Into::into), ..ListParams::default() }.limit(500);
-        let mut listed = HashSet::new();
+    async fn list<K: Kind>(&self, mut page: Page<Item<K>>, asked: Moment) -> Result<(), Failure> {
         loop {
-            let page: Page<Item<K>> = self.cluster.api.send(self.request.list(&params), PAGE_TIME).await?;
             for object in page.items.into_iter().flatten() {
-                listed.insert(listed.hasher().hash_one((object.metadata.namespace.as_str(), K::key(&object))));
-                self.apply::<K>(object);
+                if self.listing.lock().as_mut().is_some_and(|listing| listing.admit_listed::<K>(&object)) {
+                    self.apply::<K>(object);
+                }
             }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                self.remove_unlisted::<K>(&listed);
-                return page.metadata.resource_version.ok_or_else(|| Failure::other("the list has no resourceVersion"));
-            }
+            let Some(token) = page.metadata.continue_.filter(|token| !token.is_empty()) else { break };
+            (_, page) = self.page::<K>(Some(token)).await?;
         }
-    }
-
-    fn remove_unlisted<K: Kind>(&self, listed: &HashSet<u64>) {
-        let mut state = self.cluster.state.write();
-        if K::RESOURCE == Pods::RESOURCE {
-            state.pods_known_since.get_or_insert_with(clock::now);
-        }
-        for (name, namespace) in
-            state.index.namespaces().filter(|(name, _)| self.scope.is_empty() || **name == self.scope)
+        let listing = self.listing.lock().take().unwrap_or_default();
         {
-            for key in K::keys(namespace)
-                .iter()
-                .filter(|key| !listed.contains(&listed.hasher().hash_one((name.as_str(), key.as_str()))))
-            {
-                K::remove(namespace, key, clock::now());
+            let mut state = self.cluster.state.write();
+            listing.remove_missing::<K>(&mut state.index, &self.scope.namespace, clock::now());
+            if K::RESOURCE == Pods::RESOURCE {
+                state.pods_known_since.get_or_insert_with(clock::now);
+            }
+        }
+        self.note(|freshness| freshness.listed(asked));
+        Ok(())
+    }
+
+    /// Tries until it has the page, and says when it asked.
+    async fn page<K: Kind>(&self, continue_token: Option<String>) -> Result<(Moment, Page<Item<K>>), Failure> {
+        let field_selector = K::FIELD_SELECTOR.map(Into::into);
+        let mut params = ListParams { field_selector, continue_token, ..ListParams::default() }.limit(PAGE_SIZE);
+        let mut backoff = Backoff::new(FIRST_RETRY, LAST_RETRY);
+        loop {
+            let asked = clock::now();
+            let request = self.scope.api.send(Request::new(&self.path).list(&params), REQUEST_TIME);
+            match self.while_connected(request).await {
+                Ok(page) => return Ok((asked, page)),
+                // The rest of the list is then newer than its start, which does no harm, as the watch has every change.
+                Err(Failure { continue_token: Some(token), .. }) if params.continue_token.as_ref() != Some(&token) => {
+                    params.continue_token = Some(token);
+                }
+                Err(failure) if params.continue_token.is_some() && needs_new_list(&failure) => return Err(failure),
+                Err(failure) => self.pause_after(failure, &mut backoff).await,
             }
         }
     }
 
-    async fn watch<K: Kind>(&mut self, version: &mut String) -> Result<(), Failure> {
-        let params = WatchParams { field_selector: K::FIELD_SELECTOR.map(Into::into), ..WatchParams::default() };
-        let request =
-            self.request.watch(&params.timeout(WATCH_SECONDS), version).map_err(|e| Failure::other(e.to_string()))?;
-        let client = self.cluster.api.client();
-        let events =
-            timeout(OPENING_TIME, client.request_events::<Item<K>>(request)).await.map_err(|_| Failure::late())??;
-        let (mut events, mut caught_up, mut confirmed) = (pin!(events), pin!(sleep(CATCH_UP)), false);
-        let opened = clock::now();
+    async fn keep_watching<K: Kind>(&self, mut version: String) -> Result<Infallible, Failure> {
+        let mut backoff = Backoff::new(FIRST_RETRY, LAST_RETRY);
+        loop {
+            let began = Instant::now();
+            let outcome = self.while_connected(self.watch::<K>(&mut version)).await;
+            let is_broken = outcome.as_ref().is_err_and(|failure| failure.code.is_none());
+            let last_sure = if is_broken { clock::now() - DETECTION_TIME } else { clock::now() };
+            let proof = self.cluster.probe.proof();
+            self.note(|freshness| freshness.watch_ended(&proof, last_sure));
+
+            let has_lasted = began.elapsed() > TRUST;
+            if has_lasted {
+                backoff.reset();
+            }
+            match outcome {
+                Ok(()) if has_lasted => {}
+                Ok(()) => self.pause_after(Failure::other("the API server ends watches early"), &mut backoff).await,
+                Err(failure) if needs_new_list(&failure) => return Err(failure),
+                Err(failure) => self.pause_after(failure, &mut backoff).await,
+            }
+        }
+    }
+
+    async fn while_connected<T>(&self, request: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        tokio::select! {
+            outcome = request => outcome,
+            () = self.cluster.probe.connections_lost.notified() => Err(Failure::late()),
+        }
+    }
+
+    /// It names no timeout, so the API server ends it after 30 to 60 minutes.
+    async fn watch<K: Kind>(&self, version: &mut String) -> Result<(), Failure> {
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true"), ("resourceVersion", version)])
+            .extend_pairs(K::FIELD_SELECTOR.map(|selector| ("fieldSelector", selector)))
+            .finish();
+        let events = self.scope.api.events::<Item<K>>(format!("{}?{query}", self.path), REQUEST_TIME).await?;
+        let (mut events, mut caught_up, mut is_open) = (pin!(events), pin!(sleep(CATCH_UP)), false);
         loop {
             let event = tokio::select! {
                 biased;
-                event = events.next() => event.transpose()?,
-                () = &mut caught_up, if !confirmed => {
-                    confirmed = true;
-                    self.report::<K>(Ok(opened));
+                event = timeout(MAX_SILENCE, events.next()) => event.ok().flatten().transpose()?,
+                () = &mut caught_up, if !is_open => {
+                    is_open = true;
+                    self.error_log.lock().note(None);
+                    self.note(|freshness| freshness.watch_opened(clock::now()));
+                    self.cluster.probe.send_early();
                     continue;
                 }
             };
             match event {
                 Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                    version.clone_from(&object.metadata.resource_version);
+                    self.note_event::<K>(&object, version);
                     self.apply::<K>(object);
                 }
                 Some(WatchEvent::Deleted(object)) => {
-                    version.clone_from(&object.metadata.resource_version);
-                    K::remove(
-                        self.cluster.state.write().index.namespace(&object.metadata.namespace),
-                        K::key(&object),
-                        clock::now(),
-                    );
+                    self.note_event::<K>(&object, version);
+                    let mut state = self.cluster.state.write();
+                    K::remove(state.index.namespace(&object.metadata.namespace), K::key(&object), clock::now());
                 }
                 Some(WatchEvent::Bookmark(mark)) => *version = mark.metadata.resource_version,
-                Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status).into()),
-                None if confirmed => return Ok(()),
-                None => return Err(Failure::other("the API server ends each watch at once")),
+                Some(WatchEvent::Error(status)) => return Err((*status).into()),
+                None => return Ok(()),
             }
         }
+    }
+
+    fn note_event<K: Kind>(&self, object: &Item<K>, version: &mut String) {
+        version.clone_from(&object.metadata.resource_version);
+        if let Some(listing) = self.listing.lock().as_mut() {
+            listing.note_watched::<K>(object);
+        }
+    }
+
+    fn apply<K: Kind>(&self, object: Item<K>) {
+        K::apply(self.cluster.state.write().index.namespace(&object.metadata.namespace.clone()), object, clock::now());
     }
 }

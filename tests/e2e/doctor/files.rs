@@ -122,3 +122,19 @@ fn a_file_that_cannot_be_read_fails_and_the_others_are_still_checked() {
     assert_has(&found, &["absent.yaml | failure file"]);
     assert_eq!(found.len(), 1);
 }
+
+/// Work that grew with the square of the input would take many minutes here.
+#[test]
+fn l11_each_of_thousands_of_workloads_gets_its_finding() {
+    let workload = |number: usize| {
+        let name = format!("chat-{number}");
+        let mut scaled = object(json!({"targetValue": "91"}), json!({"scaleTargetRef": {"name": name}}));
+        scaled["metadata"]["name"] = json!(name);
+        let spec = json!({"template": {"spec": {"containers": [{"name": "main"}]}}});
+        let deployment =
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec});
+        format!("---\n{scaled}\n---\n{deployment}\n")
+    };
+    let found = check((0..3000).map(workload).collect::<String>());
+    assert_eq!(found.iter().filter(|finding| finding.contains("can never scale up")).count(), 3000);
+}

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use tokio::time::{sleep, timeout};
 
 use self::rig::Rig;
-use crate::support::{objects::our_trigger, proxy::Path};
+use crate::support::{front::Condition, objects::our_trigger, proxy::Path};
 
 const RECOVERY: Duration = Duration::from_secs(10);
 
@@ -25,6 +25,9 @@ enum Fault {
     FreezeAgent,
     AgentPath(Path),
     ApiPath(Path),
+    ApiServer(Condition),
+    Prometheus(Condition),
+    RestartPrometheus,
     StopApiServer,
     ExpireWatches,
     HangNvml,
@@ -39,7 +42,7 @@ pub fn setting(name: &str, usual: u64) -> u64 {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs etcd, kube-apiserver and helm"]
+#[ignore = "needs etcd, kube-apiserver, helm and prometheus"]
 async fn the_promises_hold_through_every_fault() {
     use Fault::*;
     let seed = setting("FAULT_SEED", 1);
@@ -50,6 +53,9 @@ async fn the_promises_hold_through_every_fault() {
         vec![KillScaler, FreezeScaler, RestartScaler, KillAgent, FreezeAgent, StopApiServer, ExpireWatches];
     faults.extend([HangNvml, RestartKubelet, RotateCertificates, RotateTokens, RecreateObjects]);
     faults.extend([Path::Cut, Path::Stalled, Path::Dead].into_iter().flat_map(|path| [AgentPath(path), ApiPath(path)]));
+    let conditions = [Condition::Slow(Duration::from_secs(4)), Condition::Throttling(2), Condition::Unavailable];
+    faults.extend(conditions.into_iter().flat_map(|condition| [ApiServer(condition), Prometheus(condition)]));
+    faults.push(RestartPrometheus);
     let mut faults = faults.repeat(setting("FAULT_ROUNDS", 1) as usize);
     random.shuffle(&mut faults);
 
@@ -105,6 +111,20 @@ async fn inject(rig: &mut Rig, fault: Fault, victim: usize, length: Duration) {
             proxy.set(path);
             sleep(length).await;
             proxy.set(Path::Open);
+        }
+        Fault::ApiServer(condition) | Fault::Prometheus(condition) => {
+            let front = if matches!(fault, Fault::ApiServer(_)) { &rig.api_front } else { &rig.prometheus_front };
+            front.set(condition);
+            rig.api_front.end_watches();
+            sleep(length).await;
+            front.set(Condition::Healthy);
+        }
+        Fault::RestartPrometheus => {
+            rig.prometheus.stop();
+            sleep(length).await;
+            rig.exporter.requests.lock().clear();
+            rig.prometheus.resume();
+            crate::support::eventually(async || rig.exporter.requests.lock().pop().ok_or("no scrape yet")).await;
         }
         Fault::StopApiServer => {
             rig.server.stop();

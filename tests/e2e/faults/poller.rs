@@ -15,6 +15,8 @@ use crate::support::keda::Keda;
 
 const ANSWER_TIME: Duration = Duration::from_secs(3);
 
+pub const SOURCES: [&str; 2] = ["nvml", "prometheus"];
+
 #[derive(Clone, Default)]
 pub struct Poller {
     /// Odd while the replica is stopped on purpose.
@@ -35,7 +37,8 @@ impl Poller {
                     Keda::to(&address).about(&namespace, "chat").with(&[("scaleToZero", "always"), ("window", "3s")]);
                 while this.epoch.load(SeqCst) == epoch {
                     if epoch % 2 == 0 {
-                        this.poll(&keda, epoch).await;
+                        let asked = SOURCES.map(|source| keda.with(&[("source", source)]));
+                        futures::future::join_all(asked.iter().map(|keda| this.poll(keda, epoch))).await;
                     }
                     sleep(Duration::from_millis(100)).await;
                 }

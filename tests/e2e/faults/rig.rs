@@ -1,18 +1,24 @@
-//! Two scalers and two agents with TLS and tokens, joined through paths that can be broken.
+//! Two scalers, two agents with TLS and tokens, and a Prometheus, joined through paths that can be broken.
+//!
+//! The first scaler speaks HTTP/2 to the API server. The second speaks HTTP/1.1, which has no pings, through a front.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
 use futures::future::join_all;
 use tempfile::TempDir;
 
-use super::poller::Poller;
+use super::poller::{Poller, SOURCES};
+use crate::prometheus::{dcgm, of};
 use crate::support::{
     api_server::ApiServer,
+    front::Front,
     keda::Keda,
     node::Node,
     objects::Space,
+    pages::Site,
     pki::Authority,
     process::Process,
+    prometheus::Prometheus,
     proxy::{Path, Proxy},
     replace_file, spare_address,
 };
@@ -25,6 +31,10 @@ pub struct Rig {
     /// Each of these leads to, or from, one scaler.
     pub agent_paths: Vec<Proxy>,
     pub api_paths: Vec<Proxy>,
+    pub api_front: Front,
+    pub prometheus_front: Front,
+    pub prometheus: Prometheus,
+    pub exporter: Site,
     pub space: Space,
     pub server: ApiServer,
     keda_ports: [String; 2],
@@ -45,12 +55,18 @@ impl Rig {
         });
 
         let [keda_ports, agent_ports] = [(); 2].map(|()| [spare_address(), spare_address()]);
+        let (api_front, exporter) = (Front::to(&server.url()).await, Site::new("").await);
+        let prometheus = Prometheus::scraping(&exporter);
         let mut rig = Self {
             scalers: vec![],
             agents: vec![],
             pollers: vec![],
             agent_paths: join_all(agent_ports.iter().map(|port| Proxy::to(port))).await,
-            api_paths: join_all([(); 2].map(|()| Proxy::to(&server.address))).await,
+            api_paths: vec![Proxy::to(&server.address).await, Proxy::to(&api_front.site.address).await],
+            prometheus_front: Front::to(&prometheus.url()).await,
+            api_front,
+            prometheus,
+            exporter,
             certificates: TempDir::new().unwrap(),
             changes: 0,
             nodes,
@@ -83,7 +99,9 @@ impl Rig {
             "--agent-listen",
             &self.agent_ports[n],
         ]);
-        command.arg("--kubeconfig").arg(self.server.kubeconfig(&self.api_paths[n].address, &self.space.token));
+        let api_url = format!("{}://{}", ["https", "http"][n], self.api_paths[n].address);
+        command.arg("--kubeconfig").arg(self.server.kubeconfig_for(&api_url, &self.space.token));
+        command.args(["--prometheus-url", &self.prometheus_front.site.url(), "--default-source=nvml"]);
         command.arg("--agent-tls-cert-file").arg(self.certificates.path().join("tls.crt"));
         command.arg("--agent-tls-key-file").arg(self.certificates.path().join("tls.key"));
         let scaler = Process::start(&mut command);
@@ -119,6 +137,9 @@ impl Rig {
     }
 
     pub fn load(&self, percent: u32) {
+        let series =
+            |pod| dcgm("DEV_GPU_UTIL", &format!("{pod}"), &of(&self.space.name, &format!("chat-{pod}")), percent);
+        self.exporter.show(&(0..4).map(series).collect::<String>());
         self.nodes
             .iter()
             .for_each(|node| node.gpus.play(&format!("gpu GPU-0 util={percent}; gpu GPU-1 util={percent}")));
@@ -145,7 +166,8 @@ impl Rig {
     }
 
     pub async fn becomes(&self, name: &str, value: f64) {
-        join_all([0, 1].map(async |n| self.keda(n, name).becomes(value).await)).await;
+        let sources = SOURCES.map(|source| [0, 1].map(|n| self.keda(n, name).with(&[("source", source)])));
+        join_all(sources.as_flattened().iter().map(|keda| keda.becomes(value))).await;
     }
 
     pub fn assert_promises_kept(&self) {

@@ -24,7 +24,7 @@ async fn usage(process: &Process) -> [u64; 3] {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs etcd, kube-apiserver and helm, and takes 20 minutes"]
+#[ignore = "needs etcd, kube-apiserver, helm and prometheus, and takes 20 minutes"]
 async fn memory_tasks_and_files_stay_flat() {
     let minutes = setting("SOAK_MINUTES", 20);
     assert!(minutes >= 12, "five minutes of history have to fill up first");

@@ -15,12 +15,12 @@ fn laptop(prometheus: &Prometheus, flags: &[&str]) -> Process {
 }
 
 /// A line of dcgm-exporter's. `series` is without `DCGM_FI_`.
-fn dcgm(series: &str, gpu: &str, labels: &str, value: impl std::fmt::Display) -> String {
+pub fn dcgm(series: &str, gpu: &str, labels: &str, value: impl std::fmt::Display) -> String {
     format!(
         "DCGM_FI_{series}{{gpu=\"0\",UUID=\"GPU-{gpu}\",device=\"nvidia0\",modelName=\"NVIDIA A100\",{labels}}} {value};"
     )
 }
 
-fn of(namespace: &str, pod: &str) -> String {
+pub fn of(namespace: &str, pod: &str) -> String {
     format!("container=\"main\",namespace=\"{namespace}\",pod=\"{pod}\"")
 }

@@ -1,6 +1,9 @@
 //! The operator's settings, and servers that misbehave.
 
-use axum::{body::Body, extract::Request, response::IntoResponse};
+use std::future::ready;
+
+use axum::{extract::Request, response::IntoResponse};
+use futures::future::join_all;
 use http::StatusCode;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -51,51 +54,78 @@ async fn exporter() -> Site {
     .await
 }
 
+/// A scaler that reaches Prometheus through a gateway, with a token and a tenant header.
+struct BehindGateway {
+    gateway: Site,
+    scaler: Process,
+    folder: TempDir,
+}
+
+impl BehindGateway {
+    fn start(gateway: Site) -> Self {
+        let folder = TempDir::new().unwrap();
+        let token = folder.path().join("token");
+        replace_file(&token, "secret-one\n");
+        let server = json!({"name": "main", "url": gateway.url() + "/prometheus/", "bearerTokenFile": token, "headers": {"X-Scope-OrgID": "team-a"}});
+        Self { scaler: Process::start(&mut configured(&folder, json!({"servers": [server]}))), gateway, folder }
+    }
+
+    async fn recovers(&self, prometheus: &Prometheus) {
+        forward(&self.gateway, prometheus, &[("authorization", "Bearer secret-one"), ("x-scope-orgid", "team-a")]);
+        self.scaler.keda().await.becomes(60.0).await;
+    }
+
+    async fn fails(&self, reason: &str) {
+        self.scaler.keda().await.fails(Code::Unavailable, reason).await;
+        assert!(!self.scaler.log().contains("secret-"));
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs prometheus"]
 async fn each_kind_of_failure_is_named_and_recovery_needs_no_restart() {
-    let (site, gateway, elsewhere, folder) =
-        (exporter().await, Site::new("").await, Site::new("").await, TempDir::new().unwrap());
+    let (site, elsewhere) = (exporter().await, Site::new("").await);
     let prometheus = Prometheus::scraping(&site);
-    let token = folder.path().join("token");
-    replace_file(&token, "secret-one\n");
-    let server = json!({"name": "main", "url": gateway.url() + "/prometheus/", "bearerTokenFile": token, "headers": {"X-Scope-OrgID": "team-a"}});
-    let scaler = Process::start(&mut configured(&folder, json!({"servers": [server]})));
-    let keda = scaler.keda().await;
-    let recovers = async || {
-        forward(&gateway, &prometheus, &[("authorization", "Bearer secret-one"), ("x-scope-orgid", "team-a")]);
-        keda.becomes(60.0).await;
-    };
-
     let partial =
         json!({"status": "success", "warnings": ["no store answered"], "data": {"resultType": "matrix", "result": []}});
     let echo = json!({"status": "error", "errorType": "422", "error": "bad Bearer secret-one"});
-    for (status, body, reason) in [
+    let failures = [
         (200, "<html>secret-one</html>".into(), "something other than Prometheus's JSON"),
         (401, "secret-one".into(), "401 Unauthorized; check its credentials"),
         (307, String::new(), "redirects are not followed"),
         (200, partial.to_string(), "partial (no store answered)"),
         (422, echo.to_string(), "refused the query: bad Bearer …"),
-    ] {
-        recovers().await;
+        (200, " ".repeat(33 << 20), "larger than 32 MiB"),
+    ];
+    join_all(failures.map(async |(status, body, reason)| {
+        let setup = BehindGateway::start(Site::new("").await);
+        setup.recovers(&prometheus).await;
         let location = [("location", elsewhere.url())];
-        gateway.answer(move |_| {
-            std::future::ready((StatusCode::from_u16(status).unwrap(), location.clone(), body.clone()))
-        });
-        keda.fails(Code::Unavailable, reason).await;
-    }
-    let endless = || futures::stream::repeat_with(|| Ok::<_, std::io::Error>(vec![b' '; 1 << 20]));
-    gateway.answer(move |_| std::future::ready(Body::from_stream(futures::StreamExt::take(endless(), 64))));
-    keda.fails(Code::Unavailable, "larger than 32 MiB").await;
-    gateway.answer(|_| std::future::pending::<()>());
-    keda.fails(Code::Unavailable, "did not answer within").await;
-    recovers().await;
+        setup.gateway.answer(move |_| ready((StatusCode::from_u16(status).unwrap(), location.clone(), body.clone())));
+        setup.fails(reason).await;
+        setup.recovers(&prometheus).await;
+    }))
+    .await;
+    assert!(elsewhere.requests.lock().is_empty());
+}
 
-    forward(&gateway, &prometheus, &[("authorization", "Bearer secret-two")]);
-    keda.fails(Code::Unavailable, "401").await;
-    replace_file(&token, "secret-two");
-    keda.becomes(60.0).await;
-    assert!(!scaler.log().contains("secret-") && elsewhere.requests.lock().is_empty());
+#[tokio::test]
+async fn a_server_that_never_answers_is_named() {
+    let gateway = Site::new("").await;
+    gateway.answer(|_| std::future::pending::<()>());
+    BehindGateway::start(gateway).fails("did not answer within").await;
+}
+
+#[tokio::test]
+#[ignore = "needs prometheus"]
+async fn a_new_token_needs_no_restart() {
+    let site = exporter().await;
+    let (prometheus, setup) = (Prometheus::scraping(&site), BehindGateway::start(Site::new("").await));
+    setup.recovers(&prometheus).await;
+    forward(&setup.gateway, &prometheus, &[("authorization", "Bearer secret-two")]);
+    setup.fails("401").await;
+    replace_file(&setup.folder.path().join("token"), "secret-two");
+    setup.scaler.keda().await.becomes(60.0).await;
 }
 
 #[tokio::test]

@@ -119,10 +119,18 @@ impl ApiServer {
         self.controllers = Some(Tethered::start(RUN, &args, log));
     }
 
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address)
+    }
+
     /// `address` may be that of a proxy.
     pub fn kubeconfig(&self, address: &str, token: &str) -> PathBuf {
+        self.kubeconfig_for(&format!("https://{address}"), token)
+    }
+
+    pub fn kubeconfig_for(&self, url: &str, token: &str) -> PathBuf {
         let cluster = json!({
-            "server": format!("https://{address}"), "tls-server-name": "localhost", "certificate-authority": self.folder.join("ca.crt"),
+            "server": url, "tls-server-name": "localhost", "certificate-authority": self.folder.join("ca.crt"),
         });
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",

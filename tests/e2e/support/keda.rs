@@ -19,6 +19,12 @@ impl Keda {
         Self::over(Channel::from_shared(format!("http://{address}")).unwrap().connect_lazy())
     }
 
+    /// With KEDA's user agent, by which the scaler knows what to push.
+    pub fn introducing_itself(address: &str) -> Self {
+        let endpoint = Channel::from_shared(format!("http://{address}")).unwrap();
+        Self::over(endpoint.user_agent("grpc-go/1.75.0").unwrap().connect_lazy())
+    }
+
     pub fn over(channel: Channel) -> Self {
         Self { channel, object: ScaledObjectRef::default() }.about("ml", "chat").with(&[("window", "1s")])
     }

@@ -1,4 +1,5 @@
 pub mod api_server;
+pub mod front;
 pub mod gpus;
 pub mod keda;
 pub mod node;

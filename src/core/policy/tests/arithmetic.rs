@@ -4,6 +4,7 @@ use super::*;
 use crate::core::{
     hpa::{MetricType, Tolerance},
     metric::GpuMetric,
+    observation::Staleness,
 };
 
 const NOW: Moment = Moment(100_000);
@@ -259,4 +260,17 @@ fn a_pod_that_is_settling_holds_its_replica_and_is_no_error() {
     let settling = ObservedPod { readings: PodReadings::failing(NoSampleReason::Settling, NOW), ..silent() };
     assert_eq!(outcome(&[], &observation(&[(1, settling.clone())])), Some((70.0, 1)));
     assert_eq!(outcome(&[], &observation(&[(1, settling), (2, ready(10.0))])), Some((90.0, 2)));
+}
+
+#[test]
+fn a_stale_workload_only_grows_and_only_from_a_count_that_was_just_read() {
+    let decide_stale = |percent, are_replicas_current| {
+        let staleness = Some(Staleness { reason: "the API server is slow".into(), are_replicas_current });
+        let observation = Observation { staleness, ..observation(&[(4, ready(percent))]) };
+        let decision = decide(&trigger(&[("scaleToZero", "always")]), &observation).unwrap();
+        assert!(decision.activity.is_active());
+        decision.value.map(|value| value.exact.to_f64())
+    };
+    assert_eq!(decide_stale(100.0, true), Some(400.0));
+    assert_eq!([decide_stale(100.0, false), decide_stale(70.0, true), decide_stale(0.0, true)], [None; 3]);
 }

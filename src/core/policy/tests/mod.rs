@@ -52,5 +52,6 @@ fn observed(now: Moment, replicas: Replicas, pods: Vec<ObservedPod>) -> Observat
         pods_known_since: Moment(i64::MIN),
         demand: None,
         learned: None,
+        staleness: None,
     }
 }

@@ -10,6 +10,7 @@ pub use self::pods::PodUpdate;
 use crate::{
     core::{
         observation::{HpaSettings, Replicas},
+        push::Sleep,
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         selector::Selector,
         time::{HISTORY, Moment},
@@ -93,6 +94,19 @@ impl Index {
         self.0.get(&name.namespace)?.hpas.get(&self.object(name)?.hpa)
     }
 
+    pub fn scale_of(&self, name: &ObjectName) -> Option<&Scale> {
+        self.0.get(&name.namespace)?.scales.get(&self.object(name)?.target)
+    }
+
+    pub fn sleep_state(&self, name: &ObjectName) -> Option<Sleep> {
+        let object = self.object(name)?;
+        if object.min_replicas > 0 && object.idle_replicas.is_none() {
+            return Some(Sleep::Never);
+        }
+        let is_asleep = self.scale_of(name)?.spec <= object.idle_replicas.unwrap_or(0);
+        Some(if is_asleep { Sleep::Asleep } else { Sleep::awake(object.polling_interval, object.cooldown) })
+    }
+
     pub fn expire(&mut self, now: Moment) {
         self.0.retain(|_, namespace| {
             namespace.pods.forget_before(now - HISTORY);
@@ -132,7 +146,7 @@ impl Index {
             hpa_settings.hpa_ready_pods = Some(ready.count() as u32);
         }
         let replicas = Replicas::Scale { spec: scale.spec, status: scale.status };
-        Ok(Workload { replicas, hpa_settings, pods, known_since: None })
+        Ok(Workload { replicas, hpa_settings, pods, known_since: None, staleness: None })
     }
 }
 
@@ -151,6 +165,10 @@ impl Workloads for RwLock<Index> {
         _: Moment,
     ) -> Result<Workload, ScalerError> {
         Ok(self.read().resolve(request, trigger, from)?)
+    }
+
+    fn sleep_state(&self, object: &ObjectName) -> Option<Sleep> {
+        self.read().sleep_state(object)
     }
 
     fn declared(&self) -> Vec<DeclaredRequest> {

@@ -3,12 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
+use super::{Item, Kind};
 use crate::{
     core::{scaled_object::ScaleTarget, time::Moment},
-    workloads::kubernetes::{
-        index::{Namespace, Scale},
-        watch::{Item, Kind},
-    },
+    workloads::kubernetes::index::{Namespace, Scale},
 };
 
 pub struct Apps<const STATEFUL: bool>;

@@ -3,14 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    core::time::Moment,
-    healer::schedule::Hpa,
-    workloads::kubernetes::{
-        index::Namespace,
-        watch::{Item, Kind},
-    },
-};
+use super::{Item, Kind};
+use crate::{core::time::Moment, healer::schedule::Hpa, workloads::kubernetes::index::Namespace};
 
 pub struct Hpas;
 

@@ -5,7 +5,7 @@ mod hpas;
 mod pods;
 mod scaled_objects;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::{
     apps::{Deployments, StatefulSets},
@@ -13,7 +13,26 @@ pub use self::{
     pods::Pods,
     scaled_objects::ScaledObjects,
 };
-use crate::core::selector::Labels;
+use super::index::Namespace;
+use crate::core::{selector::Labels, time::Moment};
+
+/// A resource, and how its objects become records.
+pub trait Kind: 'static {
+    const API: &str;
+    const RESOURCE: &str;
+    const FIELD_SELECTOR: Option<&str> = None;
+    type Spec: DeserializeOwned + Default + Clone + Send;
+    type Status: DeserializeOwned + Default + Clone + Send;
+
+    fn key(object: &Item<Self>) -> &str {
+        &object.metadata.name
+    }
+    fn apply(namespace: &mut Namespace, object: Item<Self>, now: Moment);
+    fn remove(namespace: &mut Namespace, key: &str, now: Moment);
+    fn keys(namespace: &Namespace) -> Vec<String>;
+}
+
+pub type Item<K> = Object<<K as Kind>::Spec, <K as Kind>::Status>;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]

@@ -5,15 +5,13 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::api::core::v1::ContainerPort;
 use serde::Deserialize;
 
+use super::{Item, Kind};
 use crate::{
     core::{
         pod::{KubernetesPod, PodNetwork},
         time::Moment,
     },
-    workloads::kubernetes::{
-        index::{Namespace, PodUpdate},
-        watch::{Item, Kind},
-    },
+    workloads::kubernetes::index::{Namespace, PodUpdate},
 };
 
 pub struct Pods;

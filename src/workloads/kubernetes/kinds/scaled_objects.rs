@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::{Item, Kind};
 use crate::{
     core::{scaled_object::ScaledObject, time::Moment},
     sources,
-    workloads::kubernetes::{
-        index::Namespace,
-        watch::{Item, Kind},
-    },
+    workloads::kubernetes::index::Namespace,
 };
 
 pub struct ScaledObjects;

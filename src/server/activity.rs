@@ -1,0 +1,88 @@
+//! What a `StreamIsActive` stream sends. KEDA gets only what it needs, and any other caller gets every change.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    core::push::{PushSchedule, Sleep},
+    runtime::clock,
+    scaler::{Answer, Scaler, Subscription},
+};
+
+const LOOK: Duration = Duration::from_millis(200);
+/// A large workload with a long window is looked at less often, so that it cannot hog a thread.
+const MAX_REST: Duration = Duration::from_secs(2);
+/// For an edit that lets a workload sleep.
+const LOOK_WHILE_SLEEPLESS: Duration = Duration::from_secs(5);
+/// Only waking is urgent, since KEDA waits out a cooldown before it acts on idleness. So an active stream pauses this
+/// long for each stream that is open.
+const PAUSE_WHILE_ACTIVE: Duration = Duration::from_millis(5);
+/// How often a caller other than KEDA gets `true` again.
+const REPEAT: Duration = Duration::from_secs(10);
+
+pub struct ActivityWatcher {
+    scaler: Arc<Scaler>,
+    subscription: Arc<Subscription>,
+    audience: Audience,
+    /// How long to wait before the next look.
+    pause: Duration,
+}
+
+enum Audience {
+    Keda(PushSchedule),
+    /// With the last state that was seen, and when it was due to be sent.
+    Other(Option<(bool, Instant)>),
+}
+
+impl ActivityWatcher {
+    pub fn new(scaler: Arc<Scaler>, subscription: Arc<Subscription>, is_for_keda: bool) -> Self {
+        let audience = if is_for_keda { Audience::Keda(PushSchedule::default()) } else { Audience::Other(None) };
+        Self { scaler, subscription, audience, pause: Duration::ZERO }
+    }
+
+    /// Waits for the next message.
+    pub async fn next(&mut self, open_streams: impl Fn() -> usize) -> bool {
+        loop {
+            sleep(self.pause).await;
+            self.scaler.renew(&self.subscription);
+            let sleep_state = self.scaler.sleep_state(&self.subscription);
+            if let (Audience::Keda(schedule), Sleep::Never) = (&mut self.audience, sleep_state) {
+                (*schedule, self.pause) = (PushSchedule::default(), LOOK_WHILE_SLEEPLESS);
+                continue;
+            }
+            let (outcome, took) = self.subscription.budget.in_turn(|| self.scaler.answer_now(&self.subscription)).await;
+            let message = outcome.ok().and_then(|answer| self.audience.message(&answer, sleep_state));
+            let unhurried = (PAUSE_WHILE_ACTIVE * open_streams() as u32).min(self.audience.may_wait(sleep_state));
+            self.pause = (took * 20).clamp(LOOK, MAX_REST).max(unhurried);
+            if let Some(message) = message {
+                return message;
+            }
+        }
+    }
+}
+
+impl Audience {
+    fn message(&mut self, answer: &Answer, sleep_state: Sleep) -> Option<bool> {
+        let is_active = answer.decision.activity.is_active();
+        match self {
+            Self::Keda(schedule) => schedule.take_push(is_active, sleep_state, clock::now()).then_some(true),
+            Self::Other(last) => {
+                let is_due = last.is_none_or(|(was, at)| was != is_active || is_active && at.elapsed() >= REPEAT);
+                if is_due {
+                    *last = Some((is_active, Instant::now()));
+                }
+                (is_due && (is_active || answer.may_push_inactive)).then_some(is_active)
+            }
+        }
+    }
+
+    /// How long it is until anything urgent could have to be sent.
+    fn may_wait(&self, sleep_state: Sleep) -> Duration {
+        match self {
+            Self::Keda(schedule) if schedule.has_pushed() && sleep_state != Sleep::Asleep => REPEAT / 2,
+            Self::Other(Some((true, at))) => REPEAT.saturating_sub(at.elapsed()),
+            _ => Duration::ZERO,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! A real API server, behind a proxy that makes it slow or has it refuse requests.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{extract::Request, response::IntoResponse};
+use http::StatusCode;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    cluster::chat,
+    service::next,
+    support::{
+        api_server::SHARED,
+        ensure, eventually,
+        front::{Condition, Front, is_watch},
+        keda::Keda,
+        node::Node,
+        objects::Space,
+        process::Process,
+    },
+};
+
+/// `chat`, with a pod for each percentage, and a scaler that reaches the API server through the front.
+struct Setup {
+    space: Space,
+    front: Front,
+    node: Node,
+    scaler: Process,
+    keda: Keda,
+    _agent: Process,
+}
+
+impl Setup {
+    async fn start(percents: &[u32], prepare: impl FnOnce(&Front)) -> Self {
+        let space = Space::new(&SHARED).await;
+        let (node, front) = (chat(&space, percents).await, Front::to(&SHARED.url()).await);
+        prepare(&front);
+        let mut command = space.serve(&["--namespace", &space.name, "--namespace", "kube-system"]);
+        let scaler = Process::start(command.env("KUBECONFIG", SHARED.kubeconfig_for(&front.site.url(), &space.token)));
+        let agent = Process::start(&mut node.agent(&scaler.address("--agent-listen").await));
+        Self { keda: space.keda(&scaler, "chat").await, space, front, node, scaler, _agent: agent }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn l3_watches_that_take_8_seconds_to_open_fail_no_value() {
+    let setup = Setup::start(&[65, 65], |front| front.set(Condition::SlowWatches(Duration::from_secs(8)))).await;
+    setup.keda.becomes(130.0).await;
+    setup.node.gpus.play("gpu GPU-0 util=100; gpu GPU-1 util=100");
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(11) {
+        setup.keda.value().await.unwrap();
+        sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(setup.keda.value().await.unwrap(), Some(200.0));
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn l3_with_no_watch_only_a_proven_scale_up_is_sent() {
+    let Setup { space, front, node, keda, .. } = &Setup::start(&[65, 65], |_| {}).await;
+    keda.becomes(130.0).await;
+    front.set(Condition::SlowWatches(Duration::from_secs(3600)));
+    front.end_watches();
+    keda.becomes(None).await;
+    assert!(keda.active().await.unwrap());
+
+    node.gpus.play("gpu GPU-0 util=100; gpu GPU-1 util=100");
+    keda.becomes(200.0).await;
+    // The value asks for 3 replicas, which would now remove 5.
+    space.admin.apply(&space.workload("Deployment", "chat", 8, 8)).await;
+    keda.becomes(None).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn l4_a_server_that_asks_for_a_pause_gets_it_and_is_named() {
+    let Setup { front, keda, scaler, .. } = &Setup::start(&[65], |_| {}).await;
+    keda.becomes(65.0).await;
+    front.set(Condition::Throttling(10));
+    scaler.logs("the API server is limiting requests").await;
+    assert_eq!(front.requests_during(9).await, [""; 0]);
+    keda.becomes(None).await;
+}
+
+/// The times are a thirtieth of a large cluster's: the list takes 3 s, and a version lasts for 2 s.
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn l5_a_list_that_outlasts_its_version_still_catches_up() {
+    let slow_lists = |front: &Front| {
+        let (forwarder, first_page) = (front.clone(), Arc::new(Mutex::new(Instant::now())));
+        front.site.answer(move |mut request: Request| {
+            let (front, first_page, uri) = (forwarder.clone(), first_page.clone(), request.uri().to_string());
+            async move {
+                let is_about_pods = uri.contains("/namespaces/test-") && uri.contains("/pods?");
+                if is_about_pods && is_watch(&request) && first_page.lock().elapsed() > Duration::from_secs(2) {
+                    return StatusCode::GONE.into_response();
+                }
+                if is_about_pods && uri.contains("limit=500") {
+                    match uri.contains("continue=") {
+                        true => sleep(Duration::from_secs(1)).await,
+                        false => *first_page.lock() = Instant::now(),
+                    }
+                    *request.uri_mut() = uri.replace("limit=500", "limit=1").parse().unwrap();
+                }
+                front.forward(request).await
+            }
+        });
+    };
+    let Setup { space, keda, .. } = &Setup::start(&[80; 4], slow_lists).await;
+    keda.becomes(320.0).await;
+    space.admin.delete(&space.pod("chat-0", "a", true), 0).await;
+    space.admin.apply(&space.workload("Deployment", "chat", 3, 3)).await;
+    keda.becomes(240.0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn l6_an_idle_scaler_sends_only_its_probe() {
+    let Setup { front, scaler, .. } = &Setup::start(&[65], |_| {}).await;
+    eventually(async || ensure(scaler.page("/readyz").await.1, |page| page.contains("[+] kubernetes"))).await;
+    sleep(Duration::from_secs(2)).await;
+    let requests = front.requests_during(9).await;
+    assert!((2..=3).contains(&requests.len()), "{requests:?}");
+    assert!(requests.iter().all(|path| path == "/api/v1/namespaces/kube-system/pods"), "{requests:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn l1_keda_is_pushed_only_while_a_workload_has_to_wake() {
+    let Setup { space, scaler, keda, .. } = &Setup::start(&[65], |_| {}).await;
+    keda.becomes(65.0).await;
+    let keda = Keda::introducing_itself(&scaler.address("--listen").await).about(&space.name, "chat");
+    let mut stream = keda.activity().await;
+    assert_eq!(next(&mut stream).await, Some(true));
+    assert!(timeout(Duration::from_secs(11), stream.message()).await.is_err());
+
+    space.admin.patch(&space.scaled_object("chat", &[]), json!({"spec": {"minReplicaCount": 1}})).await;
+    sleep(Duration::from_millis(500)).await;
+    assert!(timeout(Duration::from_secs(1), keda.activity().await.message()).await.is_err());
+}

@@ -1,0 +1,65 @@
+//! A Prometheus that is overloaded, or busy with one namespace's queries.
+
+use std::time::Duration;
+
+use axum::extract::Request;
+use futures::future::join_all;
+use serde_json::json;
+use tokio::time::sleep;
+use tonic::Code;
+
+use crate::support::{
+    front::{Condition, Front},
+    keda::Keda,
+    pages::Site,
+    process::{Process, gpu_scaler},
+};
+
+/// Every query gives 7. One that contains `slow` takes 5 s.
+async fn start() -> (Front, Process, Keda) {
+    let site = Site::new("").await;
+    site.answer(async |request: Request| {
+        let form = axum::body::to_bytes(request.into_body(), usize::MAX).await.unwrap();
+        if String::from_utf8_lossy(&form).contains("slow") {
+            sleep(Duration::from_secs(5)).await;
+        }
+        json!({"status": "success", "data": {"resultType": "scalar", "result": [1, "7"]}}).to_string()
+    });
+    let front = Front::to(&site.url()).await;
+    let mut command = gpu_scaler(&["serve", "--allow-raw-queries", "--prometheus-url", &front.site.url()]);
+    let scaler = Process::start(&mut command);
+    let keda = scaler.keda().await.only(&[("query", "queue"), ("threshold", "1")]);
+    keda.becomes(7.0).await;
+    (front, scaler, keda)
+}
+
+#[tokio::test]
+async fn l7_retry_after_pauses_every_query_and_is_named() {
+    let (front, _scaler, keda) = start().await;
+    front.set(Condition::Throttling(30));
+    keda.with(&[("query", "second")]).fails(Code::Unavailable, "it is limiting queries").await;
+    let newcomer = keda.with(&[("query", "third")]);
+    let (requests, ()) = tokio::join!(front.requests_during(5), newcomer.fails(Code::Unavailable, "asked for a pause"));
+    assert_eq!(requests, [""; 0]);
+}
+
+#[tokio::test]
+async fn l7_an_overloaded_server_is_asked_less_often_and_its_last_answer_serves_a_while() {
+    let (front, _scaler, keda) = start().await;
+    let healthy = front.requests_during(6).await.len();
+    front.set(Condition::Unavailable);
+    let overloaded = front.requests_during(6).await.len();
+    assert!(overloaded < healthy, "{overloaded} queries against {healthy}");
+    assert_eq!(keda.value().await.unwrap(), Some(7.0));
+    keda.with(&[("query", "second")]).fails(Code::Unavailable, "starting, overloaded or down").await;
+}
+
+#[tokio::test]
+async fn l8_one_namespaces_slow_queries_fail_none_of_anothers() {
+    let (_front, _scaler, keda) = start().await;
+    let slow = |number| keda.about("greedy", &format!("w{number}")).with(&[("query", &format!("slow_{number}"))]);
+    join_all((0..60).map(async |number| slow(number).value().await)).await;
+    for number in 0..20 {
+        assert_eq!(keda.with(&[("query", &format!("quick_{number}"))]).value().await.unwrap(), Some(7.0));
+    }
+}

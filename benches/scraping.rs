@@ -14,7 +14,7 @@ use serde_json::json;
 use support::{
     Keda,
     api::Api,
-    process::{Process, free_address, gpu_scaler},
+    process::{Process, Program, free_address},
     wire::ScaledObjectRef,
 };
 use tokio::time::sleep;
@@ -59,11 +59,12 @@ async fn measure(metadata: Metadata, expected: f64) -> Result<(f64, f64)> {
                 "spec": {"containers": [{"ports": [{"containerPort": address.port()}]}]},
                 "status": {"phase": "Running", "podIP": address.ip(), "conditions": [{"type": "Ready", "status": "True"}]},
             });
-            api.add("pods", &pod);
+            api.add("pods", pod);
         }
     }
     let ((_api, kubeconfig), listen) = (api.start().await?, free_address()?);
-    let scaler = Process::start(gpu_scaler(&["serve", "--listen", &listen]).env("KUBECONFIG", kubeconfig.path()))?;
+    let mut command = Program::this_build().command(&["serve", "--listen", &listen]);
+    let scaler = Process::start(command.env("KUBECONFIG", kubeconfig.path()))?;
     let keda = Keda::new(scaler.connect(&listen).await?);
     // Until a whole window has been seen, and the kept pages have reached their number.
     sleep(Duration::from_secs(35)).await;

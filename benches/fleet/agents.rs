@@ -19,9 +19,13 @@ use crate::{
     model::{self, Fleet, GPUS},
     support::{
         api::token,
+        pod::{self, Pod},
         wire::{report::Body, *},
     },
 };
+
+/// One node in this many has news in every reading, and so holds nothing back.
+const RESTLESS_NODES: usize = 10;
 
 pub struct Certificate(TempDir);
 
@@ -43,13 +47,11 @@ impl Certificate {
     }
 
     /// It pings as a real agent does, but is more patient, since here all agents share the machine.
-    pub fn endpoint(&self, address: &str) -> Result<Endpoint> {
+    pub fn endpoint(&self, address: &str, ping_period: Duration) -> Result<Endpoint> {
         let tls = ClientTlsConfig::new()
             .domain_name("gpu-scaler")
             .ca_certificate(tonic::transport::Certificate::from_pem(std::fs::read(self.path())?));
-        Ok(Endpoint::from_shared(format!("https://{address}"))?
-            .tls_config(tls)?
-            .http2_keep_alive_interval(Duration::from_secs(3)))
+        Ok(Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls)?.http2_keep_alive_interval(ping_period))
     }
 }
 
@@ -57,12 +59,12 @@ impl Certificate {
 fn snapshot(fleet: &Fleet, node: usize) -> Snapshot {
     let device = |gpu: usize| {
         let pod = gpu * fleet.nodes + node;
-        let (id, [namespace, _, name]) = (format!("GPU-{node:08x}-0000-0000-0000-{gpu:012x}"), fleet.names(pod));
+        let (id, Pod { namespace, name, .. }) = (format!("GPU-{node:08x}-0000-0000-0000-{gpu:012x}"), fleet.pod(pod));
         let reading = |metric| Reading { metric, result: Some(reading::Result::Value(model::percent(pod) * 1000)) };
         let claim = Claim { namespace, pod: name, container: "main".into(), doubtful: false, slot: id.clone() };
         let user = User {
-            pod_uid: model::uid(pod),
-            container_id: model::container_id(pod),
+            pod_uid: pod::uid(pod),
+            container_id: pod::container_id(pod),
             readings: [1, 4, 5, 6, 7, 8].map(reading).into(),
         };
         Device {
@@ -128,15 +130,23 @@ pub async fn run(endpoint: Endpoint, fleet: Arc<Fleet>, node: usize) -> Result<(
     // It has been running for a long time, at a beat of its own.
     let mut last = Instant::now() - second.mul_f64((node * 7919 % 1000) as f64 / 1000.0);
     let (mut ticks, mut served) = (interval_at(last + second, second), Welcome::default());
+    let (mut held, is_restless) = (Vec::new(), node.is_multiple_of(RESTLESS_NODES));
+    // Real agents do not all start to hold in the same second.
+    let mut last_sent = last - second * (node % 3) as u32;
     loop {
         tokio::select! {
             at = ticks.tick() => {
                 last = at;
-                taken.send(at)?;
+                held.push(at);
+                if is_restless || at - last_sent >= Duration::from_millis(served.hold_ms.into()) {
+                    last_sent = at;
+                    held.drain(..).try_for_each(|at| taken.send(at))?;
+                }
             }
             welcome = welcomes.message() => {
                 let Some(welcome) = welcome.with_context(|| name.clone())? else { bail!("the scaler ended the stream of {name}") };
                 if welcome.history_ms > served.history_ms || welcome.wanted.iter().any(|metric| !served.wanted.contains(metric)) {
+                    held.clear();
                     (0..welcome.history_ms / 1000).rev().try_for_each(|age| taken.send(last - second * age))?;
                 }
                 served = welcome;

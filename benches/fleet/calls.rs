@@ -20,8 +20,8 @@ use crate::{
 pub async fn until_right(keda: &Keda, workload: &Workload) -> Result<()> {
     loop {
         match value(keda, &workload.object).await {
-            Ok(Some(value)) if value == workload.value => return Ok(()),
-            Ok(Some(value)) if (workload.value..=70.0 * workload.pods.len() as f64).contains(&value) => {}
+            Ok(Some(value)) if workload.is_right(value) => return Ok(()),
+            Ok(Some(value)) if (workload.value..=workload.holding_value).contains(&value) => {}
             Err(status) if status.code() == Code::Unavailable => {}
             wrong => bail!("{} got {wrong:?}, and not {}", workload.object.name, workload.value),
         }
@@ -46,6 +46,28 @@ pub async fn slowest_spec_during(keda: &Keda, work: impl Future<Output = Result<
     .map(|()| slowest)
 }
 
+/// The median and p99 in ms of the spec, asked every 5 ms for 10 s.
+pub async fn spec_latencies(keda: &Keda) -> Result<[f64; 2]> {
+    let (began, mut times) = (Instant::now(), Vec::new());
+    while began.elapsed() < Duration::from_secs(10) {
+        let asked = Instant::now();
+        keda.clone().get_metric_spec(ScaledObjectRef::default()).await?;
+        times.push(asked.elapsed().as_secs_f64() * 1000.0);
+        sleep(Duration::from_millis(5)).await;
+    }
+    Ok([0.5, 0.99].map(|share| quantile(&mut times, share)))
+}
+
+/// As `top -A -w` does. It returns only with an error.
+pub async fn watch_status(url: String) -> Result<()> {
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    loop {
+        let mut response = client.get(&url).send().await?.error_for_status()?;
+        while response.chunk().await?.is_some() {}
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
 /// Returns the task that follows them.
 pub async fn open_streams(
     mut keda: Keda,
@@ -63,7 +85,12 @@ pub async fn open_streams(
 
 async fn checked(keda: &Keda, workload: &Workload) -> Result<()> {
     let got = value(keda, &workload.object).await?;
-    ensure!(got == Some(workload.value), "{} got {got:?}, and not {}", workload.object.name, workload.value);
+    ensure!(
+        got.is_some_and(|got| workload.is_right(got)),
+        "{} got {got:?}, and not {}",
+        workload.object.name,
+        workload.value
+    );
     Ok(())
 }
 

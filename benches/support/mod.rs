@@ -3,6 +3,7 @@
 
 pub mod api;
 pub mod page;
+pub mod pod;
 pub mod process;
 
 use std::net::SocketAddr;

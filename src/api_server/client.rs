@@ -4,7 +4,7 @@ use std::{io, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::{Stream, StreamExt, TryStreamExt};
-use http::{Method, Request, Response, header::CONTENT_TYPE, response::Parts};
+use http::{Method, Request, Response, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use kube::{
     Client, Config,
@@ -12,13 +12,15 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
     core::WatchEvent,
 };
+use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::{
     codec::{FramedRead, LinesCodec},
     io::StreamReader,
 };
+use tracing::warn;
 
 use super::{connection, failure::Failure};
 
@@ -26,8 +28,31 @@ const REQUEST_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct Api {
-    client: Client,
+    /// With when it was made.
+    client: Arc<RwLock<(Client, Instant)>>,
     config: Arc<Config>,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// It leaves a connection on which a request has hung or met a server error.
+    Requests,
+    /// Its owner decides when to reconnect, since the watches have to move too.
+    Watches,
+    Command,
+}
+
+impl Purpose {
+    fn client(self, config: &Config) -> anyhow::Result<Client> {
+        match self {
+            Self::Requests => connection::client(config, usize::MAX),
+            // With one idle connection at most, only one request has to hang after a break in the path.
+            Self::Watches => connection::client(config, 1),
+            // It keeps to HTTP/1.1, which a port-forward needs.
+            Self::Command => Ok(Client::try_from(config.clone())?),
+        }
+    }
 }
 
 impl Api {
@@ -42,28 +67,41 @@ impl Api {
             None if in_pod => Config::incluster().context("this pod has no service account token; mount one")?,
             None => return Ok(None),
         };
-        Ok(Some(Self { client: connection::client(&config, usize::MAX)?, config: config.into() }))
+        Self::new(config.into(), Purpose::Requests).map(Some)
     }
 
-    /// For a command that ends soon. It keeps to HTTP/1.1, which a port-forward needs.
+    /// For a command that ends soon.
     pub fn for_command(mut config: Config) -> anyhow::Result<Self> {
         // Callers retry, and say meanwhile what is wrong.
         config.default_retry = false;
-        Ok(Self { client: Client::try_from(config.clone())?, config: config.into() })
+        Self::new(config.into(), Purpose::Command)
     }
 
-    /// It keeps one idle connection at most, so after a break in the path only one request has to hang.
-    pub fn with_own_connection(&self) -> anyhow::Result<Self> {
-        Ok(Self { client: connection::client(&self.config, 1)?, config: self.config.clone() })
+    /// It has a connection of its own.
+    pub fn for_watches(&self) -> anyhow::Result<Self> {
+        Self::new(self.config.clone(), Purpose::Watches)
+    }
+
+    fn new(config: Arc<Config>, purpose: Purpose) -> anyhow::Result<Self> {
+        let client = purpose.client(&config)?;
+        Ok(Self { client: Arc::new(RwLock::new((client, Instant::now()))), config, purpose })
+    }
+
+    /// Later requests get a new connection, which may reach a healthier API server. Those under way keep theirs.
+    pub fn reconnect(&self) {
+        match self.purpose.client(&self.config) {
+            Ok(client) => *self.client.write() = (client, Instant::now()),
+            Err(error) => warn!("cannot make a new connection to the API server: {error:#}"),
+        }
     }
 
     pub fn client(&self) -> Client {
-        self.client.clone()
+        self.client.read().0.clone()
     }
 
     /// The pod's own, or that of the kubeconfig's context.
     pub fn namespace(&self) -> &str {
-        self.client.default_namespace()
+        &self.config.default_namespace
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
@@ -72,11 +110,6 @@ impl Api {
 
     pub async fn get_within<T: DeserializeOwned>(&self, path: &str, within: Duration) -> Result<T, Failure> {
         self.send(Request::get(path).body(Vec::new()), within).await
-    }
-
-    /// For when only the fact of an answer matters.
-    pub async fn get_head(&self, path: &str, within: Duration) -> Result<Parts, Failure> {
-        Ok(self.exchange(Request::get(path).body(Vec::new()), within).await?.0)
     }
 
     /// Opens a watch.
@@ -117,25 +150,30 @@ impl Api {
         request: Result<Request<Vec<u8>>, impl std::error::Error>,
         within: Duration,
     ) -> Result<T, Failure> {
-        parse(&self.exchange(request, within).await?.1)
+        parse(&self.exchange(request, within).await?)
     }
 
     async fn exchange(
         &self,
         request: Result<Request<Vec<u8>>, impl std::error::Error>,
         within: Duration,
-    ) -> Result<(Parts, hyper::body::Bytes), Failure> {
-        let exchanging = async {
-            let (head, body) = self.open(request).await?.into_parts();
-            Ok((head, body.collect().await?.to_bytes()))
-        };
-        timeout(within, exchanging).await.map_err(|_| Failure::late())?
+    ) -> Result<hyper::body::Bytes, Failure> {
+        let exchanging = async { Ok(self.open(request).await?.into_body().collect().await?.to_bytes()) };
+        let began = Instant::now();
+        let outcome = timeout(within, exchanging).await;
+        let blames_server =
+            outcome.as_ref().map_or(true, |answer| answer.as_ref().is_err_and(Failure::is_server_error));
+        let is_settled = self.client.read().1.elapsed() >= began.elapsed().max(REQUEST_TIME);
+        if self.purpose == Purpose::Requests && blames_server && is_settled {
+            self.reconnect();
+        }
+        outcome.map_err(|_| Failure::late())?
     }
 
     /// kube's own methods would drop the headers of an error, and `Retry-After` with them.
     async fn open(&self, request: Result<Request<Vec<u8>>, impl std::error::Error>) -> Result<Response<Body>, Failure> {
         let request = request.map_err(|error| Failure::other(error.to_string()))?;
-        let response = self.client.send(request.map(Body::from)).await?;
+        let response = self.client().send(request.map(Body::from)).await?;
         if response.status().is_success() {
             return Ok(response);
         }

@@ -45,6 +45,10 @@ impl Failure {
         Self { text: text.into(), ..self }
     }
 
+    pub fn is_server_error(&self) -> bool {
+        matches!(self.code, Some(500..))
+    }
+
     /// Someone has to change something: waiting will not mend it.
     pub fn is_lasting(&self) -> bool {
         matches!(self.code, Some(401 | 403 | 404))

@@ -196,10 +196,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let tls = from_files(tls_cert_file, tls_key_file, tls_client_ca_file).await?;
     let api = options.kubernetes.api().await?;
     let cluster = api.clone().map(|api| Cluster::of_workloads(api, options.namespace)).transpose()?;
-    // Each agent takes a file descriptor, and the usual soft limit is 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        warn!("cannot raise the limit on open files: {error}");
-    }
     let snapshots = SharedSnapshots::new(SnapshotStore::subscribed_only().into());
     let prometheus = options.sources.prometheus_servers()?;
     let scaler = options.sources.scaler(cluster.clone(), snapshots.clone(), prometheus.clone())?.start();

@@ -6,6 +6,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::{service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::health_reporter};
+use tracing::warn;
 
 use super::{ingest::Ingest, keda::KedaService, layers};
 use crate::{
@@ -80,6 +81,10 @@ pub async fn serve_ingest(port: Port, ingest: Ingest, stop: CancellationToken) -
 /// Agents must not use up the file descriptors that KEDA's port, the HTTP port and the scaler's own requests need.
 fn descriptors_for_agents() -> std::io::Result<usize> {
     const KEPT_BACK: u64 = 1024;
+    // The usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
     let (limit, _) = rlimit::Resource::NOFILE.get()?;
     Ok(limit.saturating_sub(KEPT_BACK).max(limit / 4).try_into().unwrap_or(usize::MAX))
 }

@@ -14,6 +14,7 @@ use crate::core::{text::printable, time::Moment};
 struct Envelope<'a> {
     status: String,
     error: Option<String>,
+    error_type: Option<String>,
     warnings: Option<Vec<String>>,
     is_partial: Option<bool>,
     #[serde(borrow)]
@@ -77,6 +78,10 @@ pub struct QueryAnswer {
     pub is_range: bool,
     /// A native histogram has no samples.
     pub series: Vec<RawSeries>,
+}
+
+pub fn is_timeout(body: &[u8]) -> bool {
+    serde_json::from_slice::<Envelope<'_>>(body).is_ok_and(|envelope| envelope.error_type.as_deref() == Some("timeout"))
 }
 
 /// `None` when the body is not an answer of this API at all. `date` turns the server's seconds into our time.

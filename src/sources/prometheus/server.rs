@@ -142,6 +142,13 @@ impl Server {
                 Err(format!("it answered {status}; check its credentials and tenant header").into())
             }
             StatusCode::TOO_MANY_REQUESTS => Err(unavailable(status, false)),
+            // Prometheus says this in its own JSON when a query times out, as under overload.
+            StatusCode::SERVICE_UNAVAILABLE if answer::is_timeout(&body) => Err(QueryError::Unavailable(
+                "the query timed out there; it is too heavy, or the server is overloaded".into(),
+            )),
+            StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => {
+                Err(unavailable(status, false))
+            }
             _ if status.is_redirection() => {
                 Err(format!("it answered {status}, and redirects are not followed; give the final URL").into())
             }

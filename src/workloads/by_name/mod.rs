@@ -9,6 +9,7 @@ use super::{Workload, Workloads};
 use crate::{
     core::{
         pod::{Phase, Pod},
+        push::{MIN_REFRESH, Sleep},
         scaled_object::ObjectName,
         text::quoted,
         time::{Moment, Spans},
@@ -52,6 +53,11 @@ impl Workloads for ByName {
             return Err(ScalerError::CacheStale(format!("no pod is named like one of {name}: {why_absent}")));
         }
         Ok(Workload::alone(pods))
+    }
+
+    /// Any workload may go idle here, and KEDA's polls may be too rare for its cooldown.
+    fn sleep_state(&self, _: &ObjectName) -> Option<Sleep> {
+        Some(Sleep::Awake { refresh: Some(MIN_REFRESH) })
     }
 }
 

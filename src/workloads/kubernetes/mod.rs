@@ -1,5 +1,6 @@
 //! Workloads as Kubernetes has them. Answers to KEDA come from an index that watches keep up to date.
 
+mod evidence;
 mod freshness;
 pub mod index;
 pub mod kinds;
@@ -35,21 +36,25 @@ use crate::{
     scaler::ScalerError,
 };
 
+/// An API server allows 100 streams on a connection. A namespace takes 5 for its watches, and lists need some too.
+const NAMESPACES_PER_CONNECTION: usize = 12;
+
 pub struct Cluster {
     pub state: RwLock<ClusterState>,
     pub api: Api,
+    /// Never empty.
     scopes: Vec<Scope>,
-    probe: Arc<Probe>,
     /// The targets that need more replicas while their watch is stale, and when each last did.
     unconfirmed: Mutex<BTreeMap<TargetKey, Moment>>,
 }
 
-/// What one set of watches covers. Each has a connection of its own, since one carries only so many streams.
+/// What one set of watches covers, with their connection and its probe.
 #[derive(Clone)]
 struct Scope {
     /// Empty for all of them.
     namespace: String,
     api: Api,
+    probe: Arc<Probe>,
 }
 
 impl Cluster {
@@ -76,16 +81,18 @@ impl Cluster {
         if namespaces.is_empty() {
             namespaces.push(String::new());
         }
-        let scope = |namespace| anyhow::Ok(Scope { namespace, api: api.with_own_connection()? });
-        let scopes: Vec<Scope> = namespaces.into_iter().map(scope).collect::<Result<_, _>>()?;
+        let mut scopes = Vec::new();
+        for sharing in namespaces.chunks(NAMESPACES_PER_CONNECTION) {
+            let (api, probe) = (api.for_watches()?, Arc::new(Probe::default()));
+            let scope =
+                |namespace: &String| Scope { namespace: namespace.clone(), api: api.clone(), probe: probe.clone() };
+            scopes.extend(sharing.iter().map(scope));
 
-        let (probe, first) = (Arc::new(Probe::default()), scopes[0].clone());
-        let namespace = if first.namespace.is_empty() { "default" } else { &first.namespace };
-        let (probing, list) = (probe.clone(), format!("{}/namespaces/{namespace}/{}", Probed::API, Probed::RESOURCE));
-        supervisor::spawn_restarting("probes the API server", move || {
-            probing.clone().run(first.api.clone(), list.clone())
-        });
-        let cluster = Arc::new(Self { state: RwLock::default(), api, scopes, probe, unconfirmed: Mutex::default() });
+            let namespace = if sharing[0].is_empty() { "default" } else { &sharing[0] };
+            let list = format!("{}/namespaces/{namespace}/{}", Probed::API, Probed::RESOURCE);
+            supervisor::spawn_restarting("probes the API server", move || probe.clone().run(api.clone(), list.clone()));
+        }
+        let cluster = Arc::new(Self { state: RwLock::default(), api, scopes, unconfirmed: Mutex::default() });
         cluster.follow::<ScaledObjects>();
         Ok(cluster)
     }
@@ -101,7 +108,7 @@ impl Cluster {
     pub fn check_watches(&self, now: Moment) -> Result<(), String> {
         let state = self.state.read();
         let check = |scope: &Scope| {
-            let view = StateView { state: &state, proof: self.probe.proof(), scope: &scope.namespace, now };
+            let view = StateView { state: &state, proof: scope.probe.proof(), scope: &scope.namespace, now };
             view.check_watch::<ScaledObjects>()?;
             view.check_watch::<Pods>()?;
             view.check_watch::<Deployments>()?;
@@ -110,9 +117,9 @@ impl Cluster {
         self.scopes.iter().try_for_each(check).map_err(|problem| problem.to_string())
     }
 
-    /// Waits while the API server is down or asks for a pause.
-    pub async fn until_answering(&self) {
-        self.probe.until_answered().await;
+    /// Waits while the API server is down or asks for a pause. Returns whether it had to.
+    pub async fn until_answering(&self) -> bool {
+        self.scopes[0].probe.until_answered().await
     }
 
     pub fn follow<K: Kind>(self: &Arc<Self>) {
@@ -126,11 +133,12 @@ impl Cluster {
 
     /// `None` for a namespace that is not watched.
     pub fn view<'a>(&'a self, state: &'a ClusterState, namespace: &str, now: Moment) -> Option<StateView<'a>> {
-        Some(StateView { state, proof: self.probe.proof(), scope: self.scope_of(namespace)?, now })
+        let scope = self.scope_of(namespace)?;
+        Some(StateView { state, proof: scope.probe.proof(), scope: &scope.namespace, now })
     }
 
-    fn scope_of(&self, namespace: &str) -> Option<&str> {
-        self.scopes.iter().map(|scope| scope.namespace.as_str()).find(|scope| scope.is_empty() || *scope == namespace)
+    fn scope_of(&self, namespace: &str) -> Option<&Scope> {
+        self.scopes.iter().find(|scope| scope.namespace.is_empty() || scope.namespace == namespace)
     }
 }
 

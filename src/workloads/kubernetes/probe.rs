@@ -1,4 +1,4 @@
-//! The proof that open watches are current: one small read every few seconds, for the whole scaler.
+//! The proof that open watches are current: one small read every few seconds, on the connection that they use.
 //!
 //! A quiet watch and a dead one look the same. An answer to the probe shows that the API server can be reached, and can
 //! reach etcd. The probe is also the only request that is sent while the API server is down or asks for a pause.
@@ -6,13 +6,16 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use http::Version;
+use serde::de::IgnoredAny;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
-use super::freshness::Proof;
+use super::{
+    evidence::{Evidence, Verdict},
+    freshness::Proof,
+};
 use crate::{
     api_server::{client::Api, failure::Failure},
     core::time::Moment,
@@ -58,48 +61,50 @@ impl Probe {
         let mut error_log = ErrorLog::about("probing the API server");
         let mut backoff = Backoff::new(MIN_GAP, PERIOD / 2);
         let (mut under_way, mut last_sent, mut due) = (FuturesUnordered::new(), Instant::now(), Instant::now());
-        let mut last_asked = Moment::default();
+        let mut evidence = Evidence::new(clock::now());
         loop {
-            let (asked, outcome) = tokio::select! {
+            tokio::select! {
                 () = sleep_until(due) => {
-                    (last_sent, last_asked) = (Instant::now(), clock::now());
-                    due = last_sent + PERIOD;
-                    under_way.push(send(&api, &path, last_asked));
-                    continue;
+                    let now = clock::now();
+                    (last_sent, due) = (Instant::now(), Instant::now() + PERIOD);
+                    if evidence.is_silent(now) {
+                        api.reconnect();
+                        evidence.doubt_watches(now);
+                    }
+                    evidence.sent(now);
+                    under_way.push(send(&api, &path, now));
                 }
                 () = self.is_wanted_early.notified(), if self.proof().failure.is_none() => {
                     due = due.min(last_sent + MIN_GAP);
-                    continue;
                 }
-                Some(answer) = under_way.next() => answer,
-            };
-            error_log.note(outcome.as_ref().err().map(ToString::to_string).as_deref());
-            match outcome {
-                Ok(has_pings) => {
-                    let has_overtaken = asked == last_asked && !under_way.is_empty();
-                    if has_overtaken {
-                        under_way.clear();
+                () = sleep(MIN_GAP), if evidence.is_overtaken() => {}
+                Some((asked, outcome)) = under_way.next() => {
+                    error_log.note(outcome.as_ref().err().map(ToString::to_string).as_deref());
+                    evidence.ended(asked, &outcome, clock::now());
+                    match outcome {
+                        Ok(()) => backoff.reset(),
+                        Err(failure) => {
+                            if failure.is_server_error() {
+                                api.reconnect();
+                            }
+                            due = Instant::now() + pause_after(&failure, &mut backoff);
+                            self.proof.send_modify(|proof| proof.failure = Some(failure));
+                        }
                     }
-                    backoff.reset();
-                    // Without pings, an earlier probe that hangs is the only sign that the path was dead.
-                    if has_overtaken && !has_pings { self.drop_connections() } else { self.note_answer(asked) }
-                }
-                Err(failure) => {
-                    due = Instant::now() + pause_after(&failure, &mut backoff);
-                    self.proof.send_modify(|proof| proof.failure = Some(failure));
                 }
             }
+            match evidence.take_verdict(clock::now()) {
+                Some(Verdict::Current(asked)) => {
+                    _ = self.proof.send_replace(Proof { asked: Some(asked), failure: None })
+                }
+                Some(Verdict::Reopen) => {
+                    under_way.clear();
+                    self.connections_lost.notify_waiters();
+                    self.proof.send_modify(|proof| proof.failure = None);
+                }
+                None => {}
+            }
         }
-    }
-
-    fn note_answer(&self, asked: Moment) {
-        self.proof.send_modify(|proof| *proof = Proof { asked: proof.asked.max(Some(asked)), failure: None });
-    }
-
-    fn drop_connections(&self) {
-        self.connections_lost.notify_waiters();
-        self.proof.send_modify(|proof| proof.failure = None);
-        self.send_early();
     }
 }
 
@@ -109,11 +114,10 @@ fn pause_after(failure: &Failure, backoff: &mut Backoff) -> Duration {
     if failure.code.is_some() { pause.max(PERIOD) } else { pause }
 }
 
-/// An answer comes with whether its connection has pings, which only HTTP/2 does.
-async fn send(api: &Api, path: &str, asked: Moment) -> (Moment, Result<bool, Failure>) {
-    match api.get_head(path, ANSWER_TIME).await {
+async fn send(api: &Api, path: &str, asked: Moment) -> (Moment, Result<(), Failure>) {
+    match api.get_within::<IgnoredAny>(path, ANSWER_TIME).await {
         // A missing permission or CRD is for the watches to report, each with its own resource.
-        Err(Failure { code: Some(403 | 404), .. }) => (asked, Ok(false)),
-        outcome => (asked, outcome.map(|head| head.version >= Version::HTTP_2)),
+        Ok(_) | Err(Failure { code: Some(403 | 404), .. }) => (asked, Ok(())),
+        Err(failure) => (asked, Err(failure)),
     }
 }

@@ -87,7 +87,7 @@ async fn poll(cluster: Arc<Cluster>, key: Key, slots: Arc<Semaphore>) {
     let mut backoff = Backoff::new(if is_confirmation { CONFIRMATION_PERIOD } else { MIN_PERIOD }, LAST_RETRY);
     loop {
         let slot = slots.acquire().await;
-        if cluster.probe.until_answered().await {
+        if cluster.until_answering().await {
             backoff.reset();
         }
         let asked = clock::now();

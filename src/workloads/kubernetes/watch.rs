@@ -25,8 +25,9 @@ use crate::{
 
 /// The API server itself gives up on a request after a minute.
 const REQUEST_TIME: Duration = Duration::from_secs(70);
-/// The API server sends a bookmark about once a minute.
-const MAX_SILENCE: Duration = Duration::from_secs(300);
+/// The API server sends a bookmark about once a minute. A watch that alone has stalled is reopened after this long,
+/// which is well within the 5 minutes that an HPA waits, by default, before it removes a replica.
+const MAX_SILENCE: Duration = Duration::from_secs(130);
 /// For the events that were missed to arrive, before a watch counts as open.
 const CATCH_UP: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_millis(400);
@@ -85,7 +86,7 @@ impl Watch {
         self.error_log.lock().note(Some(&failure.to_string()));
         self.note(|freshness| freshness.failed(failure));
         sleep(pause).await;
-        if self.cluster.probe.until_answered().await {
+        if self.scope.probe.until_answered().await {
             backoff.reset();
         }
     }
@@ -151,7 +152,7 @@ impl Watch {
             let outcome = self.while_connected(self.watch::<K>(&mut version)).await;
             let is_broken = outcome.as_ref().is_err_and(|failure| failure.code.is_none());
             let last_sure = if is_broken { clock::now() - DETECTION_TIME } else { clock::now() };
-            let proof = self.cluster.probe.proof();
+            let proof = self.scope.probe.proof();
             self.note(|freshness| freshness.watch_ended(&proof, last_sure));
 
             let has_lasted = began.elapsed() > TRUST;
@@ -170,7 +171,7 @@ impl Watch {
     async fn while_connected<T>(&self, request: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         tokio::select! {
             outcome = request => outcome,
-            () = self.cluster.probe.connections_lost.notified() => Err(Failure::late()),
+            () = self.scope.probe.connections_lost.notified() => Err(Failure::late()),
         }
     }
 
@@ -190,7 +191,7 @@ impl Watch {
                     is_open = true;
                     self.error_log.lock().note(None);
                     self.note(|freshness| freshness.watch_opened(clock::now()));
-                    self.cluster.probe.send_early();
+                    self.scope.probe.send_early();
                     continue;
                 }
             };

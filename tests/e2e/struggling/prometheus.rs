@@ -55,6 +55,16 @@ async fn l7_an_overloaded_server_is_asked_less_often_and_its_last_answer_serves_
 }
 
 #[tokio::test]
+async fn l7_a_timeout_in_prometheus_itself_is_overload_and_no_refusal() {
+    let (front, _scaler, keda) = start().await;
+    let timeout = json!({"status": "error", "errorType": "timeout", "error": "query timed out in query queue"});
+    front.site.answer(move |_| std::future::ready((http::StatusCode::SERVICE_UNAVAILABLE, timeout.to_string())));
+    keda.with(&[("query", "second")]).fails(Code::Unavailable, "timed out there").await;
+    assert!(!front.requests_during(3).await.is_empty());
+    assert_eq!(keda.value().await.unwrap(), Some(7.0));
+}
+
+#[tokio::test]
 async fn l8_one_namespaces_slow_queries_fail_none_of_anothers() {
     let (_front, _scaler, keda) = start().await;
     let slow = |number| keda.about("greedy", &format!("w{number}")).with(&[("query", &format!("slow_{number}"))]);

@@ -20,6 +20,13 @@ pub fn draw(screen: &mut Screen, workload: &WorkloadStatus) {
             screen.labelled("  Problem", Style::Red, &format!("{} is out of reach: {reason}", latency.key));
         }
     }
+    if workload.goal.as_ref().is_some_and(|goal| goal.lacks_buckets) {
+        screen.labelled(
+            "  Problem",
+            Style::Red,
+            "the histograms have no _bucket series, so lateness cannot be counted",
+        );
+    }
     if workload.goal.as_ref().is_some_and(|goal| goal.starved) {
         screen.labelled(
             "  Short  ",
@@ -69,7 +76,8 @@ fn how_sure(batching: &BatchingStatus, is_goal: bool) -> String {
         if is_goal { "busy replicas are kept, and a growing queue adds more" } else { "the plain sum is used" };
     match batching.confidence {
         _ if batching.hardly_decodes && is_goal => {
-            "none: the requests hardly decode, so no replica is removed; use metric: requests with a targetValue".into()
+            "none: the requests hardly decode, or inter_token_latency_seconds is missing, so no busy replica is removed"
+                .into()
         }
         _ if batching.hardly_decodes => "none: the requests hardly decode, so the plain sum is right".into(),
         Confidence::Learning => format!("learning: it has not seen enough batches of different sizes, so {meanwhile}"),

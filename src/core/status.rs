@@ -80,6 +80,8 @@ pub struct GoalStatus {
     pub aim_full_percent: f64,
     /// Pods are Pending or the workload is at its maximum, so lateness teaches nothing.
     pub starved: bool,
+    /// Requests are counted, but no `_bucket` series says how many were late.
+    pub lacks_buckets: bool,
     pub mixes_unstreamed: bool,
 }
 

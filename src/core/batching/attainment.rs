@@ -9,6 +9,8 @@ use crate::core::histogram::{Histogram, Lateness, NearestBounds};
 pub const ATTAINMENT_MEMORY: Duration = Duration::from_secs(3600);
 /// Fewer than this are too few to judge by.
 const MIN_SAMPLES: f64 = 50.0;
+/// Nearly empty replicas are judged by enough requests for this many late ones to be within the budget.
+const MIN_LATE_WHEN_LIGHT: f64 = 10.0;
 
 /// What a fleet's histograms gained in one block.
 #[derive(Default)]
@@ -53,6 +55,9 @@ pub struct Attainment {
     unqueued: f64,
     unqueued_late: f64,
     unqueued_seconds: f64,
+    /// From the times when the replicas were nearly empty. They fade only at such times.
+    light: f64,
+    light_late: f64,
 }
 
 /// Shares from 0 to 1.
@@ -63,7 +68,7 @@ pub struct ShareMet {
 }
 
 impl Attainment {
-    pub(super) fn add(&mut self, block: &BlockLateness, goal: f64) {
+    pub(super) fn add(&mut self, block: &BlockLateness, goal: f64, is_fleet_light: bool) {
         if block.total() == 0.0 {
             return;
         }
@@ -79,6 +84,10 @@ impl Attainment {
         self.unqueued = self.unqueued * kept + block.unqueued.total;
         self.unqueued_late = self.unqueued_late * kept + unqueued_late;
         self.unqueued_seconds = self.unqueued_seconds * kept + block.unqueued_seconds;
+        if is_fleet_light {
+            self.light = self.light * kept + block.unqueued.total;
+            self.light_late = self.light_late * kept + unqueued_late;
+        }
     }
 
     pub fn share_met(&self) -> Option<ShareMet> {
@@ -95,9 +104,32 @@ impl Attainment {
         self.all.total / self.blocks.max(1.0)
     }
 
-    /// The share that was late although nothing queued, and the mean time then, if that is more than the budget allows.
-    pub fn late_without_queue(&self, goal: f64, budget: f64) -> Option<(f64, f64)> {
-        let (share, mean) = (self.unqueued_late / self.unqueued, self.unqueued_seconds / self.unqueued);
-        (self.unqueued >= MIN_SAMPLES.max(2.0 / budget) && (share > budget || mean > goal)).then_some((share, mean))
+    /// The share that was late although nothing queued, if that is more than the budget allows. Such requests wait
+    /// for the prompts beside them, or for their own.
+    pub fn late_without_queue(&self, budget: f64) -> Option<f64> {
+        Some(self.unqueued_late / self.unqueued)
+            .filter(|share| self.unqueued >= MIN_SAMPLES.max(2.0 / budget) && *share > budget)
     }
+
+    /// Why more replicas would not meet the goal, if that is so.
+    pub fn out_of_reach(&self, goal: f64, budget: f64) -> Option<OutOfReach> {
+        let late_share = self.late_without_queue(budget)?;
+        let (mean, light_share) = (self.unqueued_seconds / self.unqueued, self.light_late / self.light);
+        if mean > goal {
+            return Some(OutOfReach::WithNoQueue { mean, late_share });
+        }
+        (self.light >= MIN_LATE_WHEN_LIGHT / budget && light_share > budget)
+            .then_some(OutOfReach::WhenNearlyEmpty { late_share: light_share })
+    }
+}
+
+pub enum OutOfReach {
+    /// The mean is in seconds.
+    WithNoQueue {
+        mean: f64,
+        late_share: f64,
+    },
+    WhenNearlyEmpty {
+        late_share: f64,
+    },
 }

@@ -7,6 +7,7 @@ use super::BLOCK;
 /// The share of the budget to spend. The rest pays for the lateness that it took to learn.
 const BUDGET_AIM: f64 = 0.8;
 const MAX_CUT_PER_BLOCK: f64 = 0.05;
+const FIRST_FULLNESS: f64 = 0.8;
 
 /// A share of something that a replica may use, which lateness lowers and punctuality raises.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,12 +22,21 @@ impl Trim {
     /// Of a full replica's throughput, for `ttft`. Late first tokens come in rare episodes, so a quicker trim would
     /// only buy replicas after each one.
     pub fn fullness() -> Self {
-        Self { share: 0.8, bounds: 0.3..=1.0, gain: 0.02 }
+        Self { share: FIRST_FULLNESS, bounds: 0.3..=1.0, gain: 0.02 }
     }
 
     /// Of the time between the idle gap and `itl`. A mean gap has to stay well below a goal for the slowest gaps.
     pub fn slowdown() -> Self {
         Self { share: 0.5, bounds: 0.05..=1.5, gain: 1.0 }
+    }
+
+    pub fn is_at_floor(&self) -> bool {
+        self.share <= *self.bounds.start()
+    }
+
+    /// Gives up the headroom that was bought for a goal which has proved out of reach.
+    pub fn give_up(&mut self) {
+        self.share = self.share.max(FIRST_FULLNESS);
     }
 
     /// `late` and `allowed` are one block's, as multiples of what a usual block may have late.

@@ -23,6 +23,8 @@ pub struct FleetBlock {
     pub admissions: f64,
     /// Requests, at its end.
     pub queue: f64,
+    /// Some pod had a large batch whose mean gap missed `itl`.
+    pub is_too_slow: bool,
 }
 
 /// All that a decision gets from the past.

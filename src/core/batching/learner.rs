@@ -22,8 +22,18 @@ use crate::core::{
 const MAX_BUCKET_AGE: Duration = Duration::from_secs(6);
 /// Throughput stops rising once replicas are full, so the queue's growth shows the rest, up to this many times as much.
 const MAX_PRESSURE: f64 = 2.0;
+/// A queue of this many full batches for each pod is a surge and no passing burst, so its growth counts for more.
+const SURGE_BATCHES: f64 = 2.0;
+const MAX_SURGE_PRESSURE: f64 = 10.0;
 /// Replicas that carry less than this share of their aim, as at `minReplicaCount`, prove nothing by being on time.
 const TESTED_SHARE: f64 = 0.5;
+/// Replicas that are no fuller than this show the best that more of them could do.
+const LIGHT_FULLNESS: f64 = 0.35;
+/// Lateness without a queue is steady, not a rare episode, so the headroom follows it this many times as fast.
+const STEADY_LATENESS_PACE: f64 = 10.0;
+/// Without a fit, a pod whose large batch misses `itl` counts for this many replicas. Smaller batches then give a fit.
+const TOO_SLOW_REPLICAS: f64 = 1.5;
+const LARGE_BATCH: f64 = 32.0;
 /// The labels by which Deployments and StatefulSets tell pod templates apart.
 const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
 
@@ -98,23 +108,29 @@ impl Learner {
             Signal::Goal(goal) => Allowance { in_flight: None, slowdown: learned.allowed_slowdown(goal) },
             _ => Allowance { in_flight: Some(trigger.target.to_f64() / pods_per_replica), slowdown: None },
         };
-        let (mut fleet, mut queue_growth) = (FleetBlock::default(), 0.0);
+        let itl = if let Signal::Goal(goal) = &trigger.signal { goal.itl } else { None };
+        let (mut fleet, mut queue_growth, mut places) = (FleetBlock::default(), 0.0, 0.0);
         for pod in &observation.pods {
             // A pod that has gone silent is taken to go on as it was.
             let Some(block) = self.pods.get(&pod.id).and_then(|memory| memory.block.as_ref()) else { continue };
             // Where the model cannot tell, a pod counts for so much that its replica is kept while it is busy.
-            let busy = || block.in_flight.max(block.prefilling()).min(1.0) * learned.fullness.share;
-            let fullness = learned.model.fullness(block, allowance).unwrap_or_else(busy);
+            let is_too_slow = (block.decoding().zip(itl))
+                .is_some_and(|(decoding, itl)| decoding.batch >= LARGE_BATCH && decoding.gap > itl.as_secs_f64());
+            let busy = if is_too_slow { TOO_SLOW_REPLICAS } else { block.in_flight.max(block.prefilling()).min(1.0) };
+            let fullness = learned.model.fullness(block, allowance).unwrap_or(busy * learned.fullness.share);
+            fleet.is_too_slow |= is_too_slow;
             let weight = share_of_block_ready(pod, observation.now);
             fleet.carried += weight * fullness / pods_per_replica;
             fleet.admissions += weight * block.admissions();
             if pod.is_serving() {
                 fleet.queue += block.final_queue;
                 queue_growth += block.queue_growth;
+                places += block.most_running.max(1.0);
             }
         }
         let pressure = 1.0 + queue_growth / fleet.admissions.max(1e-6);
-        FleetBlock { demand: fleet.carried * pressure.clamp(1.0 / MAX_PRESSURE, MAX_PRESSURE), ..fleet }
+        let max_pressure = if fleet.queue > SURGE_BATCHES * places { MAX_SURGE_PRESSURE } else { MAX_PRESSURE };
+        FleetBlock { demand: fleet.carried * pressure.clamp(1.0 / MAX_PRESSURE, max_pressure), ..fleet }
     }
 
     /// Counts what was late, and trims the headroom by it.
@@ -123,6 +139,9 @@ impl Learner {
             / f64::from(observation.pods_per_replica);
         learned.is_starved = cannot_grow(observation) || learned.is_starved && fleet.queue > serving;
         let is_tested = fleet.carried >= TESTED_SHARE * learned.fullness.share * serving;
+        let mean_carried = learned.blocks.iter().map(|block| block.carried).sum::<f64>() / learned.blocks.len() as f64;
+        let is_light =
+            learned.model.idle_gap().is_some() && mean_carried.max(fleet.demand / 2.0) <= LIGHT_FULLNESS * serving;
         let may_learn = !learned.is_starved && learned.model.idle_gap().is_some();
 
         for (kind, time) in goal.times() {
@@ -137,18 +156,22 @@ impl Learner {
                 LatencyKind::Ttft => (&mut learned.ttft, &mut learned.fullness),
                 LatencyKind::Itl => (&mut learned.itl, &mut learned.slowdown),
             };
-            attainment.add(&lateness, time);
-            let is_in_reach = match kind {
-                LatencyKind::Ttft => attainment.late_without_queue(time, goal.budget()).is_none(),
-                LatencyKind::Itl => is_itl_in_reach,
+            attainment.add(&lateness, time, is_light);
+            let pace = match kind {
+                LatencyKind::Itl if is_itl_in_reach => 1.0,
+                LatencyKind::Itl => continue,
+                LatencyKind::Ttft if attainment.out_of_reach(time, goal.budget()).is_some() => {
+                    trim.give_up();
+                    continue;
+                }
+                LatencyKind::Ttft if attainment.late_without_queue(goal.budget()).is_some() => STEADY_LATENESS_PACE,
+                LatencyKind::Ttft => 1.0,
             };
-            if may_learn && is_in_reach && lateness.total() > 0.0 {
+            if may_learn && lateness.total() > 0.0 {
                 let (unqueued_late, queued_late) = lateness.late(time);
-                let allowed = if is_tested { lateness.total() } else { 0.0 };
-                trim.adjust(
-                    (unqueued_late + queued_late) / goal.budget() / attainment.per_block(),
-                    allowed / attainment.per_block(),
-                );
+                let late = (unqueued_late * pace + queued_late) / goal.budget();
+                let allowed = if is_tested { lateness.total() * pace } else { 0.0 };
+                trim.adjust(late / attainment.per_block(), allowed / attainment.per_block());
             }
         }
     }

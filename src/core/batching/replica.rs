@@ -151,7 +151,9 @@ impl ReplicaModel {
         // Of the requests that have no first token yet, those that only queue take no place.
         let places_taken = (batch + block.prefilling().min(block.waiting + 1.0)).min(self.batch_limit());
         let room_taken = (places_taken / places).max(block.kv_share);
-        let slowdown_taken = allowance.slowdown.map_or(0.0, |allowed| (gap - idle_gap) / allowed);
+        // More replicas cannot speed up a request that already runs alone.
+        let company = (batch - 1.0).clamp(0.0, 1.0);
+        let slowdown_taken = allowance.slowdown.map_or(0.0, |allowed| company * (gap - idle_gap) / allowed);
         Some((traffic_share + (1.0 - traffic_share) * room_taken.max(slowdown_taken)).min(MAX_FULLNESS))
     }
 }

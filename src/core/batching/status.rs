@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Learned;
+use super::{Learned, attainment::OutOfReach};
 use crate::core::{
     goal::{Goal, LatencyKind},
     observation::Observation,
@@ -12,6 +12,8 @@ use crate::core::{
 
 /// With less of the cache in use, its share for each request is mostly rounding.
 const MIN_KV_SHARE: f64 = 0.05;
+/// Buckets are read less often than the rest of a page, so a few blocks without them prove nothing.
+const BLOCKS_FOR_BUCKETS: usize = 4;
 
 /// `None` unless some pod has latency histograms.
 pub fn describe_batching(observation: &Observation) -> Option<BatchingStatus> {
@@ -55,28 +57,37 @@ pub fn describe_goal(goal: &Goal, observation: &Observation) -> GoalStatus {
         }
     };
     let mut latest_pages = observation.pods.iter().filter_map(|pod| pod.readings.batch.last());
+    let blocks_with_requests = learned.blocks.iter().filter(|block| block.admissions > 0.0).count();
     GoalStatus {
         percentile: goal.percentile,
         latencies: goal.times().map(describe).collect(),
         aim_full_percent: learned.fullness.share * 100.0,
         starved: learned.is_starved,
+        lacks_buckets: blocks_with_requests >= BLOCKS_FOR_BUCKETS
+            && goal.times().all(|(kind, _)| learned.attainment(kind).bounds.is_none()),
         mixes_unstreamed: goal.ttft.is_some() && latest_pages.any(|page| page.mixes_unstreamed),
     }
 }
 
 fn why_out_of_reach(kind: LatencyKind, time: f64, goal: &Goal, learned: &Learned) -> Option<String> {
     match kind {
-        LatencyKind::Ttft => {
-            let (share, mean) = learned.ttft.late_without_queue(time, goal.budget())?;
-            Some(format!(
+        LatencyKind::Ttft => Some(match learned.ttft.out_of_reach(time, goal.budget())? {
+            OutOfReach::WithNoQueue { mean, late_share } => format!(
                 "even with no queue, the first token takes {} on average, and about {:.0}% of requests are late",
                 brief(mean),
-                share * 100.0
-            ))
-        }
+                late_share * 100.0
+            ),
+            OutOfReach::WhenNearlyEmpty { late_share } => {
+                format!("even on nearly empty replicas, about {:.1}% of requests are late", late_share * 100.0)
+            }
+        }),
         LatencyKind::Itl => {
-            let idle_gap = learned.model.idle_gap().filter(|idle_gap| *idle_gap >= time)?;
-            Some(format!("even an idle replica takes {} between tokens", brief(idle_gap)))
+            let idle_gap = learned.model.idle_gap()?;
+            let is_missed = learned.itl.share_met().is_some_and(|met| met.estimate < 1.0 - goal.budget());
+            if idle_gap >= time {
+                return Some(format!("even an idle replica takes {} between tokens", brief(idle_gap)));
+            }
+            (is_missed && learned.slowdown.is_at_floor()).then(|| "even small batches have too many late gaps".into())
         }
     }
 }

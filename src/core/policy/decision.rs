@@ -100,6 +100,10 @@ pub enum Undecided {
     Unsupported(SilentPod),
     #[error("no pod is Ready, and under scalingModifiers no value is known to hold the replicas")]
     ModifiersWithoutPods,
+    #[error(
+        "what a replica can do is not known yet, and under scalingModifiers no value is known to hold the replicas"
+    )]
+    ModifiersWithoutModel,
     #[error("scalingModifiers needs a reading from every Ready pod. {0}")]
     ModifiersWithSilentPod(SilentPod),
     #[error("{0}")]

@@ -79,17 +79,28 @@ impl Estimate {
         };
         let mut estimate = Self::ahead(trigger, observation, learned);
         estimate.want(GOAL_TARGET, learned.fullness.share);
-        if learned.model.idle_gap().is_none() && learned.blocks.iter().take(2).all(|block| block.queue == 0.0) {
+        let is_coping = learned.blocks.iter().take(2).all(|block| block.queue == 0.0 && !block.is_too_slow);
+        if learned.model.idle_gap().is_none() && is_coping {
             estimate.at_most(hold, Limit::NoFit);
         }
         estimate.limit_removal(observation, learned, hold);
-        if learned.model.hardly_decodes() {
+        if learned.model.hardly_decodes() && learned.blocks.iter().any(|block| block.admissions + block.demand > 0.0) {
             estimate.at_least(hold, Limit::HardlyDecodes);
         }
         if learned.blocks.len() < MIN_BLOCKS {
             estimate.at_least(hold, Limit::TooEarly);
         }
         estimate
+    }
+
+    /// For `scalingModifiers`, whose formula has a target of its own. A value that rests on the present replica count
+    /// would feed back into it, so only a measured demand is sent.
+    pub fn for_formula(trigger: &Trigger, observation: &Observation) -> Option<Self> {
+        let learned = observation.learned.as_deref().filter(|learned| learned.blocks.len() >= MIN_BLOCKS)?;
+        let latest = learned.latest(observation.now)?;
+        let mut estimate = Self::ahead(trigger, observation, learned);
+        estimate.want(GOAL_TARGET, learned.fullness.share);
+        (learned.model.idle_gap().is_some() || latest.queue > 0.0 || estimate.demand == 0.0).then_some(estimate)
     }
 
     fn of(demand: f64, blocks: usize) -> Self {

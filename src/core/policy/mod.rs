@@ -61,11 +61,16 @@ fn decide_as_observed(trigger: &Trigger, observation: &Observation) -> Result<De
     // A formula has a target of its own, and may mean something else by the number.
     let scales = !observation.hpa_settings.scaling_modifiers && observation.replicas != Replicas::Alone;
     let hold = trigger.target * spec;
-    let estimate = summary.load.filter(|_| counts.measured > 0).and_then(|plain| match trigger.signal {
-        Signal::Goal(_) => Some(Estimate::for_goal(trigger, observation, hold)),
-        Signal::Engine(EngineMetric::Requests) if scales => Estimate::for_requests(trigger, observation, plain, hold),
+    let estimate = match (summary.load.filter(|_| counts.measured > 0), &trigger.signal) {
+        (Some(_), Signal::Goal(_)) if observation.hpa_settings.scaling_modifiers => {
+            Some(Estimate::for_formula(trigger, observation).ok_or(Undecided::ModifiersWithoutModel)?)
+        }
+        (Some(_), Signal::Goal(_)) => Some(Estimate::for_goal(trigger, observation, hold)),
+        (Some(plain), Signal::Engine(EngineMetric::Requests)) if scales => {
+            Estimate::for_requests(trigger, observation, plain, hold)
+        }
         _ => None,
-    });
+    };
     if let (Signal::Goal(_), Some(estimate)) = (&trigger.signal, &estimate) {
         counts.share_evenly(estimate.wanted, observation.pods_per_replica);
     }

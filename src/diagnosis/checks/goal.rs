@@ -10,8 +10,15 @@ pub fn check(section: &mut Section, workload: &WorkloadStatus) {
     let batching = workload.batching.clone().unwrap_or_default();
     let Some(goal) = &workload.goal else { return target_fits_cache(section, workload.target, &batching) };
     if batching.hardly_decodes {
-        let cause = "the requests hardly decode, as with embeddings or a prefill pool, so a goal removes no replica";
-        return section.fail("goal", cause, "use metric: requests with a targetValue");
+        let cause =
+            "inter_token_latency_seconds is missing, or the requests hardly decode, so a goal removes no replica";
+        let fix = "if Prometheus drops that series, keep it; for embeddings or a prefill pool, use metric: requests";
+        return section.fail("goal", cause, fix);
+    }
+    if goal.lacks_buckets {
+        let cause = "requests are served, but the latency histograms have no buckets, so the goal cannot be judged";
+        let fix = "keep the _bucket series of time_to_first_token_seconds and inter_token_latency_seconds";
+        return section.fail("goal", cause, fix);
     }
     if goal.mixes_unstreamed {
         let cause =
@@ -100,6 +107,14 @@ mod tests {
         let found = findings(WorkloadStatus { goal: Some(goal), ..WorkloadStatus::default() });
         assert!(found[0] == (Level::Failure, "ttft 150ms at p95 is out of reach: it takes 180ms".into()));
         assert!(found[1].1.contains("buckets of 100ms and 250ms"));
+    }
+
+    #[test]
+    fn missing_buckets_are_not_taken_for_missing_traffic() {
+        let goal =
+            GoalStatus { latencies: vec![LatencyStatus::default()], lacks_buckets: true, ..GoalStatus::default() };
+        let found = findings(WorkloadStatus { goal: Some(goal), ..WorkloadStatus::default() });
+        assert!(found.len() == 1 && found[0].0 == Level::Failure && found[0].1.contains("no buckets"));
     }
 
     #[test]

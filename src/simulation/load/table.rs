@@ -61,6 +61,7 @@ fn read_columns(
     let date = date.filter(|_| columns.iter().any(|column| matches!(column.role, Role::Time(_))));
     let date = date.map(|date| columns.remove(date).position);
 
+    refuse_error_cells(text)?;
     let width = header.names.len();
     for row in rows(text, separator) {
         let (line, row) = row?;
@@ -86,6 +87,17 @@ fn read_columns(
     }
     let unread = header.names.iter().filter(|name| !name.is_empty() && Role::of(name).is_none());
     Ok((columns, unread.map(quoted).collect()))
+}
+
+/// A line that starts with one would pass for a comment.
+fn refuse_error_cells(text: &str) -> Result<()> {
+    const ERRORS: [&str; 7] = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+    for (number, line) in (1..).zip(text.lines()) {
+        if let Some(error) = ERRORS.iter().find(|error| line.starts_with(**error)) {
+            bail!("line {number}: {error} is a spreadsheet's error; correct the cell or remove the row");
+        }
+    }
+    Ok(())
 }
 
 /// Empty unless both input and output have a column.

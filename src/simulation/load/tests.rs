@@ -56,6 +56,7 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("time,tokens\r\n1,2\r\n2,-3", "line 3: \"-3\" in \"tokens\" is no whole number"),
         ("time,tokens\n1,2\n2\n", "line 3: the cell for \"tokens\" is empty"),
         ("time,tokens\n1,2,000\n", "line 2: it has 3 cells"),
+        ("time,rate\n1,2\n#N/A,3\n", "line 3: #N/A is a spreadsheet's error"),
         ("time,rate\n1,NaN\n", "line 2: \"NaN\""),
         ("time,rate\n1,2\n", "two times or more"),
         ("time,rps,rpm\n", "line 1: \"rps\" and \"rpm\" mean the same"),

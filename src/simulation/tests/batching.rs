@@ -165,6 +165,40 @@ fn b5_a_goal_that_an_idle_replica_misses_buys_nothing_and_is_reported() {
 }
 
 #[test]
+fn a_goal_that_needs_emptier_replicas_gets_them() {
+    let run = scenario(5, 240, &[5.0], &[(3000, 100)]).play(ours(json!({"ttft": "500ms"})));
+    run.assert(|run| run.last_replicas() >= 7 && run.goal().latencies[0].out_of_reach.is_none());
+}
+
+#[test]
+fn an_itl_goal_acts_on_large_batches_before_there_is_a_fit() {
+    let large = scenario(3, 10, &[20.0], &[(300, 500)]).with(|model| model.concurrency = 256);
+    let run = large.with_engine(|engine| engine.kv_cache_tokens = 1_000_000).play(ours(json!({"itl": "50ms"})));
+    run.assert(|run| run.replicas_from(3).0 >= 6 && run.status.batching.as_ref().unwrap().idle_gap_seconds.is_some());
+}
+
+#[test]
+fn an_itl_goal_near_the_idle_gap_buys_under_two_replicas_for_each_request() {
+    let run = scenario(2, 120, &[1.0], &[LONG_ANSWERS]).play(ours(json!({"itl": "25ms"})));
+    // One request a second, of 5 s each.
+    let replica_seconds: u32 = run.outcome.seconds.iter().map(|second| second.replicas).sum();
+    run.assert(|run| f64::from(replica_seconds) / (run.outcome.seconds.len() as f64) < 2.0 * 5.0);
+}
+
+#[test]
+fn work_that_hardly_decodes_does_not_pin_an_idle_fleet() {
+    scenario(10, 40, &[2.0, 0.0], &[(2000, 2)]).play(goal()).assert(|run| run.last_replicas() == 1);
+}
+
+#[test]
+fn a_surge_of_many_times_the_capacity_is_met_in_one_start_up() {
+    for trigger in [requests(), goal()] {
+        let run = scenario(1, 10, &[1.0, 20.0], &[LONG_ANSWERS]).play(trigger);
+        run.assert(|run| run.outcome.seconds[6 * 60 + 15].replicas >= 10);
+    }
+}
+
+#[test]
 fn b6_lateness_while_pods_are_pending_or_at_the_maximum_teaches_nothing() {
     let rates = [3.0, 5.0, 5.0, 3.0];
     let pending = scenario(2, 120, &rates, &[LONG_ANSWERS])

@@ -274,3 +274,10 @@ fn a_stale_workload_only_grows_and_only_from_a_count_that_was_just_read() {
     assert_eq!(decide_stale(100.0, true), Some(400.0));
     assert_eq!([decide_stale(100.0, false), decide_stale(70.0, true), decide_stale(0.0, true)], [None; 3]);
 }
+
+#[test]
+fn a_goal_never_feeds_the_replica_count_into_a_formula() {
+    let mut unlearned = observation(&[(4, ready(10.0))]);
+    unlearned.hpa_settings.scaling_modifiers = true;
+    assert!(matches!(decide(&trigger(&[("ttft", "2s")]), &unlearned), Err(Undecided::ModifiersWithoutModel)));
+}

@@ -26,6 +26,8 @@ use crate::{
 
 /// One node in this many has news in every reading, and so holds nothing back.
 const RESTLESS_NODES: usize = 10;
+/// NVML gives utilization and the others in this list in whole numbers. The rest have fractions, and take more memory.
+const WHOLE_METRICS: [i32; 5] = [1, 4, 6, 7, 10];
 
 pub struct Certificate(TempDir);
 
@@ -60,7 +62,8 @@ fn snapshot(fleet: &Fleet, node: usize) -> Snapshot {
     let device = |gpu: usize| {
         let pod = gpu * fleet.nodes + node;
         let (id, Pod { namespace, name, .. }) = (format!("GPU-{node:08x}-0000-0000-0000-{gpu:012x}"), fleet.pod(pod));
-        let reading = |metric| Reading { metric, result: Some(reading::Result::Value(model::percent(pod) * 1000)) };
+        let value = |metric| model::percent(pod) * 1000 + u32::from(!WHOLE_METRICS.contains(&metric));
+        let reading = |metric| Reading { metric, result: Some(reading::Result::Value(value(metric))) };
         let claim = Claim { namespace, pod: name, container: "main".into(), doubtful: false, slot: id.clone() };
         let user = User {
             pod_uid: pod::uid(pod),

@@ -58,6 +58,7 @@ impl GpuMetric {
 pub struct MetricSet(u16);
 
 impl MetricSet {
+    pub const EMPTY: Self = Self(0);
     pub const ALL: Self = Self((1 << GpuMetric::ALL.len()) - 1);
 
     pub const fn of(metric: GpuMetric) -> Self {
@@ -68,14 +69,16 @@ impl MetricSet {
         self.0.count_ones() as usize
     }
 
-    /// How many members come before this one, if it is one.
-    pub fn position(self, metric: GpuMetric) -> Option<usize> {
-        let bit = Self::of(metric).0;
-        (self.0 & bit != 0).then(|| Self(self.0 & (bit - 1)).len())
+    pub fn contains(self, metric: GpuMetric) -> bool {
+        self.0 & Self::of(metric).0 != 0
+    }
+
+    pub fn count_before(self, metric: GpuMetric) -> usize {
+        Self(self.0 & (Self::of(metric).0 - 1)).len()
     }
 
     pub fn iter(self) -> impl Iterator<Item = GpuMetric> {
-        GpuMetric::ALL.into_iter().filter(move |metric| self.position(*metric).is_some())
+        GpuMetric::ALL.into_iter().filter(move |metric| self.contains(*metric))
     }
 }
 
@@ -83,6 +86,13 @@ impl std::ops::BitAnd for MetricSet {
     type Output = Self;
     fn bitand(self, other: Self) -> Self {
         Self(self.0 & other.0)
+    }
+}
+
+impl std::ops::BitOr for MetricSet {
+    type Output = Self;
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 }
 

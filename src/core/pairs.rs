@@ -1,8 +1,10 @@
 //! A few keys with values, in one allocation. A map for each of 150,000 pods would take a kilobyte.
 
-/// Kubernetes allows neither separator in a label or a name.
+use std::sync::Arc;
+
+/// Kubernetes allows neither separator in a label or a name. Clones share their text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Pairs(Box<str>);
+pub struct Pairs(Arc<str>);
 
 impl Pairs {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -65,7 +65,7 @@ pub struct PodNetwork {
     /// It has its node's address.
     pub on_host: bool,
     /// TCP ports, with their names.
-    pub ports: Box<[(Box<str>, u16)]>,
+    pub ports: Arc<[(Box<str>, u16)]>,
     /// From `prometheus.io/port` and `prometheus.io/path`.
     pub annotated_port: Option<u16>,
     pub annotated_path: Option<Box<str>>,

@@ -25,6 +25,9 @@ use crate::{
 /// However many new triggers arrive, the loop rests this many times as long as it works.
 const REST_FACTOR: u32 = 10;
 const MIN_REST: Duration = Duration::from_millis(20);
+/// With no new trigger, a round begins every second, unless that would take more than one part in this many of a core.
+const QUIET_FACTOR: u32 = 100;
+const MAX_PERIOD: Duration = Duration::from_secs(3);
 
 /// A subscription within its namespace's limits. The workload is `None` while it cannot be resolved.
 type Admitted = (Arc<Subscription>, Option<Workload>);
@@ -42,8 +45,10 @@ impl Scaler {
         loop {
             let began = Instant::now();
             block_in_place(|| self.reconcile());
-            sleep((began.elapsed() * REST_FACTOR).clamp(MIN_REST, STEP)).await;
-            let _ = timeout_at(began + STEP, self.new_subscription.notified()).await;
+            let took = began.elapsed();
+            sleep((took * REST_FACTOR).clamp(MIN_REST, STEP)).await;
+            let period = (took * QUIET_FACTOR).clamp(STEP, MAX_PERIOD);
+            let _ = timeout_at(began + period, self.new_subscription.notified()).await;
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use crate::{
     core::push::{PushSchedule, Sleep},
@@ -13,8 +13,10 @@ use crate::{
 const LOOK: Duration = Duration::from_millis(200);
 /// A large workload with a long window is looked at less often, so that it cannot hog a thread.
 const MAX_REST: Duration = Duration::from_secs(2);
-/// For an edit that lets a workload sleep.
-const LOOK_WHILE_SLEEPLESS: Duration = Duration::from_secs(5);
+/// For an edit that lets a workload sleep, or that takes its replicas away.
+const LOOK_AT_OBJECT: Duration = Duration::from_secs(5);
+/// For a workload that is active and awake, and whose cooldown KEDA's own polls restart.
+const MAX_PAUSE_WHILE_POLLED: Duration = Duration::from_secs(30);
 /// Only waking is urgent, since KEDA waits out a cooldown before it acts on idleness. So an active stream pauses this
 /// long for each stream that is open.
 const PAUSE_WHILE_ACTIVE: Duration = Duration::from_millis(5);
@@ -25,8 +27,9 @@ pub struct ActivityWatcher {
     scaler: Arc<Scaler>,
     subscription: Arc<Subscription>,
     audience: Audience,
-    /// How long to wait before the next look.
-    pause: Duration,
+    next_decision: Instant,
+    /// As of the last look. A change calls for a decision at once.
+    sleep_state: Option<Sleep>,
 }
 
 enum Audience {
@@ -38,23 +41,26 @@ enum Audience {
 impl ActivityWatcher {
     pub fn new(scaler: Arc<Scaler>, subscription: Arc<Subscription>, is_for_keda: bool) -> Self {
         let audience = if is_for_keda { Audience::Keda(PushSchedule::default()) } else { Audience::Other(None) };
-        Self { scaler, subscription, audience, pause: Duration::ZERO }
+        Self { scaler, subscription, audience, next_decision: Instant::now(), sleep_state: None }
     }
 
     /// Waits for the next message.
     pub async fn next(&mut self, open_streams: impl Fn() -> usize) -> bool {
         loop {
-            sleep(self.pause).await;
+            sleep_until(self.next_decision.min(Instant::now() + LOOK_AT_OBJECT)).await;
             self.scaler.renew(&self.subscription);
             let sleep_state = self.scaler.sleep_state(&self.subscription);
+            if self.sleep_state.replace(sleep_state) == Some(sleep_state) && Instant::now() < self.next_decision {
+                continue;
+            }
             if let (Audience::Keda(schedule), Sleep::Never) = (&mut self.audience, sleep_state) {
-                (*schedule, self.pause) = (PushSchedule::default(), LOOK_WHILE_SLEEPLESS);
+                (*schedule, self.next_decision) = (PushSchedule::default(), Instant::now() + LOOK_AT_OBJECT);
                 continue;
             }
             let (outcome, took) = self.subscription.budget.in_turn(|| self.scaler.answer_now(&self.subscription)).await;
             let message = outcome.ok().and_then(|answer| self.audience.message(&answer, sleep_state));
             let unhurried = (PAUSE_WHILE_ACTIVE * open_streams() as u32).min(self.audience.may_wait(sleep_state));
-            self.pause = (took * 20).clamp(LOOK, MAX_REST).max(unhurried);
+            self.next_decision = Instant::now() + (took * 20).clamp(LOOK, MAX_REST).max(unhurried);
             if let Some(message) = message {
                 return message;
             }
@@ -80,7 +86,11 @@ impl Audience {
     /// How long it is until anything urgent could have to be sent.
     fn may_wait(&self, sleep_state: Sleep) -> Duration {
         match self {
-            Self::Keda(schedule) if schedule.has_pushed() && sleep_state != Sleep::Asleep => REPEAT / 2,
+            Self::Keda(schedule) if schedule.has_pushed() => match sleep_state {
+                Sleep::Awake { refresh: None } => MAX_PAUSE_WHILE_POLLED,
+                Sleep::Awake { refresh: Some(_) } => LOOK_AT_OBJECT,
+                Sleep::Asleep | Sleep::Never => Duration::ZERO,
+            },
             Self::Other(Some((true, at))) => REPEAT.saturating_sub(at.elapsed()),
             _ => Duration::ZERO,
         }

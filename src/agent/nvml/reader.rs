@@ -99,7 +99,7 @@ fn sweep_until_fault(
             .subscriptions
             .as_ref()
             .map(|subscriptions| subscriptions.lock().current(crate::runtime::clock::now()).metrics);
-        reader.with_pcie = wanted.is_none_or(|metrics| metrics.position(GpuMetric::PcieMibps).is_some());
+        reader.with_pcie = wanted.is_none_or(|metrics| metrics.contains(GpuMetric::PcieMibps));
         let gpus = match sweep(nvml, &mut reader, known) {
             Ok(gpus) => gpus,
             Err(fault) => return ControlFlow::Continue(fault),

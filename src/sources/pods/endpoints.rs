@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn ports_are_tried_likeliest_first_and_istios_last() {
         let pod = PodNetwork {
-            ports: Box::new([
+            ports: std::sync::Arc::new([
                 ("admin".into(), 81),
                 ("http".into(), 8000),
                 ("metrics".into(), 9000),

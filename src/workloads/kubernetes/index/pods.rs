@@ -51,7 +51,8 @@ impl PodIndex {
         self.by_uid.keys().map(|uid| &**uid)
     }
 
-    pub fn apply(&mut self, update: PodUpdate, now: Moment) {
+    pub fn apply(&mut self, mut update: PodUpdate, now: Moment) {
+        self.share_with_sibling(&mut update.details);
         let (uid, slot) = self.slot_for(update.uid);
         let before = self.slots[slot as usize].take();
         let mut ready = before.as_ref().map(|before| before.ready.clone()).unwrap_or_default();
@@ -77,6 +78,19 @@ impl PodIndex {
             group: set.zip(index).map(|group| PodGroup(self.hasher.hash_one(group))),
             origin: PodOrigin::Kubernetes(update.details),
         }));
+    }
+
+    /// Pods of one template have the same labels and ports, which are then stored once.
+    fn share_with_sibling(&self, details: &mut KubernetesPod) {
+        let lists = details.labels.iter().filter_map(|label| self.by_label.get(&self.hasher.hash_one(label)));
+        let slot = lists.min_by_key(|slots| slots.len()).and_then(|slots| slots.last());
+        let Some(sibling) = slot.and_then(|slot| self.slots[*slot as usize].as_ref()?.kubernetes()) else { return };
+        if sibling.labels == details.labels {
+            details.labels = sibling.labels.clone();
+        }
+        if sibling.network.ports == details.network.ports {
+            details.network.ports = sibling.network.ports.clone();
+        }
     }
 
     /// Returns the UID as it is stored, so that it is stored only once.

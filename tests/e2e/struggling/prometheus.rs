@@ -46,12 +46,15 @@ async fn l7_retry_after_pauses_every_query_and_is_named() {
 #[tokio::test]
 async fn l7_an_overloaded_server_is_asked_less_often_and_its_last_answer_serves_a_while() {
     let (front, _scaler, keda) = start().await;
-    let healthy = front.requests_during(6).await.len();
     front.set(Condition::Unavailable);
-    let overloaded = front.requests_during(6).await.len();
-    assert!(overloaded < healthy, "{overloaded} queries against {healthy}");
+    let newcomers = join_all((0..20).map(async |number| {
+        let query = format!("queue_{number}");
+        keda.with(&[("query", &query)]).fails(Code::Unavailable, "starting, overloaded or down").await
+    }));
+    // A query that has shown no work runs every second. With the least jitter, a failing one runs 5 times in 7 s.
+    let (requests, _) = tokio::join!(front.requests_during(7), newcomers);
+    assert!((21..=21 * 5).contains(&requests.len()), "{} queries", requests.len());
     assert_eq!(keda.value().await.unwrap(), Some(7.0));
-    keda.with(&[("query", "second")]).fails(Code::Unavailable, "starting, overloaded or down").await;
 }
 
 #[tokio::test]

@@ -119,6 +119,68 @@ metadata:
     app.kubernetes.io/instance: "gpu-scaler"
     app.kubernetes.io/component: scaler
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: scalingreports.gpu-scaler.dev
+  annotations:
+    # Removing it would remove every report, those of other installs too.
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: gpu-scaler.dev
+  scope: Namespaced
+  names:
+    kind: ScalingReport
+    plural: scalingreports
+    singular: scalingreport
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Replicas, type: integer, jsonPath: .status.summary.replicas}
+        - {name: Serving, type: integer, jsonPath: .status.summary.serving}
+        - {name: Wanted, type: integer, jsonPath: .status.summary.wanted}
+        - {name: Load, type: number, jsonPath: .status.summary.load}
+        - {name: Value, type: string, jsonPath: .status.summary.state}
+        - {name: Goal met, type: string, jsonPath: .status.summary.goalMet}
+        - {name: Problems, type: string, jsonPath: .status.summary.problems}
+        - {name: Updated, type: date, jsonPath: .status.updated}
+        - {name: Metric, type: string, jsonPath: .status.summary.metric, priority: 1}
+        - {name: Target, type: number, jsonPath: .status.summary.target, priority: 1}
+        - {name: GPU-hours, type: number, jsonPath: .status.summary.gpuHours, priority: 1}
+      # Unknown fields are kept at every level, because installs of several versions may share this definition.
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: What gpu-scaler knows of the ScaledObject of the same name. Only the scaler writes it.
+          x-kubernetes-preserve-unknown-fields: true
+          properties:
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                updated:
+                  type: string
+                  description: When it was written. That happens on a change that matters, and otherwise every 5 minutes.
+                summary:
+                  type: object
+                  description: The columns of kubectl get.
+                  x-kubernetes-preserve-unknown-fields: true
+                conditions:
+                  type: array
+                  description: What is wrong, since when, and what to do. A condition that does not hold is not listed.
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                triggers:
+                  type: object
+                  description: By the trigger's position, its state, conditions, latest changes and what it has learned.
+                  x-kubernetes-preserve-unknown-fields: true
+                gpuUsage:
+                  type: object
+                  description: The GPU-seconds that the workload has had, and how many of them were idle.
+                  x-kubernetes-preserve-unknown-fields: true
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -137,6 +199,20 @@ rules:
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, create, update]}
+---
+# Whoever may view a namespace may read its reports.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-scaler:keda:view
+  labels:
+    app.kubernetes.io/name: gpu-scaler
+    app.kubernetes.io/instance: "gpu-scaler"
+    app.kubernetes.io/component: scaler
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -411,6 +487,7 @@ spec:
             - --peers=gpu-scaler-replicas:6002
             - --shutdown-delay=5s
             - --heal-hpa=true
+            - --reports
             - --agent-listen=:6001
             - --agent-service-account=keda/gpu-scaler-agent
             - --agent-tls-secret=keda/gpu-scaler-agent-tls

@@ -6,6 +6,7 @@
 pub(crate) mod agent;
 pub(crate) mod api_server;
 pub(crate) mod app;
+pub(crate) mod assessor;
 pub(crate) mod cli;
 pub(crate) mod core;
 pub(crate) mod diagnosis;
@@ -13,6 +14,7 @@ pub(crate) mod engines;
 pub(crate) mod gpu;
 pub(crate) mod healer;
 pub(crate) mod net;
+pub(crate) mod reports;
 pub(crate) mod runtime;
 pub(crate) mod scaler;
 pub(crate) mod server;

@@ -12,6 +12,9 @@ use crate::{
     runtime::{clock, supervisor},
 };
 
+const UNKNOWN_PAGE_ADVICE: &str =
+    "turn on the server's metrics and point --metrics-url at their page, or scale on a GPU metric";
+
 pub type Latest = watch::Receiver<Option<(Moment, Page)>>;
 
 pub fn follow(url: String) -> reqwest::Result<Latest> {
@@ -29,7 +32,7 @@ pub fn follow(url: String) -> reqwest::Result<Latest> {
                 .fetch(&url, if with_buckets { &names_with_buckets } else { &names })
                 .await
                 .map_err(|failure| NoSampleReason::Fault(format!("--metrics-url {failure}").into()));
-            let page = samples.and_then(|samples| page::interpret(&samples, None));
+            let page = samples.and_then(|samples| page::interpret(&samples, None, UNKNOWN_PAGE_ADVICE));
             latest.send_replace(Some((clock::now(), page)));
         }
     });

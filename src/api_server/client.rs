@@ -77,6 +77,12 @@ impl Api {
         Self::new(config.into(), Purpose::Command)
     }
 
+    #[cfg(test)]
+    pub fn for_test(client: Client) -> Self {
+        let config = Config::new(http::Uri::default()).into();
+        Self { client: Arc::new(RwLock::new((client, Instant::now()))), config, purpose: Purpose::Command }
+    }
+
     /// It has a connection of its own.
     pub fn for_watches(&self) -> anyhow::Result<Self> {
         Self::new(self.config.clone(), Purpose::Watches)
@@ -132,6 +138,11 @@ impl Api {
     /// With `metadata.resourceVersion` in it, the patch fails with 409 if anyone else has written since.
     pub async fn patch(&self, path: &str, patch: &Value) -> Result<(), Failure> {
         self.write::<serde::de::IgnoredAny>(Method::PATCH, path, "application/merge-patch+json", patch).await.map(drop)
+    }
+
+    /// It fails with 409 if anyone else has written since the object's `metadata.resourceVersion`.
+    pub async fn replace(&self, path: &str, object: &Value) -> Result<(), Failure> {
+        self.write::<serde::de::IgnoredAny>(Method::PUT, path, "application/json", object).await.map(drop)
     }
 
     async fn write<T: DeserializeOwned>(

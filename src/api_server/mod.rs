@@ -3,5 +3,6 @@
 pub mod certificate;
 pub mod client;
 pub mod connection;
+pub mod event;
 pub mod failure;
 pub mod token_review;

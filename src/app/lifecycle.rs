@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::{
-    runtime::{clock, supervisor},
+    runtime::supervisor,
     server::{grpc, grpc::Port, health::Checks, http, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    sources::agents::store::SharedSnapshots,
+    sources::agents::follow_senders,
 };
 
 /// Long enough for a call at the gate. A client that keeps its connection open is not waited for.
@@ -45,7 +45,8 @@ impl Lifecycle {
     }
 
     pub fn serve_ingest(&mut self, port: Port, ingest: Ingest) {
-        supervisor::spawn_essential("forgets departed senders", expire(ingest.snapshots.clone()));
+        let is_sidecar = !ingest.id.is_empty();
+        supervisor::spawn_essential("forgets departed senders", follow_senders(ingest.snapshots.clone(), !is_sidecar));
         self.servers.spawn(grpc::serve_ingest(port, ingest, self.stop.clone()));
     }
 
@@ -108,13 +109,6 @@ async fn next([terminate, interrupt]: &mut [Signal; 2]) {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-    }
-}
-
-async fn expire(snapshots: SharedSnapshots) {
-    loop {
-        sleep(Duration::from_secs(10)).await;
-        snapshots.write().expire(clock::now());
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use clap::Args;
+use clap::{ArgAction, Args, builder::BoolishValueParser};
 use tokio::net::TcpListener;
 use tracing::warn;
 
@@ -14,9 +14,11 @@ use super::{
 };
 use crate::{
     api_server::{certificate, client::Api, token_review::Reviewer},
+    assessor::Assessor,
     core::scaled_object::{ObjectName, name},
     healer::Healer,
     net::{address::Address, listener::ServerTls, tls::Files},
+    reports::Reporter,
     runtime::{clock, clock::SystemClock},
     scaler::{Scaler, ScalerError},
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
@@ -50,6 +52,8 @@ pub struct Options {
     #[command(flatten)]
     kubernetes: Kubernetes,
     #[command(flatten)]
+    reporting: Reporting,
+    #[command(flatten)]
     sources: SourceOptions,
     #[command(flatten)]
     ports: Ports,
@@ -57,6 +61,18 @@ pub struct Options {
     keda_tls: KedaTls,
     #[command(flatten)]
     agents: Agents,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reporting")]
+struct Reporting {
+    /// Keep a ScalingReport for each ScaledObject, and record an Event when a condition starts or ends
+    #[arg(long, env = "GPU_SCALER_REPORTS", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
+          default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    reports: bool,
+    /// Add series for each workload to /metrics, which then shows their names to whoever reaches it
+    #[arg(long, env = "GPU_SCALER_WORKLOAD_METRICS")]
+    workload_metrics: bool,
 }
 
 #[derive(Args)]
@@ -199,10 +215,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let snapshots = SharedSnapshots::new(SnapshotStore::subscribed_only().into());
     let prometheus = options.sources.prometheus_servers()?;
     let scaler = options.sources.scaler(cluster.clone(), snapshots.clone(), prometheus.clone())?.start();
+    let assessor = Assessor::new(scaler.clone(), snapshots.clone()).start();
+    if options.reporting.reports {
+        let cluster = cluster.clone().context("--reports needs Kubernetes; give --kubeconfig")?;
+        let api = cluster.api.clone();
+        Reporter::start(assessor.clone(), api, Arc::new(move |name| cluster.state.read().index.object(name).cloned()));
+    }
     let status_provider = StatusProvider {
         command: "serve",
         grpc_port: listener.local_addr()?.port(),
-        scaler: scaler.clone(),
+        assessor,
+        workload_metrics: options.reporting.workload_metrics,
         simulated: None,
         snapshots: snapshots.clone(),
         prometheus: prometheus.clone(),

@@ -20,6 +20,7 @@ use crate::{
         ownership::Owned,
         uplink::Uplink,
     },
+    assessor::Assessor,
     core::scaled_object::name,
     gpu::snapshot::{PodState, Snapshot},
     healer::Healer,
@@ -153,7 +154,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let status_provider = StatusProvider {
         command: "sidecar",
         grpc_port: keda.local_addr()?.port(),
-        scaler: scaler.clone(),
+        assessor: Assessor::new(scaler.clone(), snapshots.clone()).start(),
+        workload_metrics: false,
         simulated: None,
         snapshots: snapshots.clone(),
         prometheus: None,

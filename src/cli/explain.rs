@@ -1,10 +1,18 @@
 //! `explain`.
 
+use std::time::Duration;
+
 use clap::Args;
+use jiff::Timestamp;
 
 use super::screen::{Output, Screen, Style, number};
 use crate::{
-    core::{scaled_object::name, status::WorkloadStatus},
+    app::options::duration,
+    core::{
+        scaled_object::name,
+        status::{ActivationStatus, PodStatus, WorkloadStatus},
+        time::time_between,
+    },
     diagnosis::{
         explanation::{Explanation, explain},
         session,
@@ -16,6 +24,9 @@ pub struct Options {
     /// The ScaledObject
     #[arg(value_parser = name)]
     name: String,
+    /// List the changes of this last stretch of time too, with their reasons, such as 12h
+    #[arg(long, env = "GPU_SCALER_SINCE", value_name = "TIME", value_parser = duration)]
+    since: Option<Duration>,
     #[command(flatten)]
     session: session::Options,
     #[command(flatten)]
@@ -23,7 +34,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    options.output.show(&explain(&options.session.open().await?, &options.name).await?, draw)
+    options.output.show(&explain(&options.session.open().await?, &options.name, options.since).await?, draw)
 }
 
 fn draw(screen: &mut Screen, explanation: &Explanation) {
@@ -36,6 +47,20 @@ fn draw(screen: &mut Screen, explanation: &Explanation) {
     if !explanation.problems.is_empty() {
         screen.verbatim(10, &format!("gpu-scaler doctor {name}"));
     }
+    for condition in explanation.triggers.iter().flat_map(|workload| &workload.conditions) {
+        screen.labelled(
+            "  Problem",
+            Style::Red,
+            &format!("{}: {}", condition.heading(Timestamp::now()), condition.message),
+        );
+    }
+    explanation.missing_rights.iter().for_each(|right| screen.labelled("  Note   ", Style::Dim, right));
+    if !explanation.pods.is_empty() {
+        screen.blank();
+        let rows = explanation.pods.iter().map(|pod| vec![pod.name.clone(), or_dash(&pod.node), pod_state(pod).into()]);
+        screen.table(2, &["POD", "NODE", "STATE"], &["POD", "NODE"], rows);
+        draw_stuck(screen, &explanation.pods);
+    }
     explanation.triggers.iter().for_each(|workload| draw_trigger(screen, workload));
 
     if let Some(hpa) = &explanation.hpa {
@@ -46,10 +71,12 @@ fn draw(screen: &mut Screen, explanation: &Explanation) {
                 .value
                 .as_ref()
                 .map_or_else(|| format!("nothing: {}", metric.error.as_deref().unwrap_or_default()), Clone::clone);
-            screen.labelled("  Reads  ", Style::Bold, &format!("{} = {got}", metric.name));
+            let held = if metric.held { ", which is held" } else { "" };
+            screen.labelled("  Reads  ", Style::Bold, &format!("{} = {got}{held}", metric.name));
         }
         screen.labelled("  Does   ", Style::Bold, &hpa.reasons.join(" "));
     }
+    explanation.history.iter().for_each(|history| super::history::draw(screen, history));
     if !explanation.commands.is_empty() {
         screen.blank();
         screen.heading("Ask by hand");
@@ -64,23 +91,23 @@ fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
         Some(goal) => {
             format!("A goal of {}, from {source}; a pod's value is its requests in flight", super::goal::name(goal))
         }
+        None if source.is_empty() => "A trigger that the scaler refuses".into(),
         None => format!(
             "{metric} from {source}, over {window_seconds}s, with a target of {}",
             number(Some(workload.target))
         ),
     });
     if !workload.pods.is_empty() {
-        let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
         let rows = workload.pods.iter().map(|pod| {
             let gpus: Vec<_> = pod.gpus.iter().map(|id| screen.gpu_id(id)).collect();
             let age = pod.age_seconds.map_or("-".into(), |age| format!("{age:.1}s"));
             vec![
                 pod.name.clone(),
-                or_dash(pod.node.clone()),
-                or_dash(gpus.join(" ")),
+                or_dash(&pod.node),
+                or_dash(&gpus.join(" ")),
                 number(pod.value),
                 age,
-                pod.state.clone(),
+                pod_state(pod).into(),
             ]
         });
         screen.table(
@@ -99,21 +126,62 @@ fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
         .collect();
     reasons.dedup_by_key(|(_, reason)| *reason);
     reasons.iter().for_each(|(pod, reason)| screen.labelled("  Silent ", Style::Yellow, &format!("{pod}: {reason}")));
+    draw_stuck(screen, &workload.pods);
     if let Some(error) = &workload.error {
         screen.labelled("  Error  ", Style::Red, error);
     }
     super::goal::draw(screen, workload);
     if let Some(decision) = &workload.decision {
+        decision
+            .hold()
+            .iter()
+            .for_each(|hold| screen.labelled("  Held   ", Style::Yellow, &format!("the value is {hold}")));
         screen.labelled("  Rule   ", Style::Bold, &decision.rule);
         decision.arithmetic.iter().for_each(|line| screen.labelled("         ", Style::Bold, line));
         screen.labelled("  State  ", Style::Bold, &decision.activity);
+    }
+    workload.activation.iter().for_each(|activation| draw_activation(screen, activation));
+    if let Some(gpu_time) = workload.gpu_usage.as_ref().and_then(super::history::gpu_time) {
+        screen.labelled("  GPUs   ", Style::Bold, &gpu_time);
+    }
+    if let Some(at) = workload.reported_at {
+        let age = time_between(at, Timestamp::now());
+        return screen.labelled("  As of  ", Style::Bold, &format!("{age} ago, when its ScalingReport was written"));
     }
     let told = workload.last_told.as_ref().map_or("has not asked for a value in the last 2 minutes".into(), |told| {
         let what =
             told.error.as_ref().map_or(told.value.map_or("to hold".into(), |value| number(Some(value))), |error| {
                 format!("of an error ({error})")
             });
-        format!("was last told {what}, {:.0}s ago", told.seconds_ago)
+        let held = if told.held && told.value.is_some() { ", which is held" } else { "" };
+        format!("was last told {what}{held}, {:.0}s ago", told.seconds_ago)
     });
     screen.labelled("  KEDA   ", Style::Bold, &told);
+}
+
+fn or_dash(text: &str) -> String {
+    if text.is_empty() { "-".into() } else { text.into() }
+}
+
+pub fn pod_state(pod: &PodStatus) -> &str {
+    if pod.trouble.is_some() { "stuck" } else { &pod.state }
+}
+
+fn draw_stuck(screen: &mut Screen, pods: &[PodStatus]) {
+    let mut stuck: Vec<_> = pods.iter().filter_map(|pod| Some((&pod.name, pod.trouble.as_ref()?))).collect();
+    stuck.dedup_by_key(|(_, trouble)| *trouble);
+    stuck.iter().for_each(|(pod, trouble)| screen.labelled("  Stuck  ", Style::Yellow, &format!("{pod}: {trouble}")));
+}
+
+fn draw_activation(screen: &mut Screen, activation: &ActivationStatus) {
+    screen.labelled("  Wakes  ", Style::Bold, &format!("on the query {}", activation.query()));
+    let (style, result) = match (&activation.error, activation.result) {
+        (Some(error), _) => (Style::Red, format!("which fails: {error}")),
+        (None, Some(result)) => (Style::Bold, format!("which gives {result}")),
+        (None, None) if activation.has_matched => {
+            (Style::Bold, "which has no series now, and so shows no demand".into())
+        }
+        (None, None) => (Style::Yellow, "which has never matched a series, so it may never wake the workload".into()),
+    };
+    screen.labelled("         ", style, &result);
 }

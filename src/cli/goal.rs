@@ -92,7 +92,7 @@ pub const TABLE_HEADER: [&str; 6] = ["WORKLOAD", "GOAL", "MET", "REQ/S", "FULL",
 pub fn table_cells(workload: &WorkloadStatus) -> Option<[String; 5]> {
     let (goal, batching) = (workload.goal.as_ref()?, workload.batching.clone().unwrap_or_default());
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
-    let least_met = goal.latencies.iter().filter_map(|latency| latency.met_percent).reduce(f64::min);
+    let least_met = goal.least_met_percent();
     let model = match batching.confidence {
         _ if goal.latencies.iter().any(|latency| latency.out_of_reach.is_some()) => "out of reach",
         _ if batching.hardly_decodes => "no decoding",

@@ -5,6 +5,7 @@ mod doctor;
 mod explain;
 mod goal;
 mod gpus;
+mod history;
 mod screen;
 mod simulate;
 mod top;

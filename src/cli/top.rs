@@ -4,15 +4,21 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::bail;
 use clap::{Args, ValueEnum};
+use jiff::Timestamp;
 use serde::Serialize;
 
-use super::screen::{Output, Screen, number, sparkline};
+use super::screen::{Output, Screen, Style, number, sparkline};
 use crate::{
     core::{
         status::{NodeStatus, WorkloadStatus},
         text::counted,
+        time::time_between,
     },
-    diagnosis::{facts, json::Json, scalers::Scalers, session},
+    diagnosis::{
+        object::Object,
+        session,
+        survey::{Question, Survey},
+    },
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -36,52 +42,57 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Top<'a> {
     workloads: Vec<&'a WorkloadStatus>,
     nodes: Vec<&'a NodeStatus>,
+    /// What is missing from it, and why.
+    notes: Vec<String>,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let session = options.session.open().await?;
-    let query = format!("namespace={}", session.namespace);
     loop {
-        let objects = facts::objects(&session, None).await;
-        let scalers = Scalers::find(&session, objects.as_deref().unwrap_or_default(), "keda", &query).await;
-        let problem = scalers.problem().map(|problem| {
-            objects.as_ref().err().map_or(problem, |failure| format!("cannot list ScaledObjects: {failure}"))
-        });
+        let question = Question { name: None, keda_namespace: "keda", with_probe: false, with_history: false };
+        let survey = Survey::take(&session, question).await;
+        let problem = why_nothing_is_known(&survey);
         if let Some(problem) = problem.as_ref().filter(|_| !options.watch) {
             bail!("{problem}; `gpu-scaler doctor` says more");
         }
-        // The scaler lists every external trigger that it could answer, even one that is meant for another.
-        let by_name: BTreeMap<_, _> =
-            objects.iter().flatten().map(|object| ((object.json.namespace(), object.json.name()), object)).collect();
-        let foreign = |workload: &WorkloadStatus| {
-            let object = by_name.get(&(&*workload.namespace, &*workload.name));
-            let mut triggers = object.into_iter().flat_map(|object| object.triggers());
-            triggers.any(|trigger| trigger.describes(workload) && !scalers.own(&trigger))
-        };
         let nodes: BTreeMap<_, _> =
-            scalers.statuses().flat_map(|status| &status.nodes).map(|node| (&node.name, node)).collect();
-        let workloads =
-            scalers.workloads().into_iter().map(|(_, workload)| workload).filter(|workload| !foreign(workload));
-        options.output.show(
-            &Top { workloads: workloads.collect(), nodes: nodes.into_values().collect() },
-            |screen, top| {
-                if options.watch {
-                    screen.clear_if_terminal();
-                }
-                match &problem {
-                    Some(problem) => screen.heading(problem),
-                    None => draw(screen, top, options.part, &session.namespace),
-                }
-            },
-        )?;
+            survey.scalers.statuses().flat_map(|status| &status.nodes).map(|node| (&node.name, node)).collect();
+        let top = Top { workloads: survey.workloads(), nodes: nodes.into_values().collect(), notes: notes(&survey) };
+        options.output.show(&top, |screen, top| {
+            if options.watch {
+                screen.clear_if_terminal();
+            }
+            match &problem {
+                Some(problem) => screen.heading(problem),
+                None => draw(screen, top, options.part, &session.namespace),
+            }
+        })?;
         if !options.watch {
             return Ok(());
         }
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        // Reports change more slowly, and cost the API server more.
+        tokio::time::sleep(Duration::from_secs(if survey.reports.is_some() { 10 } else { 2 })).await;
     }
+}
+
+fn why_nothing_is_known(survey: &Survey) -> Option<String> {
+    let problem = survey.scalers.problem().filter(|_| survey.workloads().is_empty())?;
+    match (&survey.objects, survey.scalers.missing_right()) {
+        (Err(failure), _) => Some(format!("cannot list ScaledObjects: {failure}")),
+        (Ok(_), Some(right)) => Some(format!("{right}, and {}", survey.reports.as_ref()?.unavailable()?)),
+        (Ok(_), None) => Some(problem),
+    }
+}
+
+fn notes(survey: &Survey) -> Vec<String> {
+    let Some(problem) = survey.scalers.missing_right().or_else(|| survey.scalers.problem()) else { return Vec::new() };
+    let of_object = |object: &Object| Some(format!("{}: {}", object.name(), survey.report_problem(object)?));
+    let source = format!("{problem}. The figures are from ScalingReports, and may be 5 minutes old");
+    [source].into_iter().chain(survey.objects().iter().filter_map(of_object)).collect()
 }
 
 fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str) {
@@ -89,8 +100,13 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
     let named = |own: &str, name: &str| if own == namespace { name.into() } else { format!("{own}/{name}") };
     let workloads = top.workloads.iter().map(|workload| {
         let decision = workload.decision.as_ref();
-        let value = decision
-            .map_or("error".into(), |decision| decision.value.map_or("hold".into(), |value| number(Some(value))));
+        let value = match decision {
+            None => "error".into(),
+            Some(decision) if decision.hold().is_none() => number(decision.value),
+            Some(decision) => {
+                format!("held {} (load {})", number(decision.value), number(decision.load)).replace("held - ", "held ")
+            }
+        };
         let replicas = match (workload.replicas, decision.and_then(|decision| decision.proposal)) {
             (Some(now), Some(next)) if now != next.max(1) => format!("{now} -> {}", next.max(1)),
             (now, _) => number(now.map(f64::from)),
@@ -114,7 +130,7 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
                 pod.node.clone(),
                 workload.metric.clone(),
                 number(pod.value),
-                pod.state.clone(),
+                super::explain::pod_state(pod).into(),
             ]
         })
     });
@@ -150,9 +166,29 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
                 .collect(),
         )
     });
-    let tables: [(Part, &[&str], Vec<_>); 4] = [
+    let mut metered = top.workloads.clone();
+    metered.dedup_by_key(|workload| (&workload.namespace, &workload.name));
+    let usage = metered.into_iter().filter_map(|workload| {
+        let usage = workload.gpu_usage.as_ref().filter(|usage| usage.allocated_seconds > 0.0)?;
+        Some(vec![
+            named(&workload.namespace, &workload.name),
+            number(Some(usage.gpus)),
+            format!("{:.2}", usage.hours()),
+            usage.idle_percent().map_or("-".into(), |idle| format!("{idle:.0}%")),
+            time_between(usage.since, usage.until),
+        ])
+    });
+    let problems = top.workloads.iter().flat_map(|workload| {
+        workload.conditions.iter().map(|condition| {
+            let lasted = time_between(condition.last_transition_time, Timestamp::now());
+            vec![named(&workload.namespace, &workload.name), condition.r#type.clone(), lasted, condition.cause().into()]
+        })
+    });
+    let tables: [(Part, &[&str], Vec<_>); 6] = [
         (Part::Workloads, &["WORKLOAD", "METRIC", "VALUE", "TARGET", "REPLICAS", "HISTORY"], workloads.collect()),
+        (Part::Workloads, &["WORKLOAD", "PROBLEM", "FOR", "CAUSE"], problems.collect()),
         (Part::Workloads, &super::goal::TABLE_HEADER, goals.collect()),
+        (Part::Workloads, &["WORKLOAD", "GPUS", "GPU-HOURS", "IDLE", "OVER"], usage.collect()),
         (Part::Pods, &["POD", "NODE", "METRIC", "VALUE", "STATE"], pods.collect()),
         (Part::Gpus, &["NODE", "GPU", "USE%", "MEM%", "HISTORY", "HELD BY"], gpus.collect()),
     ];
@@ -163,7 +199,7 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
         if shown > 0 {
             screen.blank();
         }
-        screen.table(0, header, &["WORKLOAD", "POD", "NODE", "HELD BY"], rows.into_iter());
+        screen.table(0, header, &["WORKLOAD", "POD", "NODE", "HELD BY", "CAUSE"], rows.into_iter());
         shown += 1;
     }
     let idle = top.nodes.iter().flat_map(|node| &node.gpus).filter(|gpu| gpu.idle).count();
@@ -176,4 +212,8 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
         screen.blank();
         screen.heading(&format!("Allocated but idle: {}", counted(idle as u64, "GPU")));
     }
+    if !top.notes.is_empty() {
+        screen.blank();
+    }
+    top.notes.iter().for_each(|note| screen.labelled("Note:", Style::Dim, note));
 }

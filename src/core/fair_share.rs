@@ -1,5 +1,7 @@
 //! Divides a limit among namespaces, so that one which asks for too much takes nothing from the others.
 
+use std::collections::BTreeMap;
+
 /// The most that any one may have, so that all together stay within `limit`. `None` when everyone gets all.
 ///
 /// With a limit of 100 and demands of 10, 60 and 500, the first gets its 10 and the others get 45 each.
@@ -15,6 +17,15 @@ pub fn fair_share(demands: impl IntoIterator<Item = usize>, limit: usize) -> Opt
         left -= demand;
     }
     None
+}
+
+/// The first item of each owner, then the second of each, and so on. The order is otherwise kept.
+pub fn in_turns<Item, Owner: Ord>(items: Vec<Item>, owner: impl Fn(&Item) -> Owner) -> Vec<Item> {
+    let mut counts = BTreeMap::new();
+    let turn_of = |item: Item| (*counts.entry(owner(&item)).and_modify(|count| *count += 1).or_insert(0_usize), item);
+    let mut numbered: Vec<_> = items.into_iter().map(turn_of).collect();
+    numbered.sort_by_key(|(turn, _)| *turn);
+    numbered.into_iter().map(|(_, item)| item).collect()
 }
 
 #[cfg(test)]

@@ -1,9 +1,11 @@
 //! Plain data and pure functions. Nothing here does I/O, takes a lock, reads a clock or knows any one source.
 
 pub mod batching;
+pub mod conditions;
 pub mod exposition;
 pub mod fair_share;
 pub mod goal;
+pub mod gpu_usage;
 pub mod histogram;
 pub mod hpa;
 pub mod metric;
@@ -13,6 +15,7 @@ pub mod pod;
 pub mod policy;
 pub mod push;
 pub mod replica_size;
+pub mod report;
 pub mod scaled_object;
 pub mod selector;
 pub mod series_selector;

@@ -24,6 +24,7 @@ pub struct Observation {
     pub pods_known_since: Moment,
     /// The result of the trigger's query or activation query, if it has one.
     pub demand: Option<Demand>,
+    pub activation_query: Option<ActivationReading>,
     /// For `requests` and a goal, once the learner has looked.
     pub learned: Option<Arc<Learned>>,
 }
@@ -34,6 +35,14 @@ pub struct Staleness {
     pub reason: Arc<str>,
     /// The replica counts at least have just been read.
     pub are_replicas_current: bool,
+}
+
+/// What people are shown of an activation query. No decision reads it.
+#[derive(Clone, Debug)]
+pub struct ActivationReading {
+    /// `None` if it may have come from a Secret.
+    pub promql: Option<Arc<str>>,
+    pub series: usize,
 }
 
 pub type Demand = Result<Milli, Arc<str>>;
@@ -62,6 +71,8 @@ pub struct HpaSettings {
     /// The Ready pods by the target's own selector, where `podSelector` picks others. The HPA counts these.
     pub hpa_ready_pods: Option<u32>,
     pub max_replicas: Option<u32>,
+    /// The `cooldownPeriod` of an object that may go to zero.
+    pub sleeps_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]

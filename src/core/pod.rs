@@ -56,6 +56,25 @@ pub struct KubernetesPod {
     /// Container names with the runtime's ids for them.
     pub containers: Pairs,
     pub network: PodNetwork,
+    /// As its containers' resources ask for them. A MIG slice or a share counts as one, and a DRA claim as none.
+    pub gpus: u16,
+    pub trouble: Option<Box<PodTrouble>>,
+}
+
+/// Why a pod is not simply on its way to being Ready.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodTrouble {
+    pub kind: TroubleKind,
+    /// In the scheduler's or the kubelet's words.
+    pub detail: String,
+    pub since: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TroubleKind {
+    Unscheduled,
+    /// A container crashes, or cannot be made.
+    Failing,
 }
 
 /// What a pod says about where it listens.
@@ -86,6 +105,14 @@ impl Pod {
 
     pub fn node(&self) -> Option<&Arc<str>> {
         self.kubernetes()?.node.as_ref()
+    }
+
+    pub fn trouble(&self) -> Option<&PodTrouble> {
+        self.kubernetes()?.trouble.as_deref()
+    }
+
+    pub fn requested_gpus(&self) -> u16 {
+        self.kubernetes().map_or(0, |details| details.gpus)
     }
 
     /// Whether it is still there, or was Ready at some time after `from`.

@@ -88,7 +88,7 @@ pub struct ScaledObject {
 
 /// Identifies a trigger by its metadata, without holding any secret. KEDA replaces the value of a `…FromEnv`
 /// key, or drops the key, so those are left out.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fingerprint(u64);
 
 impl Fingerprint {
@@ -181,6 +181,7 @@ impl ScaledObject {
             wakeable: self.triggers.iter().any(|trigger| trigger.works_without_pods(sent)),
             hpa_ready_pods: None,
             max_replicas: Some(self.max_replicas),
+            sleeps_after: (self.idle_replicas.unwrap_or(self.min_replicas) == 0).then_some(self.cooldown),
         })
     }
 }

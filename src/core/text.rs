@@ -25,6 +25,12 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The first few, and how many more.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    let first: Vec<&str> = names.iter().take(4).map(AsRef::as_ref).collect();
+    first.join(", ") + &if names.len() > 4 { format!(" and {} more", names.len() - 4) } else { String::new() }
+}
+
 /// A text file as editors and shells save it: UTF-8, or UTF-16 with a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {

@@ -2,6 +2,8 @@
 
 use std::{ops, time::Duration};
 
+use jiff::{SignedDuration, Timestamp};
+
 /// How often GPUs are read, and the spacing of the moments in a window.
 pub const STEP: Duration = Duration::from_secs(1);
 /// How long a reading stands for the present.
@@ -60,6 +62,45 @@ impl ops::Sub<Duration> for Moment {
     }
 }
 
+/// One reading of both clocks, by which moments become times of day, and back.
+#[derive(Clone, Copy)]
+pub struct WallTime {
+    pub now: Moment,
+    pub wall: Timestamp,
+}
+
+impl WallTime {
+    pub fn timestamp(self, moment: Moment) -> Timestamp {
+        let millisecond = self.wall.as_millisecond().saturating_add(moment.0.saturating_sub(self.now.0));
+        Timestamp::from_millisecond(millisecond).unwrap_or(self.wall)
+    }
+
+    /// As Kubernetes writes times.
+    pub fn whole_second(self, moment: Moment) -> Timestamp {
+        Timestamp::from_second(self.timestamp(moment).as_second()).unwrap_or(self.wall)
+    }
+
+    pub fn moment(self, timestamp: Timestamp) -> Moment {
+        Moment(self.now.0 + timestamp.as_millisecond() - self.wall.as_millisecond())
+    }
+}
+
+/// `2026-01-31 03:12:05 UTC`.
+pub fn time_of_day(timestamp: Timestamp) -> String {
+    timestamp.strftime("%F %T UTC").to_string()
+}
+
+/// `45s`, `12m`, `3h 5m` or `4d 2h`.
+pub fn time_between(earlier: Timestamp, later: Timestamp) -> String {
+    let seconds = later.duration_since(earlier).max(SignedDuration::ZERO).as_secs();
+    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60) {
+        (0, 0, 0) => format!("{seconds}s"),
+        (0, 0, minutes) => format!("{minutes}m"),
+        (0, hours, minutes) => format!("{hours}h {minutes}m"),
+        (days, hours, _) => format!("{days}d {hours}h"),
+    }
+}
+
 /// The stretches of time in which something held, such as a pod being Ready.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spans(Vec<ops::Range<Moment>>);
@@ -88,6 +129,11 @@ impl Spans {
 
     pub fn holds(&self) -> bool {
         self.held_after(Moment(i64::MAX - 1))
+    }
+
+    /// When it last ceased to hold, unless it holds now.
+    pub fn last_end(&self) -> Option<Moment> {
+        self.0.last().map(|span| span.end).filter(|end| *end != Moment::NEVER)
     }
 
     pub fn held_after(&self, at: Moment) -> bool {

@@ -10,7 +10,7 @@ use super::{
     object::{Declared, Object},
     scalers,
     scalers::Scalers,
-    session::{Session, list},
+    session::{Session, get_or_list, list},
 };
 use crate::{
     api_server::{client::Api, failure::Failure},
@@ -50,13 +50,9 @@ pub struct Surroundings {
 
 pub async fn objects(session: &Session, name: Option<&str>) -> Fact<Vec<Object>> {
     let Some(api) = &session.api else { return Ok(Vec::new()) };
-    let mut all = list(api, KEDA, &session.namespace, "scaledobjects", "").await?;
-    all.extend(list(api, KEDA, &session.namespace, "scaledjobs", "").await.unwrap_or_default());
-    Ok(all
-        .into_iter()
-        .filter(|json| name.is_none_or(|name| json.name() == name))
-        .map(|json| Object::new(json, None))
-        .collect())
+    let mut all = get_or_list(api, KEDA, &session.namespace, "scaledobjects", name).await?;
+    all.extend(get_or_list(api, KEDA, &session.namespace, "scaledjobs", name).await.unwrap_or_default());
+    Ok(all.into_iter().map(|json| Object::new(json, None)).collect())
 }
 
 pub async fn keda_operator(api: &Api) -> Option<Value> {
@@ -116,10 +112,14 @@ async fn denied(api: &Api, scalers: &Scalers) -> Fact<Vec<String>> {
             .into_iter()
             .flat_map(|(group, resource)| ["list", "watch"].map(|verb| (verb, group, resource)))
             .collect();
+        let reports = container.settings("reports").contains(&"true");
+        rights.extend(heals.then_some(("patch", "autoscaling", "horizontalpodautoscalers")));
+        rights.extend((heals || reports).then_some(("create", "", "events")));
         rights.extend(
-            [("patch", "autoscaling", "horizontalpodautoscalers"), ("create", "", "events")]
+            ["get", "create", "update"]
+                .map(|verb| (verb, "gpu-scaler.dev", "scalingreports"))
                 .into_iter()
-                .filter(|_| heals),
+                .filter(|_| reports),
         );
         let namespaces = Some(container.settings("namespace")).filter(|named| !named.is_empty()).unwrap_or(vec![""]);
         needs.extend(

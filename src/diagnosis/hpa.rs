@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{facts::Fact, json::Json};
-use crate::core::{status::DecisionStatus, text::counted};
+use crate::core::{metric::Metric, status::DecisionStatus, text::counted, trigger::INVALID_METRIC_NAME};
 
 pub fn external_metrics(hpa: &Value) -> Vec<String> {
     hpa.list("/spec/metrics")
@@ -11,6 +11,15 @@ pub fn external_metrics(hpa: &Value) -> Vec<String> {
         .filter_map(|metric| metric.at("/external/metric/name").as_str())
         .map(Into::into)
         .collect()
+}
+
+/// By the names that the scaler gives its metrics, unless a trigger sets `metricName`.
+pub fn has_our_metric(hpa: &Value) -> bool {
+    let is_ours = |name: &str| {
+        ["latency_goal", "series", "query", INVALID_METRIC_NAME].contains(&name)
+            || Metric::all().any(|metric| metric.name() == name)
+    };
+    external_metrics(hpa).iter().filter_map(|metric| metric.split_once('-')).any(|(_, name)| is_ours(name))
 }
 
 /// The metrics that kubectl shows as `<unknown>`.
@@ -59,7 +68,10 @@ pub fn reasons(hpa: &Value, decision: Option<&DecisionStatus>) -> Vec<String> {
     }
 
     let mut reasons = vec![match desired.cmp(&current) {
-        std::cmp::Ordering::Equal => format!("It is content with {}.", counted(desired, "replica")),
+        std::cmp::Ordering::Equal if decision.is_some_and(|decision| decision.held) => {
+            format!("It keeps {}, because the value is held: that is no sign of health.", counted(desired, "replica"))
+        }
+        std::cmp::Ordering::Equal => format!("It keeps {}.", counted(desired, "replica")),
         _ => format!("It is changing the replicas from {current} to {desired}."),
     }];
     let window = hpa.at("/spec/behavior/scaleDown/stabilizationWindowSeconds").as_u64().unwrap_or(300);
@@ -76,7 +88,7 @@ pub fn reasons(hpa: &Value, decision: Option<&DecisionStatus>) -> Vec<String> {
         "TooFewReplicas" => Some(format!("Minimum: it would go below {}.", number("/spec/minReplicas"))),
         _ => Some("Rate limit: behavior allows no bigger step at once.".into()),
     });
-    if desired == current && decision.is_some_and(|decision| decision.within_tolerance) {
+    if desired == current && decision.is_some_and(|decision| decision.within_tolerance && !decision.held) {
         reasons.push("Tolerance: the value is too near the target for it to act.".into());
     }
     if hpa.list("/spec/metrics").len() > 1 {

@@ -7,5 +7,8 @@ pub mod files;
 pub mod hpa;
 pub mod json;
 pub mod object;
+pub mod pods;
+pub mod reports;
 pub mod scalers;
 pub mod session;
+pub mod survey;

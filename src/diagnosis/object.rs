@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::json::Json;
 use crate::{
     core::{
-        scaled_object::{DeclaredTrigger, Fingerprint, ScaleTarget, ScaledObject},
+        scaled_object::{DeclaredTrigger, Fingerprint, ObjectName, ScaleTarget, ScaledObject},
         status::WorkloadStatus,
         trigger::{InvalidTrigger, Metadata, Trigger},
     },
@@ -16,6 +16,8 @@ pub struct Object {
     pub json: Value,
     /// Where it was read, if from a file.
     pub file: Option<String>,
+    /// The user may not read it, so it has only what its HPA tells, and no triggers.
+    pub is_inferred: bool,
     record: ScaledObject,
 }
 
@@ -36,7 +38,15 @@ pub struct ServiceName {
 
 impl Object {
     pub fn new(json: Value, file: Option<String>) -> Self {
-        Self { record: ScaledObject::parse(&json, &sources::lenient()), json, file }
+        Self { record: ScaledObject::parse(&json, &sources::lenient()), json, file, is_inferred: false }
+    }
+
+    pub fn inferred(json: Value) -> Self {
+        Self { is_inferred: true, ..Self::new(json, None) }
+    }
+
+    pub fn name(&self) -> ObjectName {
+        ObjectName::new(self.json.namespace(), self.json.name())
     }
 
     pub fn title(&self) -> String {

@@ -50,6 +50,8 @@ pub struct Scalers {
     pub all: Vec<ScalerPod>,
     /// Those that the triggers name. `Ok(None)` for one that does not exist.
     pub services: BTreeMap<ServiceName, Result<Option<Service>, String>>,
+    /// The user may not look where scalers would be, so finding none proves nothing.
+    is_search_denied: bool,
 }
 
 /// The container that answers KEDA, if the pod has one.
@@ -86,6 +88,8 @@ impl Scalers {
                 "app.kubernetes.io/name=gpu-scaler,app.kubernetes.io/component=scaler",
             )
             .await;
+            found.is_search_denied = labelled.as_ref().is_err_and(|failure| failure.code == Some(403))
+                && (found.services.is_empty() || found.services.values().any(Result::is_err));
             let named = found
                 .services
                 .values()
@@ -139,6 +143,19 @@ impl Scalers {
         all.sort_by_key(|(_, workload)| (&workload.namespace, &workload.name, &workload.metadata, rank(workload)));
         all.dedup_by_key(|(_, workload)| (&workload.namespace, &workload.name, &workload.metadata));
         all
+    }
+
+    /// If no scaler has answered only because the user may not ask one.
+    pub fn missing_right(&self) -> Option<String> {
+        let is_forbidden = |scaler: &ScalerPod| scaler.status.as_ref().is_err_and(|problem| problem.contains("403"));
+        let right = match self.all.first() {
+            None if self.is_search_denied => "list pods and create pods/portforward in the scaler's namespace".into(),
+            Some(scaler) if self.all.iter().all(is_forbidden) => {
+                format!("create pods/portforward in {}", scaler.pod.namespace())
+            }
+            _ => return None,
+        };
+        Some(format!("you may not {right}, so the scaler was not asked for each pod's readings"))
     }
 
     /// Why no scaler has answered, if none has.

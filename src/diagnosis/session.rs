@@ -6,6 +6,7 @@ use anyhow::Context;
 use clap::Args;
 use kube::{
     Config,
+    api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::Value;
@@ -93,8 +94,30 @@ pub async fn list(
     resource: &str,
     selector: &str,
 ) -> Result<Vec<Value>, Failure> {
+    list_with(api, root, namespace, resource, ListParams::default().labels(selector)).await
+}
+
+/// Those with this name, if one is given.
+pub async fn get_or_list(
+    api: &Api,
+    root: &str,
+    namespace: &str,
+    resource: &str,
+    name: Option<&str>,
+) -> Result<Vec<Value>, Failure> {
+    let field_selector = name.map(|name| format!("metadata.name={name}"));
+    list_with(api, root, namespace, resource, ListParams { field_selector, ..ListParams::default() }).await
+}
+
+async fn list_with(
+    api: &Api,
+    root: &str,
+    namespace: &str,
+    resource: &str,
+    params: ListParams,
+) -> Result<Vec<Value>, Failure> {
     let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    let mut params = kube::api::ListParams::default().labels(selector).limit(500);
+    let mut params = params.limit(500);
     let (request, mut items) = (kube::core::Request::new(format!("{root}{within}/{resource}")), Vec::new());
     loop {
         let page: Value = api.send(request.list(&params), std::time::Duration::from_secs(20)).await?;

@@ -65,8 +65,9 @@ pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
 }
 
 /// What a scrape's samples say: of the trigger's own `series` if it has one, and otherwise of the engine.
-pub fn interpret(samples: &[Sample], series: Option<&SeriesSelector>) -> Page {
-    let Some(series) = series else { return read(samples).ok_or_else(unrecognized) };
+/// `advice` is for a page of no known engine. Each source gives its own, as each accepts other keys.
+pub fn interpret(samples: &[Sample], series: Option<&SeriesSelector>, advice: &str) -> Page {
+    let Some(series) = series else { return read(samples).ok_or_else(|| unrecognized(advice)) };
     let matching = samples.iter().filter(|sample| series.matches(sample));
     let sum = matching.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value);
     sum.ok_or_else(|| NoSampleReason::Fault("its metrics have nothing that matches the trigger's series".into()))?;
@@ -74,11 +75,10 @@ pub fn interpret(samples: &[Sample], series: Option<&SeriesSelector>) -> Page {
     Ok(EngineMetrics { waiting: sum, requests: sum, ..EngineMetrics::default() })
 }
 
-fn unrecognized() -> NoSampleReason {
+fn unrecognized(advice: &str) -> NoSampleReason {
     let names: Vec<_> = ENGINES.iter().filter_map(|engine| Some(engine.waiting.first()?.0)).collect();
-    let fix = "turn on the server's metrics, or set port and path, or name a series";
     NoSampleReason::Fault(
-        format!("no known engine's metrics were found (looked for {}); {fix}", names.join(", ")).into(),
+        format!("no known engine's metrics were found (looked for {}); {advice}", names.join(", ")).into(),
     )
 }
 

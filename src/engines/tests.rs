@@ -16,7 +16,7 @@ fn parse_with(names: &Names, page: &str) -> Result<Vec<Sample>, BadPage> {
 /// A semicolon ends a line.
 fn page(text: &str) -> Page {
     let samples = parse_with(&Names::new(table::all_names(true)), &text.replace(';', "\n")).unwrap();
-    page::interpret(&samples, None)
+    page::interpret(&samples, None, "")
 }
 
 /// The samples from pages that are a second apart.
@@ -194,7 +194,7 @@ fn a_named_series_adds_up_what_matches() {
         ("jobs{q=~\"a\"}", None),
     ] {
         assert_eq!(
-            page::interpret(&samples, Some(&text.parse().unwrap())).ok().and_then(|figures| figures.waiting),
+            page::interpret(&samples, Some(&text.parse().unwrap()), "").ok().and_then(|figures| figures.waiting),
             sum,
             "{text}"
         );

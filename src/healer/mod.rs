@@ -13,20 +13,24 @@ use std::{
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use self::schedule::Loss;
 use crate::{
-    api_server::{client::Api, failure::Failure},
+    api_server::{client::Api, event::Event, failure::Failure},
     core::{
         scaled_object::{Fingerprint, ObjectName},
         time::Moment,
         trigger::Metadata,
     },
-    runtime::{clock, counters::COUNTERS, supervisor},
+    runtime::{
+        clock,
+        clock::{Clock, SystemClock},
+        counters::COUNTERS,
+        supervisor,
+    },
     workloads::kubernetes::{
         Cluster, ClusterState,
         kinds::{Hpas, ScaledObjects},
@@ -126,7 +130,7 @@ impl Healer {
 impl Nudge {
     async fn send(self, api: &Api) {
         let Self { object, uid, position, hpa, hpa_version } = self;
-        let ObjectName { namespace, name } = &object;
+        let namespace = &object.namespace;
         let now = SystemTime::now();
         // Of two replicas that act at once, the version lets only one through.
         let mark = json!({"gpu-scaler/healed-at": humantime::format_rfc3339_millis(now).to_string()});
@@ -146,17 +150,10 @@ impl Nudge {
         );
         COUNTERS.heals.inc();
         info!(%object, "{message}");
-        let time = humantime::format_rfc3339_seconds(now).to_string();
-        let event = json!({
-            "apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "gpu-scaler-heal."},
-            "involvedObject": {
-                "apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "namespace": namespace, "name": name, "uid": uid,
-            },
-            "type": "Normal", "reason": "HealingHPA", "message": message, "source": {"component": "gpu-scaler"},
-            "firstTimestamp": time, "lastTimestamp": time, "count": 1,
-        });
-        if let Err(failure) = api.create::<IgnoredAny>(&format!("/api/v1/namespaces/{namespace}/events"), &event).await
-        {
+        let time = SystemClock.wall_time();
+        let (reason, time) = ("HealingHPA".into(), time.whole_second(time.now));
+        let event = Event { object: &object, uid: &uid, name: None, is_warning: false, reason, message, time };
+        if let Err(failure) = event.record(api).await {
             warn!(%object, "cannot record an Event: {failure}");
         }
     }

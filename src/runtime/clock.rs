@@ -8,7 +8,9 @@ use std::{
     time::Instant,
 };
 
-use crate::core::time::Moment;
+use jiff::Timestamp;
+
+use crate::core::time::{Moment, WallTime};
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -18,6 +20,7 @@ pub fn now() -> Moment {
 
 pub trait Clock: Send + Sync {
     fn now(&self) -> Moment;
+    fn wall_time(&self) -> WallTime;
 }
 
 pub struct SystemClock;
@@ -25,6 +28,10 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Moment {
         now()
+    }
+
+    fn wall_time(&self) -> WallTime {
+        WallTime { now: now(), wall: Timestamp::now() }
     }
 }
 
@@ -41,5 +48,10 @@ impl ManualClock {
 impl Clock for ManualClock {
     fn now(&self) -> Moment {
         Moment(self.0.load(Ordering::Relaxed))
+    }
+
+    /// Virtual time starts in 1970.
+    fn wall_time(&self) -> WallTime {
+        WallTime { now: self.now(), wall: Timestamp::from_millisecond(self.now().0).unwrap_or_default() }
     }
 }

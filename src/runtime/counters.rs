@@ -10,6 +10,8 @@ pub struct Counters {
     pub calls: Family<Labels<2>, Counter>,
     pub call_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     pub heals: Counter,
+    pub report_writes: Counter,
+    pub events_dropped: Counter,
     pub task_restarts: Counter,
 }
 
@@ -17,5 +19,7 @@ pub static COUNTERS: LazyLock<Counters> = LazyLock::new(|| Counters {
     calls: Family::default(),
     call_seconds: Family::new_with_constructor(|| Histogram::new([0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 2.5])),
     heals: Counter::default(),
+    report_writes: Counter::default(),
+    events_dropped: Counter::default(),
     task_restarts: Counter::default(),
 });

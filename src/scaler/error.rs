@@ -71,6 +71,11 @@ impl ScalerError {
         matches!(self, Self::NotFound(NotFound::Object(_)))
     }
 
+    /// Whether it lasts until someone changes the ScaledObject, its target or the scaler's settings.
+    pub fn is_misconfiguration(&self) -> bool {
+        !matches!(self, Self::CacheStale(_) | Self::Undecided(_)) && !self.is_unknown_object()
+    }
+
     /// Whether a moment's wait could mend it.
     pub fn is_transient(&self) -> bool {
         match self {

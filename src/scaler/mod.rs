@@ -4,21 +4,22 @@
 
 mod error;
 mod gate;
+pub mod inspection;
 mod limits;
 mod reconcile;
 pub mod status;
 mod subscription;
 mod table;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use self::table::SubscriptionTable;
 pub use self::{error::ScalerError, subscription::Subscription};
+use self::{inspection::Refusal, table::SubscriptionTable};
 use crate::{
     core::{
         observation::{Observation, ObservedPod},
@@ -35,9 +36,11 @@ use crate::{
 pub struct Scaler {
     workloads: Arc<dyn Workloads>,
     sources: Sources,
-    clock: Arc<dyn Clock>,
-    started: Moment,
+    pub clock: Arc<dyn Clock>,
+    pub started: Moment,
     subscriptions: RwLock<SubscriptionTable>,
+    /// The declared triggers that KEDA has asked about lately, and that could not be subscribed to.
+    refusals: Mutex<BTreeMap<TriggerRequest, Refusal>>,
     /// Wakes the subscription loop early, for a call that is waiting.
     new_subscription: Notify,
 }
@@ -58,6 +61,7 @@ impl Scaler {
             started: clock.now(),
             clock,
             subscriptions: RwLock::default(),
+            refusals: Mutex::default(),
             new_subscription: Notify::new(),
         }
     }
@@ -133,6 +137,7 @@ impl Scaler {
                 .collect(),
             pods_known_since: workload.known_since.unwrap_or(self.started),
             demand: readings.demand,
+            activation_query: readings.activation_query,
             learned: subscription.state.lock().learned.clone(),
         })
     }

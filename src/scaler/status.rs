@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Scaler, ScalerError, Subscription, error::OverLimit};
+use super::{Scaler, Subscription, error::OverLimit, inspection::Inspection};
 use crate::core::{
-    observation::{NoSampleReason, Observation, ObservedPod, Replicas},
+    observation::{NoSampleReason, Observation, ObservedPod},
     pod::{Phase, Pod},
-    policy::{Decision, decide},
     scaled_object::ObjectName,
-    status::{DecisionStatus, LastResponse, PodStatus, WorkloadStatus},
-    trigger::{Metadata, Signal, Trigger, TriggerRequest, depends_on_environment},
+    status::{PodStatus, WorkloadStatus},
+    trigger::{Metadata, Trigger, TriggerRequest, depends_on_environment},
     units::Milli,
     window,
 };
@@ -40,19 +39,10 @@ fn without_env(metadata: &Metadata) -> Metadata {
 }
 
 impl Scaler {
-    pub fn note_response(&self, subscription: &Subscription, outcome: &Result<Decision, ScalerError>) {
-        let response = LastResponse {
-            seconds_ago: 0.0,
-            value: outcome.as_ref().ok().and_then(|decision| Some(decision.value?.exact.to_f64())),
-            error: outcome.as_ref().err().map(ToString::to_string),
-        };
-        subscription.state.lock().last_response = Some((self.clock.now(), response));
-    }
-
     /// The triggers whose value KEDA has asked this replica for lately.
     pub fn asked_lately(&self) -> Vec<Arc<Subscription>> {
         let now = self.clock.now();
-        self.subscriptions().into_iter().filter(|subscription| subscription.last_response(now).is_some()).collect()
+        self.subscriptions().into_iter().filter(|subscription| subscription.last_asked(now).is_some()).collect()
     }
 
     /// Every declared trigger that could be ours, and every one that KEDA has asked about.
@@ -79,53 +69,31 @@ impl Scaler {
             Some(subscription) => subscription.trigger.clone(),
             None => Trigger::declared(&request.metadata, &self.sources.catalog).ok()?,
         };
-        let mut status = WorkloadStatus {
-            namespace: request.object.namespace.clone(),
-            name: request.object.name.clone(),
-            metadata: without_env(&request.metadata),
-            metric: trigger.name.clone(),
-            source: trigger.source.name.into(),
-            target: trigger.target.to_f64(),
-            window_seconds: trigger.window.as_secs_f64(),
-            ..WorkloadStatus::default()
-        };
         let subscription = match subscribed {
             Some(subscription) => Ok(subscription),
             None if self.subscriptions.read().is_full(&request.object.namespace) => {
                 Err(OverLimit::NamespaceTriggers.into())
             }
-            None => self.check(trigger, request).map(Arc::new),
+            None => self.check(trigger.clone(), request.clone()).map(Arc::new),
         };
-        match subscription.and_then(|subscription| self.describe(&subscription, gpus_of, &mut status)) {
-            Err(error) if error.is_unknown_object() => return None,
-            Err(error) => status.error = Some(error.to_string()),
-            Ok(()) => {}
+        let last_told =
+            subscription.as_ref().ok().and_then(|subscription| subscription.last_response(self.clock.now()));
+        let Inspection { observation, outcome, state } = match subscription {
+            Ok(subscription) => self.inspect(&subscription, trigger.history().max(SHOWN_HISTORY)),
+            Err(error) => self.inspect_refused(&request, error.into()),
+        };
+        if outcome.as_ref().is_err_and(|error| error.is_unknown_object()) {
+            return None;
+        }
+        let ObjectName { namespace, name } = request.object;
+        let metadata = without_env(&request.metadata);
+        let mut status = WorkloadStatus { namespace, name, metadata, last_told, ..state.into_status() };
+        let has_read_pods = trigger.signal.is_per_pod() && !outcome.is_err_and(|error| error.is_misconfiguration());
+        if let Some(observation) = observation.filter(|_| has_read_pods) {
+            status.history = load_history(&observation, trigger.window);
+            status.pods = describe_pods(&observation, trigger.window, |pod| gpus_of(&status.namespace, pod));
         }
         Some(status)
-    }
-
-    /// Fills in as much as is known, even when it fails.
-    fn describe(
-        &self,
-        subscription: &Subscription,
-        gpus_of: GpusOfPod<'_>,
-        status: &mut WorkloadStatus,
-    ) -> Result<(), ScalerError> {
-        let trigger = &subscription.trigger;
-        status.last_told = subscription.last_response(self.clock.now());
-        let observation = self.observe(subscription, trigger.history().max(SHOWN_HISTORY))?;
-        if let Replicas::Scale { spec, .. } = observation.replicas {
-            status.replicas = Some(spec);
-        }
-        status.history = load_history(&observation, trigger.window);
-        status.pods =
-            describe_pods(&observation, trigger.window, |pod| gpus_of(&subscription.request.object.namespace, pod));
-        status.batching = crate::core::batching::status::describe_batching(&observation);
-        if let Signal::Goal(goal) = &trigger.signal {
-            status.goal = Some(crate::core::batching::status::describe_goal(goal, &observation));
-        }
-        status.decision = Some(describe_decision(&decide(trigger, &observation)?, trigger));
-        Ok(())
     }
 }
 
@@ -135,22 +103,6 @@ fn load_history(observation: &Observation, window: Duration) -> Vec<Option<f64>>
     let known = totals.iter().rposition(Option::is_some).map_or(0, |oldest| oldest + 1);
     totals.truncate(known.max(window.as_secs() as usize));
     totals.into_iter().rev().map(|total| total.map(Milli::to_f64)).collect()
-}
-
-fn describe_decision(decision: &Decision, trigger: &Trigger) -> DecisionStatus {
-    let value = decision.value.map(|value| value.exact);
-    DecisionStatus {
-        value: value.map(Milli::to_f64),
-        active: decision.activity.is_active(),
-        activity: decision.activity.to_string(),
-        rule: decision.rule.to_string(),
-        arithmetic: decision.arithmetic(trigger),
-        proposal: decision.proposal,
-        within_tolerance: decision
-            .proposal
-            .and(value)
-            .is_some_and(|value| decision.formula.tolerates(value, trigger.target)),
-    }
 }
 
 fn describe_pods(observation: &Observation, window: Duration, gpus_of: impl Fn(&Pod) -> Vec<String>) -> Vec<PodStatus> {
@@ -172,6 +124,7 @@ fn describe_pods(observation: &Observation, window: Duration, gpus_of: impl Fn(&
             value: mean.as_ref().ok().map(|mean| mean.to_f64()),
             age_seconds: last_good_sample.map(|(at, _)| now.since(*at).as_secs_f64()),
             reason: mean.err().filter(|_| state == "silent").as_ref().map(ToString::to_string),
+            trouble: pod.trouble().filter(|_| state == "starting").map(|trouble| trouble.detail.clone()),
         }
     };
     let means = window::summarize(&observation.pods, now, window, None).pods;

@@ -1,13 +1,13 @@
 //! One trigger that the scaler follows, and the little that is remembered about it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
 use super::{error::OverLimit, limits::NamespaceBudget};
 use crate::{
     core::{
-        batching::{Learned, Learner},
+        batching::{Learned, Learner, StoredModel},
         policy::Decision,
         replica_size::ReplicaSize,
         status::LastResponse,
@@ -28,7 +28,7 @@ pub struct Subscription {
     pub budget: Arc<NamespaceBudget>,
     pub(super) queries: SourceQueries,
     pub(super) state: Mutex<SubscriptionState>,
-    /// Only the subscription loop uses it, and publishes what it has learned in the state.
+    /// No call waits for it: what it has learned is published in the state.
     pub(super) learner: Mutex<Learner>,
 }
 
@@ -43,6 +43,8 @@ pub struct SubscriptionState {
     pub last_answer: Option<(Moment, Decision)>,
     /// What KEDA was last told. It is kept for `explain`, and no decision reads it.
     pub last_response: Option<(Moment, LastResponse)>,
+    /// The last few decisions that KEDA got, latest first. One of them is the reason for a change of replicas.
+    pub told: VecDeque<(Moment, Decision)>,
 }
 
 /// That a ScaledObject has this trigger.
@@ -67,13 +69,40 @@ impl Subscription {
         }
     }
 
-    pub(super) fn has_pod_selector(&self) -> bool {
+    pub fn has_pod_selector(&self) -> bool {
         self.trigger.optional_keys().pod_selector().is_some()
     }
 
     /// Whether an HPA depends on this scaler for the trigger, as far as the ScaledObject tells.
     pub fn is_declared_for_this_scaler(&self) -> bool {
         self.state.lock().declaration.as_ref().is_some_and(|declaration| declaration.is_surely_ours)
+    }
+
+    /// When KEDA last asked this replica for the value, if that was lately.
+    pub fn last_asked(&self, now: Moment) -> Option<Moment> {
+        self.state.lock().last_response.as_ref().map(|(at, _)| *at).filter(|at| now.since(*at) <= CALL_MEMORY)
+    }
+
+    pub fn told(&self) -> Vec<(Moment, Decision)> {
+        self.state.lock().told.iter().cloned().collect()
+    }
+
+    /// Whether it learns, and has yet to be given what its report has kept.
+    pub fn awaits_stored_model(&self) -> bool {
+        self.trigger.signal.is_learned() && !self.learner.lock().has_seen_report
+    }
+
+    pub fn restore(&self, stored: Option<&StoredModel>) {
+        if self.awaits_stored_model() {
+            let mut learner = self.learner.lock();
+            learner.restore(&self.trigger, stored);
+            self.state.lock().learned = Some(learner.learned.clone());
+        }
+    }
+
+    /// `value` is the latest, if that was measured.
+    pub fn stored_model(&self, value: Option<f64>) -> Option<StoredModel> {
+        self.trigger.signal.is_learned().then(|| self.learner.lock().to_stored(&self.trigger, value))
     }
 
     pub(super) fn last_response(&self, now: Moment) -> Option<LastResponse> {

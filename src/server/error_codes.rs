@@ -6,7 +6,13 @@ use crate::{core::policy::Undecided, scaler::ScalerError, workloads::kubernetes:
 
 impl From<ScalerError> for Status {
     fn from(reason: ScalerError) -> Self {
-        let code = match &reason {
+        Self::from(&reason)
+    }
+}
+
+impl From<&ScalerError> for Status {
+    fn from(reason: &ScalerError) -> Self {
+        let code = match reason {
             ScalerError::Invalid(_)
             | ScalerError::NoObject
             | ScalerError::NotOffered(_)

@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 
 use super::{background::BackgroundQueue, health::Checks, metrics};
 use crate::{
+    assessor::Assessor,
     core::status::{PrometheusServer, Status},
     net::connections::LimitedListener,
     runtime::clock,
@@ -35,7 +36,9 @@ const MAX_CONNECTIONS: usize = 128;
 pub struct StatusProvider {
     pub command: &'static str,
     pub grpc_port: u16,
-    pub scaler: Arc<Scaler>,
+    pub assessor: Arc<Assessor>,
+    /// Whether `/metrics` may name workloads.
+    pub workload_metrics: bool,
     /// The demo's second scaler, whose clock runs faster.
     pub simulated: Option<Arc<Scaler>>,
     pub snapshots: SharedSnapshots,
@@ -129,10 +132,11 @@ async fn status(
 }
 
 fn describe(shared: &Shared, filter: &Filter, prometheus: Vec<PrometheusServer>) -> Option<Status> {
-    let StatusProvider { command, grpc_port, scaler, simulated, snapshots, .. } = shared.status_provider.as_ref()?;
+    let StatusProvider { command, grpc_port, assessor, simulated, snapshots, .. } = shared.status_provider.as_ref()?;
     let kubernetes = shared.check_outcomes().find(|(name, _)| *name == "kubernetes");
     let mut workloads =
-        scaler.workloads(filter, &|namespace, pod| snapshots.read().gpus_of(namespace, pod, clock::now()));
+        assessor.scaler.workloads(filter, &|namespace, pod| snapshots.read().gpus_of(namespace, pod, clock::now()));
+    workloads.iter_mut().for_each(|workload| assessor.add_history(workload, !filter.name.is_empty()));
     workloads.extend(simulated.iter().flat_map(|scaler| scaler.workloads(filter, &|_, _| Vec::new())));
     Some(Status {
         version: VERSION.into(),

@@ -49,9 +49,7 @@ impl KedaService {
     }
 
     fn subscribe(&self, object: ScaledObjectRef) -> Result<Arc<Subscription>, ScalerError> {
-        let ScaledObjectRef { namespace, name, scaler_metadata } = object;
-        self.scaler
-            .subscribe(TriggerRequest { object: ObjectName::new(namespace, name), metadata: scaler_metadata.into() })
+        self.scaler.subscribe(trigger_request(object))
     }
 
     async fn decide(&self, subscription: &Subscription) -> Result<Decision, ScalerError> {
@@ -62,6 +60,10 @@ impl KedaService {
         }
         outcome
     }
+}
+
+fn trigger_request(ScaledObjectRef { namespace, name, scaler_metadata }: ScaledObjectRef) -> TriggerRequest {
+    TriggerRequest { object: ObjectName::new(namespace, name), metadata: scaler_metadata.into() }
 }
 
 /// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
@@ -110,7 +112,14 @@ impl ExternalScaler for KedaService {
         let from_keda = recognize_keda(&request);
         let object = request.into_inner().scaled_object_ref.ok_or(ScalerError::NoObject)?;
         self.note_call(from_keda, &object);
-        let subscription = self.subscribe(object)?;
+        let request = trigger_request(object);
+        let subscription = self.scaler.subscribe(request.clone()).map_err(|error| {
+            let status = Status::from(&error);
+            if from_keda {
+                self.scaler.note_refusal(request, error.into());
+            }
+            status
+        })?;
         let outcome = self.decide(&subscription).await;
         if from_keda {
             self.scaler.note_response(&subscription, &outcome);

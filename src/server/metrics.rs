@@ -1,4 +1,4 @@
-//! `/metrics`. It is open to the network, so it counts workloads and never names them.
+//! `/metrics`. It is open to the network, so it names no workload unless the operator has asked for that.
 
 use prometheus_client::{
     encoding::text,
@@ -6,10 +6,14 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::http::StatusProvider;
-use crate::runtime::{
-    clock,
-    counters::{COUNTERS, Labels},
+use super::{http::StatusProvider, workload_metrics};
+use crate::{
+    assessor::Assessor,
+    core::conditions::ConditionType,
+    runtime::{
+        clock,
+        counters::{COUNTERS, Labels},
+    },
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -40,7 +44,13 @@ pub fn page(checks: Vec<(&'static str, bool)>, status_provider: Option<&StatusPr
         registry.register("calls", "Calls to KEDA's service", COUNTERS.calls.clone());
         registry.register("call_seconds", "Time until the reply began", COUNTERS.call_seconds.clone());
         registry.register("heals", "HPAs annotated because they lacked the metric", COUNTERS.heals.clone());
+        registry.register("report_writes", "ScalingReports written", COUNTERS.report_writes.clone());
+        registry.register("events_dropped", "Events over the limit, or refused", COUNTERS.events_dropped.clone());
         count_states(&mut registry, status_provider);
+        count_conditions(&mut registry, &status_provider.assessor);
+        if status_provider.workload_metrics {
+            workload_metrics::register(&mut registry, &status_provider.assessor);
+        }
     }
     let mut page = String::new();
     // Writing to a string cannot fail.
@@ -48,12 +58,22 @@ pub fn page(checks: Vec<(&'static str, bool)>, status_provider: Option<&StatusPr
     page
 }
 
-fn count_states(registry: &mut Registry, StatusProvider { scaler, snapshots, .. }: &StatusProvider) {
+fn count_conditions(registry: &mut Registry, assessor: &Assessor) {
+    let mut holding = Vec::new();
+    for trigger in assessor.objects().iter().flat_map(|(_, triggers)| triggers).map(|trigger| trigger.lock()) {
+        holding.extend(trigger.tracker.types().filter(|_| trigger.is_asked));
+    }
+    let count = |condition: ConditionType| (condition.name(), holding.iter().filter(|own| **own == condition).count());
+    gauges(registry, "conditions", "Triggers that have the condition", "condition", ConditionType::ALL.map(count));
+}
+
+fn count_states(registry: &mut Registry, StatusProvider { assessor, snapshots, .. }: &StatusProvider) {
+    let scaler = &assessor.scaler;
     let (mut answered, mut holding, mut failing, mut measured, mut silent) = (0, 0, 0, 0, 0);
     for subscription in scaler.asked_lately() {
         match scaler.answer_now(&subscription).map(|answer| answer.decision) {
             Ok(decision) => {
-                *(if decision.value.is_some() { &mut answered } else { &mut holding }) += 1;
+                *(if decision.is_held { &mut holding } else { &mut answered }) += 1;
                 (measured, silent) = (measured + decision.measured as usize, silent + decision.silent as usize);
             }
             Err(error) if error.is_unknown_object() => {}
@@ -64,15 +84,14 @@ fn count_states(registry: &mut Registry, StatusProvider { scaler, snapshots, .. 
     gauges(registry, "triggers", "Triggers that KEDA has asked this replica about lately", "state", triggers);
     gauges(registry, "pods", "Ready pods of those triggers", "state", [("measured", measured), ("silent", silent)]);
 
-    let (mut reading, mut faulty) = (0, 0);
-    for snapshot in snapshots.read().iter().filter_map(|(_, history)| history.fresh(clock::now())) {
-        *(if snapshot.shape.devices.is_ok() { &mut reading } else { &mut faulty }) += 1;
+    let (mut reading, mut faulty, mut silent, now) = (0, 0, 0, clock::now());
+    for (_, history) in snapshots.read().iter().filter(|(_, history)| !history.has_left()) {
+        match history.fresh(now) {
+            Some(snapshot) if snapshot.shape.devices.is_ok() => reading += 1,
+            Some(_) => faulty += 1,
+            None => silent += 1,
+        }
     }
-    gauges(
-        registry,
-        "nodes",
-        "Nodes or siblings that are reporting",
-        "state",
-        [("reading", reading), ("faulty", faulty)],
-    );
+    let nodes = [("reading", reading), ("faulty", faulty), ("silent", silent)];
+    gauges(registry, "nodes", "Nodes or siblings that have reported in the last 5 minutes", "state", nodes);
 }

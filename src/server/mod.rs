@@ -12,3 +12,4 @@ pub mod keda;
 mod layers;
 mod metrics;
 mod streams;
+mod workload_metrics;

@@ -77,7 +77,10 @@ impl MetricSource for SimulatedSource {
         if let SimulatedQuery::PromQl { query, ignore_null_values } = query {
             let result = collector.evaluate(*query, now).or(ignore_null_values.then_some(0.0));
             let total = result.filter(|_| !collector.is_out(now)).and_then(Milli::from_f64);
-            return SourceReadings { pods: Vec::new(), demand: Some(total.ok_or_else(|| "no result".into())) };
+            return SourceReadings {
+                demand: Some(total.ok_or_else(|| "no result".into())),
+                ..SourceReadings::default()
+            };
         }
         let exporter_lag = if collector.is_scraped() { EXPORTER_PERIOD } else { Duration::ZERO };
         let read = |pod: &Pod, record: &ReplicaRecord| match query {
@@ -116,6 +119,6 @@ impl MetricSource for SimulatedActivation {
     fn subscribe(&self, _: &[Subscriber<'_, ()>], _: Moment) {}
 
     fn read(&self, (): &(), _: &[Arc<Pod>], _: Duration, _: Moment) -> SourceReadings {
-        SourceReadings { pods: Vec::new(), demand: Some(self.0.lock().clone()) }
+        SourceReadings { demand: Some(self.0.lock().clone()), ..SourceReadings::default() }
     }
 }

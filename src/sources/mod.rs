@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 pub use self::registry::{SourceQueries, Sources, Unsupported};
 use crate::{
     core::{
-        observation::{Demand, PodReadings},
+        observation::{ActivationReading, Demand, PodReadings},
         pod::Pod,
         scaled_object::ObjectName,
         time::Moment,
@@ -62,11 +62,12 @@ pub struct SourceReadings {
     pub pods: Vec<PodReadings>,
     /// The result of a query about the workload as a whole.
     pub demand: Option<Demand>,
+    pub activation_query: Option<ActivationReading>,
 }
 
 impl FromIterator<PodReadings> for SourceReadings {
     fn from_iter<I: IntoIterator<Item = PodReadings>>(pods: I) -> Self {
-        Self { pods: pods.into_iter().collect(), demand: None }
+        Self { pods: pods.into_iter().collect(), ..Self::default() }
     }
 }
 

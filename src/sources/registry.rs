@@ -112,7 +112,7 @@ impl SourceQueries {
         let read = |bound: &BoundQuery| bound.source.read_any(&*bound.query, pods, span, now);
         let mut readings = read(&self.metric);
         if let Some(activation) = &self.activation {
-            readings.demand = read(activation).demand;
+            readings = SourceReadings { pods: readings.pods, ..read(activation) };
         }
         // A pod that a source leaves out is silent. It must not vanish from the workload.
         readings.pods.resize_with(pods.len(), PodReadings::default);

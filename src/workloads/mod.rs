@@ -31,6 +31,15 @@ pub trait Workloads: Send + Sync {
         now: Moment,
     ) -> Result<Workload, ScalerError>;
 
+    /// The object's target with its own pods, for a trigger that reads none of them. `None` unless that is current.
+    fn target_of(&self, _request: &TriggerRequest, _now: Moment) -> Option<Workload> {
+        None
+    }
+
+    fn place_of(&self, _request: &TriggerRequest) -> Place {
+        Place::Unknown
+    }
+
     /// Asks for the object's replica count to be read afresh, because a stale workload needs more. It does not wait.
     fn confirm_replicas(&self, _object: &ObjectName, _now: Moment) {}
 
@@ -48,6 +57,16 @@ pub trait Workloads: Send + Sync {
     fn default_request(&self, _wanted: &ObjectName) -> Option<TriggerRequest> {
         None
     }
+}
+
+/// Where a trigger is in its ScaledObject.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Position(usize),
+    /// The object has no such trigger, or no longer has it.
+    Removed,
+    /// The object cannot be read, as in a sidecar or for a ScaledJob.
+    Unknown,
 }
 
 pub struct Workload {

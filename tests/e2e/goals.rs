@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A busy vLLM, on which nine in ten first tokens come within a second.
-fn play_vllm(site: &Site) {
+pub fn play_vllm(site: &Site) {
     let began = Instant::now();
     site.answer(move |_| {
         let requests = 100 * began.elapsed().as_secs() + 100;
@@ -93,6 +93,10 @@ async fn sidecars_share_their_histograms_and_another_engine_is_told_what_to_use(
     let keda = crate::start_up::caller(&sidecars[0], "grpc-go/1").await.only(&[("ttft", "1s")]);
     keda.becomes(None).await;
     shows_the_share_met(&sidecars[0], 1).await;
+
+    // V7: the advice names nothing that a sidecar would refuse.
+    sites.iter().for_each(|site| site.show("other_series 1"));
+    keda.fails(Code::Unavailable, "point --metrics-url at their page, or scale on a GPU metric").await;
 
     sites[0].show("tgi_batch_current_size 1; tgi_queue_size 0");
     keda.fails(Code::FailedPrecondition, "its TGI lacks; use metric: requests").await;

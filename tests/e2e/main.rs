@@ -15,6 +15,7 @@ mod nvml;
 mod peers;
 mod prometheus;
 mod released;
+mod reports;
 mod security;
 mod service;
 mod simulate;

@@ -42,6 +42,13 @@ scaler:
     # Require a client certificate from the authority in that Secret's ca.crt.
     mutual: false
 
+# A ScalingReport for each ScaledObject, and Events when something is wrong. docs/reports.md describes them.
+reports:
+  # null for true, except in an install with `namespaces` and no agents.
+  enabled: null
+  # The CRD, and the right of the view role to read reports. null for true, with the same exception.
+  installCrd: null
+
 prometheus:
   # Adds Prometheus as a source. Without agents it is the default one.
   url: ""
@@ -101,6 +108,8 @@ monitoring:
   alerts: false
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
+  # Series for each workload. Whoever reaches /metrics can then see the workloads' names.
+  workloadMetrics: false
   # Labels by which your Prometheus selects the first two.
   labels: {}
   # Where that Prometheus runs. With a ServiceMonitor, the NetworkPolicy lets it in.

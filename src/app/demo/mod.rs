@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     agent::{discovery, journal::Journal, uplink::Uplink},
+    assessor::Assessor,
     core::time::STEP,
     net::{address::Address, token::Token},
     runtime::clock::SystemClock,
@@ -69,7 +70,8 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     let status_provider = StatusProvider {
         command: "demo",
         grpc_port: keda.local_addr()?.port(),
-        scaler: scaler.clone(),
+        assessor: Assessor::new(scaler.clone(), snapshots.clone()).start(),
+        workload_metrics: false,
         simulated: Some(goal.scaler()),
         snapshots: snapshots.clone(),
         prometheus: None,

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use super::fading;
+use super::{fading, stored::StoredCounts};
 use crate::core::histogram::{Histogram, Lateness, NearestBounds};
 
 /// About how far back the shares look.
 pub const ATTAINMENT_MEMORY: Duration = Duration::from_secs(3600);
+const RECENT_MEMORY: Duration = Duration::from_secs(60);
+/// Stored sums count for at most this many times what an hour of the present traffic would.
+const MAX_STORED_WEIGHT: f64 = 10.0;
 /// Fewer than this are too few to judge by.
 const MIN_SAMPLES: f64 = 50.0;
 /// Nearly empty replicas are judged by enough requests for this many late ones to be within the budget.
@@ -58,6 +61,11 @@ pub struct Attainment {
     /// From the times when the replicas were nearly empty. They fade only at such times.
     light: f64,
     light_late: f64,
+    /// Of about the last minute.
+    recent: f64,
+    recent_late: f64,
+    /// The sums are from a report, and no traffic has been seen since.
+    is_stored: bool,
 }
 
 /// Shares from 0 to 1.
@@ -72,7 +80,12 @@ impl Attainment {
         if block.total() == 0.0 {
             return;
         }
-        let (kept, (unqueued_late, queued_late)) = (fading(ATTAINMENT_MEMORY), block.late(goal));
+        let (mut kept, (unqueued_late, queued_late)) = (fading(ATTAINMENT_MEMORY), block.late(goal));
+        if std::mem::take(&mut self.is_stored) {
+            kept = kept.min(MAX_STORED_WEIGHT * block.total() / self.per_block());
+        }
+        self.recent = self.recent * fading(RECENT_MEMORY) + block.total();
+        self.recent_late = self.recent_late * fading(RECENT_MEMORY) + unqueued_late + queued_late;
         let Lateness { total, surely_late, possibly_late } = self.all;
         self.all =
             Lateness { total: total * kept, surely_late: surely_late * kept, possibly_late: possibly_late * kept };
@@ -80,7 +93,7 @@ impl Attainment {
         self.all += block.queued;
         self.bounds = block.bounds;
         self.late = self.late * kept + unqueued_late + queued_late;
-        self.blocks = self.blocks * kept + 1.0;
+        self.blocks = self.blocks * fading(ATTAINMENT_MEMORY) + 1.0;
         self.unqueued = self.unqueued * kept + block.unqueued.total;
         self.unqueued_late = self.unqueued_late * kept + unqueued_late;
         self.unqueued_seconds = self.unqueued_seconds * kept + block.unqueued_seconds;
@@ -96,6 +109,70 @@ impl Attainment {
             estimate: met(self.late),
             at_least: met(self.all.possibly_late),
             at_most: met(self.all.surely_late),
+        })
+    }
+
+    /// More are late than the budget allows, over the last hour and over the last minute.
+    pub fn is_being_missed(&self, budget: f64) -> bool {
+        self.all.total >= MIN_SAMPLES && self.late > budget * self.all.total && self.recent_late > budget * self.recent
+    }
+
+    pub(super) fn to_stored(&self) -> StoredCounts {
+        let Self { blocks, late, unqueued, unqueued_late, unqueued_seconds, light, light_late, .. } = *self;
+        let Lateness { total, surely_late, possibly_late } = self.all;
+        StoredCounts {
+            blocks,
+            total,
+            late,
+            surely_late,
+            possibly_late,
+            unqueued,
+            unqueued_late,
+            unqueued_seconds,
+            light,
+            light_late,
+        }
+    }
+
+    /// `None` for sums that cannot be true.
+    pub(super) fn from_stored(stored: &StoredCounts) -> Option<Self> {
+        let StoredCounts {
+            blocks,
+            total,
+            late,
+            surely_late,
+            possibly_late,
+            unqueued,
+            unqueued_late,
+            unqueued_seconds,
+            light,
+            light_late,
+        } = *stored;
+        let parts_and_wholes = [
+            (blocks, ATTAINMENT_MEMORY.div_duration_f64(super::BLOCK)),
+            (total, 1e12),
+            (light, 1e12),
+            (late, total),
+            (surely_late, total),
+            (possibly_late, total),
+            (unqueued, total),
+            (unqueued_late, unqueued),
+            (unqueued_seconds, unqueued * ATTAINMENT_MEMORY.as_secs_f64()),
+            (light_late, light),
+        ];
+        let all = Lateness { total, surely_late, possibly_late };
+        let is_possible = parts_and_wholes.iter().all(|(part, whole)| (0.0..=whole * 1.001).contains(part));
+        is_possible.then_some(Self {
+            all,
+            late,
+            blocks,
+            unqueued,
+            unqueued_late,
+            unqueued_seconds,
+            light,
+            light_late,
+            is_stored: true,
+            ..Self::default()
         })
     }
 

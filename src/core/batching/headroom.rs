@@ -30,6 +30,11 @@ impl Trim {
         Self { share: 0.5, bounds: 0.05..=1.5, gain: 1.0 }
     }
 
+    /// `None` for a share outside the bounds.
+    pub fn at(self, share: f64) -> Option<Self> {
+        self.bounds.contains(&share).then_some(Self { share, ..self })
+    }
+
     pub fn is_at_floor(&self) -> bool {
         self.share <= *self.bounds.start()
     }

@@ -6,6 +6,7 @@ use super::{Attainment, BLOCK, ReplicaModel, fading, headroom::Trim};
 use crate::core::{
     goal::{Goal, LatencyKind},
     time::Moment,
+    units::Milli,
 };
 
 /// How many blocks of demand are kept.
@@ -40,6 +41,8 @@ pub struct Learned {
     pub itl: Attainment,
     /// Lateness teaches nothing now, because more replicas were not to be had.
     pub is_starved: bool,
+    /// From the report. It stands in until a minute has been measured, and never changes the replica count.
+    pub value_before_restart: Option<Milli>,
     /// Fading sums of admissions and of the work that they were.
     admissions: f64,
     carried: f64,
@@ -56,6 +59,7 @@ impl Default for Learned {
             ttft: Attainment::default(),
             itl: Attainment::default(),
             is_starved: false,
+            value_before_restart: None,
             admissions: 0.0,
             carried: 0.0,
         }
@@ -86,10 +90,17 @@ impl Learned {
         Some((goal.itl?.as_secs_f64() - self.model.idle_gap()?) * self.slowdown.share).filter(|allowed| *allowed > 0.0)
     }
 
+    /// For when the readings have contradicted a stored model. What came with that model is no better.
+    pub(super) fn forget_goal(&mut self) {
+        let Self { fullness, slowdown, ttft, itl, .. } = Self::default();
+        (self.fullness, self.slowdown, self.ttft, self.itl) = (fullness, slowdown, ttft, itl);
+    }
+
     pub(super) fn add_block(&mut self, block: FleetBlock, now: Moment) {
         self.updated = now;
         self.blocks.push_front(block);
         self.blocks.truncate(HISTORY_BLOCKS);
+        self.value_before_restart.take_if(|_| self.blocks.len() == HISTORY_BLOCKS);
         if block.admissions > 0.0 && self.model.idle_gap().is_some() {
             self.admissions = self.admissions * fading(CAPACITY_MEMORY) + block.admissions;
             self.carried = self.carried * fading(CAPACITY_MEMORY) + block.carried;

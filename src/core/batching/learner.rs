@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    BLOCK, BatchSample, Learned, PAGES_NEEDED, ReplicaModel, attainment::BlockLateness, block::PodBlock,
+    BLOCK, BatchSample, Learned, PAGES_NEEDED, ReplicaModel, StoredModel, attainment::BlockLateness, block::PodBlock,
     learned::FleetBlock, replica::Allowance,
 };
 use crate::core::{
@@ -34,6 +34,8 @@ const STEADY_LATENESS_PACE: f64 = 10.0;
 /// Without a fit, a pod whose large batch misses `itl` counts for this many replicas. Smaller batches then give a fit.
 const TOO_SLOW_REPLICAS: f64 = 1.5;
 const LARGE_BATCH: f64 = 32.0;
+/// A stored model is taken only by a learner that has had no more rounds than this, which is 10 minutes.
+const MAX_ROUNDS_BEFORE_RESTORE: u32 = 40;
 /// The labels by which Deployments and StatefulSets tell pod templates apart.
 const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
 
@@ -42,6 +44,9 @@ pub struct Learner {
     pub learned: Arc<Learned>,
     pods: BTreeMap<Arc<str>, PodMemory>,
     revisions: BTreeSet<String>,
+    rounds: u32,
+    /// Its report has been read, or found missing.
+    pub has_seen_report: bool,
 }
 
 struct PodMemory {
@@ -59,7 +64,12 @@ impl Learner {
         if self.follow_revisions(&observation.pods) {
             learned.model.doubt();
         }
+        self.rounds = self.rounds.saturating_add(1);
         self.cut_blocks(&observation.pods, &mut learned.model);
+        let gaps = self.pods.values().filter_map(|memory| Some(memory.block.as_ref()?.decoding()?.gap));
+        if learned.model.reject_if_contradicted(gaps.reduce(f64::min)) {
+            learned.forget_goal();
+        }
         learned.model.fade();
 
         if learned.latest(observation.now).is_none() {
@@ -75,6 +85,22 @@ impl Learner {
             }
         }
         self.learned = Arc::new(learned);
+    }
+
+    /// `value` is the trigger's latest, if that was measured.
+    pub fn to_stored(&self, trigger: &Trigger, value: Option<f64>) -> StoredModel {
+        self.learned.to_stored(trigger.signal.goal(), value, self.revisions.iter().cloned().collect())
+    }
+
+    /// Goes on from what the report has kept. Only the first call counts.
+    pub fn restore(&mut self, trigger: &Trigger, stored: Option<&StoredModel>) {
+        let may_restore =
+            !std::mem::replace(&mut self.has_seen_report, true) && self.rounds <= MAX_ROUNDS_BEFORE_RESTORE;
+        let Some(stored) = stored.filter(|_| may_restore) else { return };
+        if let Some(restored) = self.learned.restored(stored, trigger.signal.goal()) {
+            // If the pods are of another template by now, the next round sees that as a roll-out.
+            (self.learned, self.revisions) = (restored.into(), stored.pod_templates.iter().cloned().collect());
+        }
     }
 
     /// Returns whether a pod template has come or gone.
@@ -108,7 +134,7 @@ impl Learner {
             Signal::Goal(goal) => Allowance { in_flight: None, slowdown: learned.allowed_slowdown(goal) },
             _ => Allowance { in_flight: Some(trigger.target.to_f64() / pods_per_replica), slowdown: None },
         };
-        let itl = if let Signal::Goal(goal) = &trigger.signal { goal.itl } else { None };
+        let itl = trigger.signal.goal().and_then(|goal| goal.itl);
         let (mut fleet, mut queue_growth, mut places) = (FleetBlock::default(), 0.0, 0.0);
         for pod in &observation.pods {
             // A pod that has gone silent is taken to go on as it was.

@@ -10,6 +10,7 @@ mod learned;
 mod learner;
 mod replica;
 pub mod status;
+mod stored;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ pub use self::{
     learned::Learned,
     learner::Learner,
     replica::ReplicaModel,
+    stored::StoredModel,
 };
 
 /// How often the learner looks, and so about how long a block is.

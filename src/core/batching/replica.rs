@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{
     block::{Decoding, PodBlock},
     fading,
+    stored::StoredReplica,
 };
 
 const IDLE_GAP_MEMORY: Duration = Duration::from_secs(3600);
@@ -31,10 +32,18 @@ const DECODING_MEMORY: f64 = 200.0;
 const MIN_REQUESTS: f64 = 5.0;
 /// An `itl` goal counts a pod as at most this many full replicas.
 const MAX_FULLNESS: f64 = 3.0;
+/// No engine is outside these.
+const POSSIBLE_IDLE_GAPS: std::ops::RangeInclusive<f64> = 1e-4..=10.0;
+const MAX_BATCH: f64 = 16_384.0;
+/// With this much new evidence, a stored idle gap that is off by more than this factor is given up.
+const CONTRADICTING_EVIDENCE: f64 = 0.05;
+const MAX_STORED_ERROR: f64 = 2.0;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReplicaModel {
     fit: IdleGapFit,
+    /// While a stored fit is on trial: the fit of only what has been read since.
+    new_evidence: Option<IdleGapFit>,
     /// The batch at which a queue last stood.
     full_batch: Option<f64>,
     /// Since then.
@@ -121,7 +130,41 @@ impl ReplicaModel {
         };
         if let Some((earlier, later)) = previous.and_then(telling).zip(telling(block)) {
             self.fit.add(earlier, later);
+            self.new_evidence.iter_mut().for_each(|fit| fit.add(earlier, later));
         }
+    }
+
+    pub(super) fn to_stored(&self) -> StoredReplica {
+        let Self { full_batch, largest_batch, .. } = *self;
+        StoredReplica { idle_gap_seconds: self.idle_gap(), evidence: self.fit.evidence, full_batch, largest_batch }
+    }
+
+    /// `None` for figures that cannot be true.
+    pub(super) fn from_stored(stored: &StoredReplica) -> Option<Self> {
+        let StoredReplica { idle_gap_seconds, evidence, full_batch, largest_batch } = *stored;
+        let is_possible = idle_gap_seconds.is_none_or(|gap| POSSIBLE_IDLE_GAPS.contains(&gap))
+            && evidence >= 0.0
+            && full_batch.is_none_or(|batch| (1.0..=MAX_BATCH).contains(&batch))
+            && (0.0..=MAX_BATCH).contains(&largest_batch);
+        let evidence = evidence.min(SURE_EVIDENCE);
+        let fit = idle_gap_seconds.map(|gap| IdleGapFit { weighted_sum: gap * evidence, evidence }).unwrap_or_default();
+        let new_evidence = Some(IdleGapFit::default());
+        is_possible.then_some(Self { fit, new_evidence, full_batch, largest_batch, ..Self::default() })
+    }
+
+    /// Gives up a stored model that the readings contradict, and returns whether it did. `shortest_gap` is the least
+    /// of the pods' mean gaps in the last block, which cannot be far below that of an idle replica.
+    pub(super) fn reject_if_contradicted(&mut self, shortest_gap: Option<f64>) -> bool {
+        let Some((idle_gap, new)) = self.idle_gap().zip(self.new_evidence.clone()) else { return false };
+        let ratio = new.weighted_sum / new.evidence / idle_gap;
+        let is_contradicted = shortest_gap.is_some_and(|gap| gap * MAX_STORED_ERROR < idle_gap)
+            || new.evidence >= CONTRADICTING_EVIDENCE && !(1.0 / MAX_STORED_ERROR..=MAX_STORED_ERROR).contains(&ratio);
+        if is_contradicted {
+            *self = Self { fit: new, requests: self.requests, gaps: self.gaps, ..Self::default() };
+        } else if new.evidence >= SURE_EVIDENCE {
+            self.new_evidence = None;
+        }
+        is_contradicted
     }
 
     /// To be called once a block. Only what has been replaced by newer evidence fades, so idle time unlearns nothing.

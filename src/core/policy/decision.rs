@@ -3,12 +3,19 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use super::{estimate::Estimate, forecast::Forecast};
-use crate::core::{hpa::HpaFormula, observation::NoSampleReason, units::Milli};
+use crate::core::{
+    hpa::{HpaFormula, MetricType},
+    observation::{HpaSettings, NoSampleReason},
+    trigger::{Signal, Trigger},
+    units::Milli,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     /// `None` is sent as an empty list, which holds the replicas and, unlike an error, starts no `fallback`.
     pub value: Option<Value>,
+    /// The value is there to keep replicas, and is not what was measured.
+    pub is_held: bool,
     pub activity: Activity,
     pub rule: Rule,
     pub encoding: Encoding,
@@ -32,6 +39,25 @@ pub struct Decision {
     pub formula: HpaFormula,
     /// What the HPA makes of the value, where all of its inputs are known.
     pub proposal: Option<u32>,
+}
+
+impl Decision {
+    /// The load in the units of the target, before any rule has held it.
+    pub fn measured_load(&self, trigger: &Trigger) -> Option<Milli> {
+        match (&trigger.signal, &self.estimate) {
+            (Signal::Goal(_), Some(estimate)) => (!estimate.averaged_over.is_zero()).then_some(estimate.wanted),
+            _ => self.load,
+        }
+    }
+
+    /// What the load calls for, whatever the ScaledObject's bounds. `None` where only a formula or the HPA can tell.
+    pub fn replicas_wanted(&self, trigger: &Trigger, settings: &HpaSettings) -> Option<u32> {
+        if settings.scaling_modifiers || self.rule == Rule::Query && settings.metric_type == MetricType::Value {
+            return None;
+        }
+        let total = if self.is_held { self.measured_load(trigger)? } else { self.total };
+        Some(total.covered_by(trigger.target))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,7 +146,7 @@ impl fmt::Display for Rule {
             Self::SilentPods => "silent pods keep their replicas",
             Self::HistoryTooShort => "the scaler has not seen a whole window yet, so it removes no replica",
             Self::Stale => "the pods and replicas may be out of date, so the replicas hold",
-            Self::NoneReady => "no pod is serving yet, so the replicas hold",
+            Self::NoneReady => "no pod is serving, so the replicas hold",
             Self::AtZero => "no replicas",
             Self::Query => "the query's result, as it is",
             Self::ScalingModifiers => "the plain load, for scalingModifiers",
@@ -134,7 +160,7 @@ impl fmt::Display for Activity {
             Self::Busy => "active: the load is above activationTargetValue",
             Self::Demanded => "active: the activation query shows demand",
             Self::DemandUnknown => "active: idle, but the activation query fails",
-            Self::Starting => "active: its pods are starting",
+            Self::Starting => "active: none of its pods is serving",
             Self::HistoryTooShort => "active: idle, but the scaler has not seen a whole window yet",
             Self::Stale => "active: idle, but there may be pods that the scaler has not heard of",
             Self::PartlyUnknown => "active: a silent pod may be busy",

@@ -73,9 +73,13 @@ impl Estimate {
     }
 
     pub fn for_goal(trigger: &Trigger, observation: &Observation, hold: Milli) -> Self {
+        // Any total in this range keeps the replicas, so a stored value can neither add nor remove one.
+        let before_restart = observation.learned.as_ref().and_then(|learned| learned.value_before_restart);
+        let least_that_holds = (hold - GOAL_TARGET + Milli::whole(1)).min(hold);
+        let early_hold = before_restart.map_or(hold, |value| value.clamp(least_that_holds, hold));
         let learned = observation.learned.as_deref().filter(|learned| learned.latest(observation.now).is_some());
         let Some(learned) = learned else {
-            return Self { total: hold, limit: Some(Limit::TooEarly), ..Self::of(0.0, 0) };
+            return Self { total: early_hold, limit: Some(Limit::TooEarly), ..Self::of(0.0, 0) };
         };
         let mut estimate = Self::ahead(trigger, observation, learned);
         estimate.want(GOAL_TARGET, learned.fullness.share);
@@ -88,7 +92,7 @@ impl Estimate {
             estimate.at_least(hold, Limit::HardlyDecodes);
         }
         if learned.blocks.len() < MIN_BLOCKS {
-            estimate.at_least(hold, Limit::TooEarly);
+            estimate.at_least(early_hold, Limit::TooEarly);
         }
         estimate
     }
@@ -160,6 +164,12 @@ impl Estimate {
         if has_lasting_queue(&observation.pods) {
             self.at_least(hold, Limit::QueueStands);
         }
+    }
+
+    /// Whether a limit keeps replicas that the measured work does not call for.
+    pub fn is_held(&self) -> bool {
+        use Limit::*;
+        matches!(self.limit, Some(QueueStands | TooEarly | NoFit | HardlyDecodes))
     }
 
     fn at_least(&mut self, least: Milli, limit: Limit) {

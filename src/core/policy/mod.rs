@@ -93,8 +93,13 @@ fn decide_as_observed(trigger: &Trigger, observation: &Observation) -> Result<De
     let known = matches!(observation.replicas, Replicas::Scale { spec: 1.., .. })
         && !observation.hpa_settings.scaling_modifiers;
     let proposal = value.filter(|_| known).map(|value| formula.propose(value.exact, trigger.target));
+    let is_raised = matches!(rule, Rule::Overloaded | Rule::SilentPods) && basis.is_some_and(|basis| total > basis);
+    let keeps_replicas = is_raised
+        || matches!(rule, Rule::NoneReady | Rule::HistoryTooShort)
+        || estimate.as_ref().is_some_and(Estimate::is_held);
     Ok(Decision {
         value,
+        is_held: value.is_none() || scales && keeps_replicas,
         activity,
         rule,
         encoding,
@@ -119,6 +124,7 @@ fn as_written(trigger: &Trigger, total: Milli) -> Decision {
     let value = Some(encoding::unchanged(trigger, total));
     Decision {
         value,
+        is_held: false,
         activity,
         rule: Rule::Query,
         encoding: Encoding::Total,

@@ -20,6 +20,13 @@ pub fn lower_nothing(decision: Decision, staleness: &Staleness) -> Result<Decisi
     Ok(if adds_replicas && staleness.are_replicas_current {
         decision
     } else {
-        Decision { value: None, proposal: None, rule: Rule::Stale, encoding: Encoding::Total, ..decision }
+        Decision {
+            value: None,
+            is_held: true,
+            proposal: None,
+            rule: Rule::Stale,
+            encoding: Encoding::Total,
+            ..decision
+        }
     })
 }

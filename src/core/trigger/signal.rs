@@ -66,6 +66,10 @@ impl Signal {
         matches!(self, Self::Engine(EngineMetric::Requests) | Self::Goal(_))
     }
 
+    pub fn goal(&self) -> Option<&Goal> {
+        if let Self::Goal(goal) = self { Some(goal) } else { None }
+    }
+
     pub fn is_from_gpus(&self) -> bool {
         matches!(self, Self::Gpu(_))
     }

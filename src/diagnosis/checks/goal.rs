@@ -9,15 +9,7 @@ use crate::core::{
 pub fn check(section: &mut Section, workload: &WorkloadStatus) {
     let batching = workload.batching.clone().unwrap_or_default();
     let Some(goal) = &workload.goal else { return target_fits_cache(section, workload.target, &batching) };
-    if batching.hardly_decodes {
-        let cause =
-            "inter_token_latency_seconds is missing, or the requests hardly decode, so a goal removes no replica";
-        let fix = "if Prometheus drops that series, keep it; for embeddings or a prefill pool, use metric: requests";
-        return section.fail("goal", cause, fix);
-    }
-    if goal.lacks_buckets {
-        let cause = "requests are served, but the latency histograms have no buckets, so the goal cannot be judged";
-        let fix = "keep the _bucket series of time_to_first_token_seconds and inter_token_latency_seconds";
+    if let Some((cause, fix)) = goal.why_not_measurable(Some(&batching)) {
         return section.fail("goal", cause, fix);
     }
     if goal.mixes_unstreamed {
@@ -44,11 +36,7 @@ fn is_met(section: &mut Section, goal: &GoalStatus, latency: &LatencyStatus) {
             section.ok("goal", format!("{stated}: {met:.1}% met it in about the last hour"))
         }
         Some(met) => {
-            let fix = if goal.starved {
-                "raise maxReplicaCount, or find GPUs for the Pending pods"
-            } else {
-                "the scaler is adding headroom; for sudden bursts, raise minReplicaCount or shorten the pods' start-up"
-            };
+            let fix = goal.fix_when_missed();
             section.warn("goal", format!("{stated}: only {met:.1}% met it in about the last hour"), fix);
         }
     }

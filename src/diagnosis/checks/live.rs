@@ -4,13 +4,13 @@ use serde_json::Value;
 
 use super::{Section, manifest, some_of};
 use crate::{
-    core::{status::WorkloadStatus, text::counted},
+    core::{conditions::ConditionType, status::WorkloadStatus, text::counted},
     diagnosis::{
         facts::Surroundings,
         hpa,
         json::Json,
         object::{Declared, Object},
-        scalers,
+        pods, scalers,
         scalers::Scalers,
         session::shell_quoted,
     },
@@ -22,14 +22,15 @@ pub fn check(
     object: &Object,
     around: &Surroundings,
     scalers: &Scalers,
-    workloads: &[&WorkloadStatus],
+    workloads: &[WorkloadStatus],
     kubectl: &str,
 ) {
     let ours: Vec<_> = object.triggers().filter(|trigger| scalers.own(trigger)).collect();
     ours.iter().for_each(|trigger| address(section, trigger, scalers));
-    let is_ours = |workload: &&WorkloadStatus| ours.iter().any(|trigger| trigger.describes(workload));
-    let workloads: Vec<_> = workloads.iter().copied().filter(is_ours).collect();
-    workloads.iter().for_each(|workload| value(section, workload));
+    workloads.iter().for_each(|workload| super::value::check(section, workload));
+    if object.is_inferred && object.target().name.is_empty() {
+        return section.skip("hpa", "it has none, as when it is paused, and only the HPA shows you its target");
+    }
     if object.is_job() {
         return;
     }
@@ -51,7 +52,7 @@ pub fn check(
             section.fail("scale-target", failure.to_string(), "scaleTargetRef must name something that has /scale")
         }
     }
-    stuck_pods(section, &around.pods, object.json.namespace());
+    stuck_pods(section, &around.pods, workloads, object.json.namespace());
     match (&around.hpas, around.own_hpa(object)) {
         (Err(failure), _) => return section.skip("hpa", failure),
         (_, None) if object.is_paused() => section.ok("hpa", "the object is paused, so it has none"),
@@ -65,7 +66,7 @@ pub fn check(
         }
         (_, Some(own)) => {
             if has_metrics(section, object, own, &ours, kubectl) {
-                reading(section, object, around, own, &workloads, kubectl);
+                reading(section, object, around, own, workloads, kubectl);
             }
         }
     }
@@ -111,56 +112,29 @@ fn address(section: &mut Section, trigger: &Declared<'_>, scalers: &Scalers) {
     }
 }
 
-pub fn value(section: &mut Section, workload: &WorkloadStatus) {
-    let metric = &workload.metric;
-    let silent: Vec<_> =
-        workload.pods.iter().filter_map(|pod| Some(format!("{}: {}", pod.name, pod.reason.as_ref()?))).collect();
-    match (&workload.error, &workload.decision) {
-        (Some(error), _) => {
-            section.fail("value", format!("{metric}: {error}"), "the replicas hold until this is mended")
-        }
-        (_, Some(_)) if !silent.is_empty() => section.warn(
-            "value",
-            format!("{metric}: {}. {}", counted(silent.len() as u64, "silent pod"), silent[0]),
-            "each keeps a replica until it reports",
-        ),
-        (_, decision) => match decision.as_ref().and_then(|decision| decision.value) {
-            Some(value) => section.ok(
-                "value",
-                format!("{metric} is {}, for a target of {} a replica", rounded(value), rounded(workload.target)),
-            ),
-            None => {
-                section.ok("value", format!("{metric} is sent as an empty list, which holds the replicas on purpose"))
-            }
-        },
+fn stuck_pods(section: &mut Section, pods: &[Value], workloads: &[WorkloadStatus], namespace: &str) {
+    let pods = pods::describe(pods);
+    let stuck: Vec<_> = pods.iter().filter_map(|pod| Some((&pod.name, pod.trouble.as_ref()?))).collect();
+    let Some((first, _)) = stuck.first() else { return };
+    let listed = some_of(&stuck.iter().map(|(name, why)| format!("{name} ({why})")).collect::<Vec<_>>());
+    let fix = format!("kubectl -n {namespace} describe pod {first}");
+    let has = |condition| workloads.iter().any(|workload| workload.has_condition(condition));
+    if has(ConditionType::NoReplicaServing) {
+        return;
     }
-    super::goal::check(section, workload);
-}
-
-fn rounded(value: f64) -> crate::core::units::Milli {
-    crate::core::units::Milli::from_f64(value).unwrap_or_default()
-}
-
-/// Why a pod will not become Ready by waiting.
-pub fn stuck(pod: &Value) -> Option<&str> {
-    let containers = pod.list("/status/containerStatuses").iter().chain(pod.list("/status/initContainerStatuses"));
-    let mut waiting = containers.map(|container| container.text("/state/waiting/reason"));
-    let unplaced = Some(pod.condition("PodScheduled")).filter(|scheduled| scheduled["status"] == "False");
-    waiting
-        .find(|reason| reason.contains("BackOff") || reason.contains("Err"))
-        .or(unplaced.map(|_| "Pending, as no node has room"))
-}
-
-fn stuck_pods(section: &mut Section, pods: &[Value], namespace: &str) {
-    let stuck: Vec<_> = pods.iter().filter_map(|pod| Some((pod.name(), stuck(pod)?))).collect();
-    if let Some((first, _)) = stuck.first() {
-        let listed: Vec<_> = stuck.iter().map(|(name, why)| format!("{name} ({why})")).collect();
-        let cause = format!("replicas are held for pods that do not start: {}", some_of(&listed));
-        section.warn("pods", cause, format!("kubectl -n {namespace} describe pod {first}"));
+    if pods.iter().all(|pod| pod.state != "serving") {
+        section.fail("serving", format!("no pod is serving, and the replicas are held: {listed}"), fix);
+    } else {
+        section.warn("pods", format!("replicas are held for pods that do not start: {listed}"), fix);
     }
 }
 
 fn has_metrics(section: &mut Section, object: &Object, own: &Value, ours: &[Declared<'_>], kubectl: &str) -> bool {
+    if object.is_inferred && hpa::external_metrics(own).is_empty() {
+        let cause = "the HPA has no external metric: KEDA may not have reached the scaler when it last reconciled";
+        section.fail("hpa-metric", cause, "ask whoever runs the scaler to run doctor");
+        return false;
+    }
     let formula = !object.json.text("/spec/advanced/scalingModifiers/formula").is_empty();
     let names = match formula {
         true => {
@@ -194,7 +168,7 @@ fn reading(
     object: &Object,
     around: &Surroundings,
     own: &Value,
-    workloads: &[&WorkloadStatus],
+    workloads: &[WorkloadStatus],
     kubectl: &str,
 ) {
     let holding = |metric: &str| {
@@ -206,9 +180,12 @@ fn reading(
     for (metric, answer) in around.raw.iter().filter(|(metric, _)| !holding(metric)) {
         let command = format!("{kubectl} get --raw {}", shell_quoted(&object.raw_path(metric)));
         match hpa::raw_value(answer) {
+            Ok(value) if workloads.iter().any(|workload| workload.holds_metric(metric)) => {
+                section.ok("hpa-reads", format!("{metric} = {value}, which is held"))
+            }
             Ok(value) => section.ok("hpa-reads", format!("{metric} = {value}")),
             Err(_) if answer.as_ref().is_err_and(|failure| failure.code == Some(403)) => {
-                section.skip("hpa-reads", "you may not read external metrics")
+                section.skip("hpa-reads", "you may not list external.metrics.k8s.io")
             }
             Err(problem) => section.fail(
                 "hpa-reads",

@@ -5,6 +5,7 @@ mod live;
 mod manifest;
 mod platform;
 mod promql;
+mod value;
 
 use std::{collections::HashMap, path::PathBuf};
 
@@ -17,9 +18,10 @@ use super::{
     files,
     json::Json,
     object::{Declared, Object},
-    scalers::Scalers,
     session::Session,
+    survey::{Question, Survey},
 };
+use crate::core::{text::some_of, time::time_of_day};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -69,12 +71,6 @@ impl Section {
     fn fail(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<String>) {
         self.add(check, Level::Failure, cause, Some(fix.into()));
     }
-}
-
-/// The first few, and how many more.
-fn some_of(names: &[impl AsRef<str>]) -> String {
-    let first: Vec<&str> = names.iter().take(4).map(AsRef::as_ref).collect();
-    first.join(", ") + &if names.len() > 4 { format!(" and {} more", names.len() - 4) } else { String::new() }
 }
 
 pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
@@ -129,12 +125,12 @@ fn group_by_subject(objects: &[Object]) -> HashMap<(&str, &str), Vec<&Value>> {
 }
 
 pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
-    let query = format!("probe&namespace={}&name={}", session.namespace, name.unwrap_or_default());
+    let question = |keda_namespace| Question { name, keda_namespace, with_probe: true, with_history: false };
     let Some(api) = &session.api else {
-        let scalers = Scalers::find(session, &[], "", &query).await;
-        let mut sections = vec![platform::scaler(&scalers, None, true)];
-        for (_, workload) in scalers.workloads() {
-            live::value(sections.push_mut(Section::new(format!("Workload {}", workload.name))), workload);
+        let survey = Survey::take(session, question("")).await;
+        let mut sections = vec![platform::scaler(&survey.scalers, None, true)];
+        for workload in survey.workloads() {
+            value::check(sections.push_mut(Section::new(format!("Workload {}", workload.name))), workload);
         }
         return sections;
     };
@@ -147,30 +143,38 @@ pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
         );
         return sections;
     }
-    let (listed, operator) = tokio::join!(facts::objects(session, name), facts::keda_operator(api));
-    let objects = listed.as_deref().unwrap_or_default();
-    let scalers = Scalers::find(session, objects, operator.as_ref().map_or("keda", Json::namespace), &query).await;
-    let platform = Platform::gather(api, operator, &scalers).await;
+    let operator = facts::keda_operator(api).await;
+    let survey = Survey::take(session, question(operator.as_ref().map_or("keda", Json::namespace))).await;
+    let (listed, scalers) = (&survey.objects, &survey.scalers);
+    let platform = Platform::gather(api, operator.clone(), scalers).await;
     let is_ours = |trigger: &Declared<'_>| scalers.own(trigger);
-    let in_use = objects.iter().flat_map(Object::triggers).any(|trigger| is_ours(&trigger));
-    sections.extend([platform::keda(&platform), platform::scaler(&scalers, Some(&platform), in_use)]);
+    let in_use = survey.objects().iter().flat_map(Object::triggers).any(|trigger| is_ours(&trigger));
+    sections.extend([platform::keda(&platform), platform::scaler(scalers, Some(&platform), in_use)]);
 
     let relevant = |object: &&Object| {
-        name.is_some() || object.triggers().any(|trigger| is_ours(&trigger) || promql::is_about_gpus(&trigger))
+        let is_about_gpus = |trigger| is_ours(&trigger) || promql::is_about_gpus(&trigger);
+        name.is_some() || object.is_inferred || object.triggers().any(is_about_gpus)
     };
-    let objects: Vec<_> = objects.iter().filter(relevant).collect();
+    let objects: Vec<_> = survey.objects().iter().filter(relevant).collect();
     let pod_labels: Vec<_> =
         scalers.statuses().flat_map(|status| &status.prometheus).flat_map(|server| server.pod_labels.clone()).collect();
-    let mut workloads: HashMap<_, Vec<_>> = HashMap::new();
-    for (_, workload) in scalers.workloads() {
-        workloads.entry((&*workload.namespace, &*workload.name)).or_default().push(workload);
-    }
     for (object, around) in objects.iter().zip(Surroundings::of_all(api, &objects).await) {
         let section = sections.push_mut(Section::new(object.title()));
-        manifest::check(section, object, &is_ours, &around.template, &pod_labels);
-        let own_workloads =
-            workloads.get(&(object.json.namespace(), object.json.name())).map_or(&[][..], Vec::as_slice);
-        live::check(section, object, &around, &scalers, own_workloads, &session.kubectl);
+        if object.is_inferred {
+            section.skip("trigger", "you may not list scaledobjects.keda.sh");
+        } else {
+            manifest::check(section, object, &is_ours, &around.template, &pod_labels);
+        }
+        let workloads = survey.workloads_of(object);
+        match (survey.report_problem(object), workloads.first().and_then(|workload| workload.reported_at)) {
+            (Some(problem), Some(_)) => section.warn("report", problem, "ask whoever runs the scaler to run doctor"),
+            (Some(problem), None) => section.skip("report", problem),
+            (None, Some(at)) => {
+                section.ok("report", format!("the trigger's state is from its ScalingReport of {}", time_of_day(at)))
+            }
+            (None, None) => {}
+        }
+        live::check(section, object, &around, scalers, workloads, &session.kubectl);
     }
     if objects.is_empty() {
         let within = if session.namespace.is_empty() {
@@ -179,7 +183,7 @@ pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
             format!("the namespace {}", session.namespace)
         };
         let section = sections.push_mut(Section::new("ScaledObjects"));
-        match (&listed, name) {
+        match (listed, name) {
             (Err(failure), _) => section.skip("objects", failure),
             (Ok(_), Some(name)) => section.fail(
                 "objects",

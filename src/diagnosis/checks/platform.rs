@@ -8,7 +8,7 @@ use super::{Section, some_of};
 use crate::{
     api_server::failure::Failure,
     core::status::{NodeStatus, PrometheusServer},
-    diagnosis::{facts::Platform, json::Json, scalers, scalers::Scalers},
+    diagnosis::{facts::Platform, json::Json, pods, scalers, scalers::Scalers},
 };
 
 /// The minor number of a 2.x version, and the whole text.
@@ -90,6 +90,10 @@ fn metrics_api(section: &mut Section, api: &Result<Value, Failure>) {
 /// `in_use` says whether any trigger depends on it.
 pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> Section {
     let mut section = Section::new("gpu-scaler");
+    if let Some(right) = scalers.missing_right() {
+        section.skip("scaler", right);
+        return section;
+    }
     if scalers.all.is_empty() {
         match in_use {
             true => section.fail(
@@ -102,7 +106,7 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
         return section;
     }
     for scaler in &scalers.all {
-        let running = scaler.pod.text("/status/phase") == "Running" && super::live::stuck(&scaler.pod).is_none();
+        let running = scaler.pod.text("/status/phase") == "Running" && pods::stuck(&scaler.pod).is_none();
         let look = format!("kubectl -n {} describe pod {}", scaler.pod.namespace(), scaler.pod.name());
         match &scaler.status {
             Ok(status) => match status.kubernetes_problem.as_ref().filter(|_| platform.is_some()) {
@@ -131,7 +135,7 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
                 format!(
                     "{} is not running: {}",
                     scaler.name,
-                    super::live::stuck(&scaler.pod).unwrap_or("it is starting")
+                    pods::stuck(&scaler.pod).unwrap_or("it is starting".into())
                 ),
                 look,
             ),

@@ -28,14 +28,14 @@ use crate::{
 };
 
 #[derive(Clone, Default)]
-struct World {
-    index: Arc<RwLock<Index>>,
-    clock: Arc<ManualClock>,
+pub struct World {
+    pub index: Arc<RwLock<Index>>,
+    pub clock: Arc<ManualClock>,
 }
 
 /// One scaler replica.
-struct TestScaler {
-    scaler: Scaler,
+pub struct TestScaler {
+    pub scaler: Arc<Scaler>,
     source: ScriptedSource,
 }
 
@@ -45,21 +45,21 @@ fn metadata(entries: &Value) -> Metadata {
     metadata
 }
 
-fn request(namespace: &str, name: &str, entries: &Value) -> TriggerRequest {
+pub fn request(namespace: &str, name: &str, entries: &Value) -> TriggerRequest {
     TriggerRequest { object: ObjectName::new(namespace, name), metadata: metadata(entries).into() }
 }
 
 impl World {
     /// A new source takes its own module, and the one line here that adds it.
-    fn start_scaler(&self) -> TestScaler {
+    pub fn start_scaler(&self) -> TestScaler {
         let source = ScriptedSource::default();
         let sources =
             Sources::new(|unsupported| ScalerError::NotSetUp(format!("no {unsupported}"))).with(source.clone());
-        TestScaler { scaler: Scaler::new(self.index.clone(), sources, self.clock.clone()), source }
+        TestScaler { scaler: Scaler::new(self.index.clone(), sources, self.clock.clone()).into(), source }
     }
 
     /// A ScaledObject on the Deployment `chat`, which is younger than any before it.
-    fn declare(&self, namespace: &str, name: &str, entries: &Value, status: Value) {
+    pub fn declare(&self, namespace: &str, name: &str, entries: &Value, status: Value) {
         let mut index = self.index.write();
         let objects = &mut index.namespace(namespace).objects;
         let object = json!({
@@ -70,7 +70,7 @@ impl World {
         objects.insert(name.into(), ScaledObject::parse(&object, &sources::lenient()));
     }
 
-    fn scale(&self, namespace: &str, replicas: u32) {
+    pub fn scale(&self, namespace: &str, replicas: u32) {
         let scale = Scale { spec: replicas, status: replicas, selector: "app=chat".parse().ok() };
         self.index.write().namespace(namespace).scales.insert(ScaleTarget::apps("Deployment", "chat"), scale);
     }
@@ -88,7 +88,7 @@ impl World {
         self.index.write().namespace(namespace).pods.apply(pod, self.clock.now());
     }
 
-    fn remove_pod(&self, namespace: &str, name: &str) {
+    pub fn remove_pod(&self, namespace: &str, name: &str) {
         self.index.write().namespace(namespace).pods.leave(&format!("{namespace}/{name}"), self.clock.now());
     }
 
@@ -100,7 +100,7 @@ impl World {
     }
 
     /// Plays some seconds, in which each subscribed pod reads what `value` gives. `None` is silence.
-    fn run(&self, scalers: &[&TestScaler], seconds: u32, value: impl Fn(&Pod, Moment) -> Option<u64>) {
+    pub fn run(&self, scalers: &[&TestScaler], seconds: u32, value: impl Fn(&Pod, Moment) -> Option<u64>) {
         for _ in 0..seconds {
             let now = self.clock.now() + STEP;
             self.clock.set(now);

@@ -12,13 +12,13 @@ use crate::{
 };
 
 const LONG_PROMPTS: (u32, u32) = (4000, 30);
-const LONG_ANSWERS: (u32, u32) = (1000, 200);
+pub const LONG_ANSWERS: (u32, u32) = (1000, 200);
 
 fn requests() -> Value {
     ours(json!({"metric": "requests", "targetValue": "24"}))
 }
 
-fn goal() -> Value {
+pub fn goal() -> Value {
     ours(json!({"ttft": "2s"}))
 }
 
@@ -26,14 +26,14 @@ fn plain_sum() -> Value {
     prometheus("sum(vllm:num_requests_running + vllm:num_requests_waiting)", 24)
 }
 
-struct Scenario {
-    load: Load,
-    model: Model,
+pub struct Scenario {
+    pub load: Load,
+    pub model: Model,
     max_replicas: u32,
 }
 
 /// The rates, and the sizes, each share the run in equal parts.
-fn scenario(replicas: u32, minutes: u32, rates: &[f64], sizes: &[(u32, u32)]) -> Scenario {
+pub fn scenario(replicas: u32, minutes: u32, rates: &[f64], sizes: &[(u32, u32)]) -> Scenario {
     let end = f64::from(minutes * 60);
     let each = rates.iter().enumerate().map(|(stage, rate)| (end * stage as f64 / rates.len() as f64, *rate)).collect();
     let mut load = Pattern::Rates { each, end }.play(1.0, None, 1).unwrap();

@@ -110,6 +110,7 @@ fn decisions(metadata: &[(&str, &str)], seed: u64, later: fn(f64) -> Work) -> Ve
             pods: engines.iter().enumerate().map(observe).collect(),
             pods_known_since: Moment(0),
             demand: None,
+            activation_query: None,
             staleness: None,
             learned: None,
         };

@@ -1,6 +1,7 @@
 mod batching;
 mod faulty_pages;
 mod manifests;
+mod restarts;
 mod runs;
 
 use serde_json::{Value, json};

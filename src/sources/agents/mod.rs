@@ -1,5 +1,6 @@
 //! `source: nvml`: GPU readings that the agents stream from their nodes.
 
+mod presence;
 mod status;
 pub mod store;
 #[cfg(test)]
@@ -7,8 +8,8 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-pub use self::status::describe_nodes;
 use self::store::{SharedSnapshots, SnapshotStore};
+pub use self::{presence::follow_senders, status::describe_nodes};
 use super::{MetricSource, SourceReadings, Subscriber};
 use crate::{
     core::{

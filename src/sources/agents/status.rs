@@ -3,17 +3,19 @@
 use super::store::{RECENT, SenderHistory, SharedSnapshots, SnapshotStore};
 use crate::{
     core::{
+        gpu_usage::{GpuCounts, IDLE_PERCENT},
         metric::GpuMetric,
         pod::{Pod, PodOrigin},
         status::{GpuStatus, NodeStatus},
         time::{Moment, STEP},
         units::Milli,
     },
-    gpu::snapshot::{Device, Missing},
+    gpu::{
+        packed::Packed,
+        snapshot::{Device, Missing},
+    },
     runtime::clock,
 };
-
-const IDLE_PERCENT: f64 = 2.0;
 
 /// The senders that are current. Unless `namespace` is empty, each has only the GPUs that its pods hold.
 ///
@@ -43,16 +45,36 @@ impl SnapshotStore {
     }
 
     pub fn gpus_of(&self, namespace: &str, pod: &Pod, now: Moment) -> Vec<String> {
+        self.devices_of(namespace, pod, now).map(|(_, _, device)| device.id.to_string()).collect()
+    }
+
+    /// `None` unless an agent sees GPUs that are the pod's.
+    pub fn count_gpus(&self, namespace: &str, pod: &Pod, now: Moment) -> Option<GpuCounts> {
+        let count = |(packed, row, _): (&Packed, usize, &Device)| {
+            let percent = |metric| packed.reading(row, metric).ok().map(|value| f64::from(value) / 1000.0);
+            let is_measured = percent(GpuMetric::Utilization).is_some();
+            let uses = [GpuMetric::Utilization, GpuMetric::Encoder, GpuMetric::Decoder].into_iter().filter_map(percent);
+            let is_idle = is_measured && uses.fold(0.0, f64::max) < IDLE_PERCENT;
+            GpuCounts { allocated: 1.0, measured: is_measured.into(), idle: is_idle.into() }
+        };
+        self.devices_of(namespace, pod, now).map(count).reduce(|sum, counts| sum + counts)
+    }
+
+    /// Each with the latest snapshot of its node, and its row there.
+    fn devices_of(&self, namespace: &str, pod: &Pod, now: Moment) -> impl Iterator<Item = (&Packed, usize, &Device)> {
         let is_sidecar = matches!(pod.origin, PodOrigin::Sidecar { .. });
         let sender = if is_sidecar { Some(&pod.id) } else { pod.node() };
         let latest = sender.and_then(|sender| self.of(sender)?.fresh(now));
-        let is_own = |device: &&Device| {
+        let is_own = move |device: &Device| {
             is_sidecar
                 || device.claims.iter().any(|claim| *claim.pod == *pod.name && claim.namespace == namespace)
                 || device.users.iter().any(|user| *user.pod_uid == *pod.id)
         };
-        let devices = latest.iter().flat_map(|packed| packed.shape.devices().unwrap_or_default());
-        devices.filter(is_own).map(|device| device.id.to_string()).collect()
+        let devices = latest.into_iter().flat_map(|packed| {
+            let rows = packed.shape.devices().unwrap_or_default().iter().enumerate();
+            rows.map(move |(row, device)| (packed, row, device))
+        });
+        devices.filter(move |(_, _, device)| is_own(device))
     }
 }
 

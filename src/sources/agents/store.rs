@@ -176,6 +176,10 @@ impl SenderHistory {
         self.entries.back().filter(|(at, _)| now.since(*at) <= FRESH).map(|(_, packed)| packed)
     }
 
+    pub fn silence(&self, now: Moment) -> Duration {
+        self.entries.back().map_or(HISTORY, |(at, _)| now.since(*at))
+    }
+
     pub fn has_left(&self) -> bool {
         self.entries.back().is_some_and(|(_, packed)| packed.shape.pod == Some(PodState::Leaving))
     }

@@ -204,7 +204,8 @@ async fn scrape_series(
     series: &Option<SeriesSelector>,
     finder: &mut Finder,
 ) {
-    let interpret = |samples: &[Sample]| page::interpret(samples, series.as_ref());
+    let advice = "turn on the server's metrics, or set port and path, or name a series";
+    let interpret = |samples: &[Sample]| page::interpret(samples, series.as_ref(), advice);
     let samples = finder.scrape(round, |samples| interpret(samples).is_ok()).await;
     let page = samples.and_then(|samples| interpret(&samples));
     state.lock().record(series, page, clock::now());

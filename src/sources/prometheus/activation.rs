@@ -3,11 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    KIND, PrometheusServers, PrometheusSource, cache::QueryRequest, fetch::QueryKind, instant, namespace_of, promql,
+    KIND, PrometheusServers, PrometheusSource,
+    cache::QueryRequest,
+    fetch::{QueryKind, QueryResult},
+    instant, namespace_of, promql,
 };
 use crate::{
     core::{
-        observation::Replicas,
+        observation::{ActivationReading, Replicas},
         pod::Pod,
         scaled_object::ObjectName,
         time::Moment,
@@ -66,6 +69,16 @@ impl MetricSource for ActivationSource {
     }
 
     fn read(&self, query: &QueryRequest, _: &[Arc<Pod>], _: Duration, now: Moment) -> SourceReadings {
-        SourceReadings { pods: Vec::new(), demand: Some(instant::read(self.0.cache.get(query, now), instant::highest)) }
+        let result = self.0.cache.get(query, now);
+        let series = if let Ok(QueryResult::Values(values)) = result.as_deref() { values.len() } else { 0 };
+        let promql = match &query.key {
+            (_, QueryKind::Instant(promql)) if !query.is_secret => Some(promql.as_str().into()),
+            _ => None,
+        };
+        SourceReadings {
+            pods: Vec::new(),
+            demand: Some(instant::read(result, instant::highest)),
+            activation_query: Some(ActivationReading { promql, series }),
+        }
     }
 }

@@ -67,7 +67,8 @@ pub async fn fetch(asker: Asker<'_>, kind: &QueryKind, range: Duration) -> Resul
             };
             let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect();
             let series = matching(asker, &names, matchers, range, wanted.is_none()).await?;
-            let read = || pages::read(&series, namespace, |samples| page::interpret(samples, wanted.as_ref()));
+            let advice = "have Prometheus keep the engine's series, or name a series";
+            let read = || pages::read(&series, namespace, |samples| page::interpret(samples, wanted.as_ref(), advice));
             QueryResult::Pages(tokio::task::block_in_place(read), unscraped(what))
         }
         QueryKind::Instant(query) => {

@@ -25,7 +25,7 @@ fn series(labels: &str, samples: impl IntoIterator<Item = (i64, f64)>) -> RawSer
 }
 
 fn engine(all: &[RawSeries], metric: EngineMetric) -> (Vec<Milli>, u64) {
-    let pods = pages::read(all, "ml", |samples| page::interpret(samples, None));
+    let pods = pages::read(all, "ml", |samples| page::interpret(samples, None, ""));
     let pages: Vec<_> = pods["p"].scrapes.iter().map(|(at, page)| (*at, page)).collect();
     let mut values: Vec<_> =
         timeline::samples(&pages, metric, Moment(0)).into_iter().map(|(_, value)| value.unwrap()).collect();

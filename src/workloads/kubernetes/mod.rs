@@ -21,7 +21,7 @@ use self::{
     probe::Probe,
     state::{StateView, TargetKey},
 };
-use super::{DeclaredRequest, Workload, Workloads};
+use super::{DeclaredRequest, Place, Workload, Workloads};
 use crate::{
     api_server::client::Api,
     core::{
@@ -167,6 +167,16 @@ impl Workloads for Cluster {
             (Err(Outdated::Stale(reason)), Ok(workload)) => Ok(mark_stale(workload, reason, &view, object)),
             (Err(outdated), _) => Err(ScalerError::CacheStale(outdated.to_string())),
         }
+    }
+
+    fn target_of(&self, request: &TriggerRequest, now: Moment) -> Option<Workload> {
+        let state = self.state.read();
+        self.view(&state, &request.object.namespace, now)?.check_object(&request.object).ok()?;
+        state.index.select(request, None, now).ok()
+    }
+
+    fn place_of(&self, request: &TriggerRequest) -> Place {
+        self.state.read().index.place_of(request)
     }
 
     fn confirm_replicas(&self, object: &ObjectName, now: Moment) {

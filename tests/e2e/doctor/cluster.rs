@@ -92,7 +92,9 @@ async fn each_reported_fault_is_named_with_its_cause_and_its_fix() {
         "/apis/external.metrics.k8s.io/v1beta1/namespaces/{}/{METRIC}?labelSelector=scaledobject.keda.sh%2Fname%3Dchat",
         space.name
     );
-    let found = doctor();
+    let mut found = doctor();
+    // AtMaximum is true of it too, from its tenth second on.
+    found.retain(|finding| !finding.contains("AtMaximum"));
     assert_has(&found, &["failure metrics-api", "says NotFound"]);
     assert_has(&found, &["failure hpa-reads", &path]);
     assert_eq!(found.len(), 2, "{found:#?}");

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each warning and failure, as `subject | level check: message | fix`.
-fn findings(command: &mut Command) -> Vec<String> {
+pub fn findings(command: &mut Command) -> Vec<String> {
     let output = command.args(["-o", "json"]).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     assert_eq!(output.status.success(), report["failures"] == 0);
@@ -30,7 +30,7 @@ fn findings(command: &mut Command) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_has(findings: &[String], parts: &[&str]) {
+pub fn assert_has(findings: &[String], parts: &[&str]) {
     assert!(
         findings.iter().any(|finding| parts.iter().all(|part| finding.contains(part))),
         "{parts:?} is not in {findings:#?}"

@@ -19,18 +19,6 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some triggers have no value, so their workloads do not scale. Run gpu-scaler doctor -A.
-      - alert: GpuScalerInvalidTrigger
-        expr: sum by (namespace) (increase(gpu_scaler_calls_total{code="INVALID_ARGUMENT"}[10m])) > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: KEDA keeps asking about a trigger that is not valid. Run gpu-scaler doctor -A.
-      - alert: GpuScalerPodsSilent
-        expr: sum by (namespace) (gpu_scaler_pods{state="silent"}) > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: Some Ready pods have no readings, and each keeps a replica. Run gpu-scaler doctor -A.
       - alert: GpuScalerNodesFaulty
         expr: max by (namespace) (gpu_scaler_nodes{state="faulty"}) > 0
         for: 15m
@@ -43,3 +31,71 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An HPA keeps losing its metric, or does not get it back. Run gpu-scaler doctor -A.
+  # With monitoring.workloadMetrics, each of these names its workload. Without, one alert stands for all workloads.
+  - name: gpu-scaler-conditions
+    rules:
+      - alert: GpuScalerInvalidTrigger
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="InvalidTrigger"})
+          or on (namespace) (max by (namespace) (gpu_scaler_conditions{condition="InvalidTrigger"}) > 0
+            or sum by (namespace) (increase(gpu_scaler_calls_total{code="INVALID_ARGUMENT"}[10m])) > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A trigger is refused, so it does not scale its workload. Run gpu-scaler doctor -A.
+      - alert: GpuScalerNoReplicaServing
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="NoReplicaServing"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="NoReplicaServing"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A workload has replicas, and none of them is serving. Run gpu-scaler doctor -A.
+      - alert: GpuScalerCannotWake
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="CannotWake"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="CannotWake"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload may go to zero, and nothing is sure to wake it. Run gpu-scaler doctor -A.
+      - alert: GpuScalerShortOfGPUs
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="ShortOfGPUs"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="ShortOfGPUs"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload has pods for which there are no GPUs. Run gpu-scaler doctor -A.
+      - alert: GpuScalerAtMaximum
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="AtMaximum"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="AtMaximum"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload needs more replicas than its maxReplicaCount. Run gpu-scaler doctor -A.
+      - alert: GpuScalerPodsSilent
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="PodsSilent"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="PodsSilent"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some Ready pods have no readings, and each keeps a replica. Run gpu-scaler doctor -A.
+      - alert: GpuScalerGoalOutOfReach
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="GoalOutOfReach"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="GoalOutOfReach"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No number of replicas would meet a latency goal. Run gpu-scaler doctor -A.
+      - alert: GpuScalerGoalMissed
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="GoalMissed"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="GoalMissed"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A latency goal is being missed. Run gpu-scaler doctor -A.

@@ -82,3 +82,15 @@ livenessProbe:
 {{- if or .servers .activationQueries }}{{ pick . "servers" "activationQueries" | toYaml }}{{ end -}}
 {{- end -}}
 {{- end -}}
+
+{{/*
+The values under `reports`, with null resolved. An install that is confined to its namespaces may have been made by
+someone who can neither add a CRD nor grant rights to one, so it gains nothing unless asked.
+*/}}
+{{- define "gpu-scaler.reports" -}}
+{{- $given := .Values.reports | default dict -}}
+{{- $isConfined := and (not (empty .Values.namespaces)) (not .Values.agent.enabled) -}}
+{{- $enabled := ternary $given.enabled (or (not $isConfined) (eq (toString $given.installCrd) "true")) (kindIs "bool" $given.enabled) -}}
+enabled: {{ $enabled }}
+installCrd: {{ ternary $given.installCrd (and $enabled (not $isConfined)) (kindIs "bool" $given.installCrd) }}
+{{- end -}}

@@ -30,4 +30,5 @@ kind: ConfigMap
     grafana_dashboard: "1"
 data:
   gpu-scaler.json: | {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+  gpu-scaler-workload.json: | {{- .Files.Get "files/workload-dashboard.json" | nindent 4 }}
 {{- end }}

@@ -10,7 +10,13 @@
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
   {{- if .Values.scaler.healHpa }}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch, patch]}
+  {{- end }}
+  {{- $reports := (include "gpu-scaler.reports" . | fromYaml).enabled }}
+  {{- if or .Values.scaler.healHpa $reports }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- end }}
+  {{- if $reports }}
+  - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, create, update]}
   {{- end }}
 {{- end }}
 

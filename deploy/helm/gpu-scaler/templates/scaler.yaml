@@ -58,6 +58,12 @@ spec:
             - --peers={{ $name }}-replicas:6002
             - --shutdown-delay=5s
             - --heal-hpa={{ .Values.scaler.healHpa }}
+            {{- if (include "gpu-scaler.reports" . | fromYaml).enabled }}
+            - --reports
+            {{- end }}
+            {{- if .Values.monitoring.workloadMetrics }}
+            - --workload-metrics
+            {{- end }}
             {{- if .Values.agent.enabled }}
             - --agent-listen=:6001
             - --agent-service-account={{ .Release.Namespace }}/{{ $name }}-agent

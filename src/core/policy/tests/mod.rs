@@ -51,6 +51,7 @@ fn observed(now: Moment, replicas: Replicas, pods: Vec<ObservedPod>) -> Observat
         pods,
         pods_known_since: Moment(i64::MIN),
         demand: None,
+        activation_query: None,
         learned: None,
         staleness: None,
     }

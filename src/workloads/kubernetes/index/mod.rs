@@ -11,14 +11,14 @@ use crate::{
     core::{
         observation::{HpaSettings, Replicas},
         push::Sleep,
-        scaled_object::{ObjectName, ScaleTarget, ScaledObject},
+        scaled_object::{Fingerprint, ObjectName, ScaleTarget, ScaledObject},
         selector::Selector,
         time::{HISTORY, Moment},
         trigger::{KeyReader, Trigger, TriggerRequest},
     },
     healer::schedule::Hpa,
     scaler::ScalerError,
-    workloads::{DeclaredRequest, Workload, Workloads},
+    workloads::{DeclaredRequest, Place, Workload, Workloads},
 };
 
 /// One read of a target's replica counts.
@@ -125,11 +125,25 @@ impl Index {
             let hpa_settings = HpaSettings { other_triggers: !is_only_trigger, ..HpaSettings::default() };
             return Ok(Workload { hpa_settings, ..Workload::alone(Vec::new()) });
         }
+        self.select(request, trigger.optional_keys().pod_selector(), from)
+    }
+
+    pub fn place_of(&self, request: &TriggerRequest) -> Place {
+        let Some(object) = self.object(&request.object) else { return Place::Unknown };
+        object.positions_of(Fingerprint::of(&request.metadata)).next().map_or(Place::Removed, Place::Position)
+    }
+
+    /// The object's target, with its own pods unless `pod_selector` picks others.
+    pub fn select(
+        &self,
+        request: &TriggerRequest,
+        pod_selector: Option<&Selector>,
+        from: Moment,
+    ) -> Result<Workload, NotFound> {
         let missing = || NotFound::Object(request.object.clone());
         let namespace = self.0.get(&request.object.namespace).ok_or_else(missing)?;
         let object = namespace.objects.get(&request.object.name).ok_or_else(missing)?;
         let scale = namespace.scales.get(&object.target).ok_or_else(|| NotFound::Target(object.target.clone()))?;
-        let pod_selector = trigger.optional_keys().pod_selector();
         let selector = pod_selector.or(scale.selector.as_ref());
         if selector.is_none() && scale.spec > 0 {
             return Err(NotFound::Selector(object.target.clone()));
@@ -165,6 +179,14 @@ impl Workloads for RwLock<Index> {
         _: Moment,
     ) -> Result<Workload, ScalerError> {
         Ok(self.read().resolve(request, trigger, from)?)
+    }
+
+    fn target_of(&self, request: &TriggerRequest, now: Moment) -> Option<Workload> {
+        self.read().select(request, None, now).ok()
+    }
+
+    fn place_of(&self, request: &TriggerRequest) -> Place {
+        self.read().place_of(request)
     }
 
     fn sleep_state(&self, object: &ObjectName) -> Option<Sleep> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use self::{
     apps::{Deployments, StatefulSets},
     hpas::Hpas,
-    pods::Pods,
+    pods::{Pods, trouble},
     scaled_objects::ScaledObjects,
 };
 use super::index::Namespace;

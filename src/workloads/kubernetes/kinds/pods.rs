@@ -1,14 +1,21 @@
 //! Pods.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
-use k8s_openapi::api::core::v1::ContainerPort;
+use k8s_openapi::{
+    api::core::v1::{ContainerPort, ContainerState},
+    apimachinery::pkg::api::resource::Quantity,
+};
 use serde::Deserialize;
 
 use super::{Item, Kind};
 use crate::{
     core::{
-        pod::{KubernetesPod, PodNetwork},
+        pod::{KubernetesPod, PodNetwork, PodTrouble, TroubleKind},
+        text::printable,
         time::Moment,
     },
     workloads::kubernetes::index::{Namespace, PodUpdate},
@@ -16,19 +23,31 @@ use crate::{
 
 pub struct Pods;
 
+/// The starts of the names under which device plugins offer GPUs, their slices and their shares.
+const GPU_RESOURCES: [&str; 3] = ["nvidia.com/", "amd.com/", "gpu.intel.com/"];
+/// HAMi's, which are amounts of a GPU.
+const PARTS_OF_A_GPU: [&str; 3] = ["nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/priority"];
+
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     node_name: String,
     host_network: bool,
-    containers: Vec<Ports>,
-    init_containers: Vec<Ports>,
+    containers: Vec<ContainerSpec>,
+    init_containers: Vec<ContainerSpec>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Ports {
+struct ContainerSpec {
     ports: Vec<ContainerPort>,
+    resources: Resources,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    limits: BTreeMap<String, Quantity>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -49,6 +68,7 @@ pub struct Status {
 struct Condition {
     r#type: String,
     status: String,
+    message: String,
     last_transition_time: Option<String>,
 }
 
@@ -60,6 +80,9 @@ struct Container {
     id: String,
     #[serde(rename = "restartCount")]
     restarts: u32,
+    state: ContainerState,
+    #[serde(rename = "lastState")]
+    last_state: ContainerState,
 }
 
 impl Kind for Pods {
@@ -77,7 +100,7 @@ impl Kind for Pods {
 
     fn apply(namespace: &mut Namespace, pod: Item<Self>, now: Moment) {
         let uid = Self::key(&pod).into();
-        let network = network(&pod);
+        let (network, trouble) = (network(&pod), trouble(&pod.status, now).map(Box::new));
         let Status { phase, conditions, container_statuses, init_container_statuses, .. } = pod.status;
         let condition = conditions.iter().find(|condition| condition.r#type == "Ready");
         let ready = phase == "Running" && condition.is_some_and(|condition| condition.status == "True");
@@ -87,6 +110,8 @@ impl Kind for Pods {
         let containers = container_statuses.into_iter().chain(init_container_statuses);
         let details = KubernetesPod {
             network,
+            trouble,
+            gpus: requested_gpus(&pod.spec.containers),
             node: Some(pod.spec.node_name).filter(|node| !node.is_empty()).map(Into::into),
             labels: pod.metadata.labels.iter().collect(),
             containers: containers.filter_map(|c| Some((c.name, c.id.split_once("://")?.1.to_owned()))).collect(),
@@ -109,6 +134,50 @@ impl Kind for Pods {
 
     fn keys(namespace: &Namespace) -> Vec<String> {
         namespace.pods.uids().map(Into::into).collect()
+    }
+}
+
+fn requested_gpus(containers: &[ContainerSpec]) -> u16 {
+    let is_among = |starts: [&str; 3], name: &str| starts.iter().any(|start| name.starts_with(start));
+    let limits = containers.iter().flat_map(|container| &container.resources.limits);
+    let gpus = limits.filter(|(name, _)| is_among(GPU_RESOURCES, name) && !is_among(PARTS_OF_A_GPU, name));
+    gpus.filter_map(|(_, Quantity(count))| count.parse().ok()).fold(0, u16::saturating_add)
+}
+
+/// Why a pod will not become Ready by waiting.
+pub fn trouble(status: &Status, now: Moment) -> Option<PodTrouble> {
+    let failed = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind && own.status != "True");
+    let trouble = |kind, detail: &str, condition: Option<&Condition>| {
+        let changed = condition.and_then(|condition| timestamp(condition.last_transition_time.as_deref()));
+        PodTrouble { kind, detail: printable(detail, 300), since: changed.map(|changed| moment(changed, now)) }
+    };
+    if let Some(scheduled) = failed("PodScheduled") {
+        // The rest is about the pods that the scheduler could not preempt.
+        let why = scheduled.message.split(" preemption:").next().filter(|why| !why.is_empty());
+        return Some(trouble(TroubleKind::Unscheduled, why.unwrap_or("no node has room"), Some(scheduled)));
+    }
+    let ready = failed("Ready")?;
+    let failure =
+        status.init_container_statuses.iter().chain(&status.container_statuses).find_map(Container::failure)?;
+    Some(trouble(TroubleKind::Failing, &failure, Some(ready)))
+}
+
+impl Container {
+    /// A crash loop goes round between waiting, running and having ended, and is one failure throughout.
+    fn failure(&self) -> Option<String> {
+        let waiting = self.state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
+        let stuck = waiting.filter(|reason| ["BackOff", "Err", "Invalid"].iter().any(|word| reason.contains(word)));
+        let ending = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref());
+        let has_crashed = self.state.terminated.as_ref().is_some_and(|ending| ending.exit_code != 0);
+        let is_looping = self.restarts >= 2 && ending.is_some_and(|ending| ending.exit_code != 0);
+        let reason = stuck.or((has_crashed || is_looping).then_some("it has crashed"))?;
+        Some(match ending {
+            Some(ending) => {
+                let how = ending.reason.as_deref().unwrap_or("Error");
+                format!("{reason}: {how}, exit code {}, restart count {}", ending.exit_code, self.restarts)
+            }
+            None => reason.into(),
+        })
     }
 }
 

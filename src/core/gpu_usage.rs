@@ -1,0 +1,176 @@
+//! The GPU time that a workload has had, and how much of it was idle.
+
+use std::{ops, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    metric::{EngineMetric, GpuMetric},
+    observation::ObservedPod,
+    pod::Phase,
+    report::NewerFields,
+    time::{Moment, WallTime},
+    trigger::Signal,
+};
+
+/// A GPU that is used less than this is idle.
+pub const IDLE_PERCENT: f64 = 2.0;
+const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
+const MAX_CHECKPOINTS: usize = 32;
+/// Across a gap up to this long in which no scaler was looking, a workload is taken to have kept its GPUs.
+const MAX_BRIDGED_GAP: Duration = Duration::from_secs(30 * 60);
+
+/// GPUs at one moment, or GPU-seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct GpuCounts {
+    pub allocated: f64,
+    /// The part of `allocated` that is known to be either busy or idle.
+    pub measured: f64,
+    pub idle: f64,
+}
+
+impl ops::Add for GpuCounts {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self {
+            allocated: self.allocated + other.allocated,
+            measured: self.measured + other.measured,
+            idle: self.idle + other.idle,
+        }
+    }
+}
+
+impl ops::Mul<f64> for GpuCounts {
+    type Output = Self;
+    fn mul(self, factor: f64) -> Self {
+        Self { allocated: self.allocated * factor, measured: self.measured * factor, idle: self.idle * factor }
+    }
+}
+
+impl GpuCounts {
+    /// `on_node` is what an agent sees of the pod's GPUs. Without one, the trigger's own reading tells what it can.
+    pub fn of_pod(pod: &ObservedPod, on_node: Option<Self>, signal: Option<&Signal>, now: Moment) -> Self {
+        if pod.phase == Phase::Gone || pod.node().is_none() {
+            return Self::default();
+        }
+        let allocated = f64::from(pod.requested_gpus());
+        match (on_node, signal.and_then(|signal| is_idle_by_trigger(pod, signal, now))) {
+            (Some(seen), _) if seen.allocated >= allocated => seen,
+            (_, Some(is_idle)) => Self { allocated, measured: allocated, idle: if is_idle { allocated } else { 0.0 } },
+            (_, None) => Self { allocated, ..Self::default() },
+        }
+    }
+}
+
+fn is_idle_by_trigger(pod: &ObservedPod, signal: &Signal, now: Moment) -> Option<bool> {
+    let (_, latest) = pod.readings.samples.last().filter(|(at, _)| now.since(*at) <= pod.readings.fresh)?;
+    let latest = latest.as_ref().ok()?.to_f64();
+    match signal {
+        Signal::Gpu(GpuMetric::Utilization | GpuMetric::SmActivity) => Some(latest < IDLE_PERCENT),
+        Signal::Engine(EngineMetric::Requests) | Signal::Goal(_) => Some(latest == 0.0),
+        _ => None,
+    }
+}
+
+/// What one scaler replica has counted since it began to look.
+#[derive(Default)]
+pub struct GpuMeter {
+    pub present: GpuCounts,
+    /// Running totals, oldest first. The last is always the latest.
+    checkpoints: Vec<(Moment, GpuCounts)>,
+}
+
+impl GpuMeter {
+    pub fn record(&mut self, present: GpuCounts, now: Moment) {
+        let total = match self.checkpoints.last() {
+            Some((at, total)) => *total + self.present * now.since(*at).as_secs_f64(),
+            None => GpuCounts::default(),
+        };
+        // While the allocation stays the same, the totals between two checkpoints lie on a straight line.
+        if let [.., (before_at, before), (last_at, last)] = self.checkpoints[..] {
+            let rate_before = (last.allocated - before.allocated) / last_at.since(before_at).as_secs_f64();
+            if (rate_before - self.present.allocated).abs() < 1e-3 && now.since(before_at) <= CHECKPOINT_PERIOD {
+                self.checkpoints.pop();
+            }
+        }
+        if self.checkpoints.len() == MAX_CHECKPOINTS {
+            self.checkpoints.remove(1);
+        }
+        self.checkpoints.push((now, total));
+        self.present = present;
+    }
+
+    pub fn total(&self) -> GpuCounts {
+        self.checkpoints.last().map(|(_, total)| *total).unwrap_or_default()
+    }
+
+    fn total_at(&self, moment: Moment) -> GpuCounts {
+        let next = self.checkpoints.partition_point(|(at, _)| *at <= moment);
+        match (next.checked_sub(1).map(|last| self.checkpoints[last]), self.checkpoints.get(next)) {
+            (Some((from, earlier)), Some((to, later))) => {
+                let share = moment.since(from).div_duration_f64(to.since(from));
+                earlier * (1.0 - share) + *later * share
+            }
+            (Some((_, latest)), None) => latest,
+            (None, _) => GpuCounts::default(),
+        }
+    }
+
+    /// The stored totals, with what has happened since they end. Whichever replica adds it, no second counts twice.
+    pub fn add_to(&self, stored: Option<&GpuUsage>, time: WallTime) -> Option<GpuUsage> {
+        let ((first, _), (last, _)) = (*self.checkpoints.first()?, *self.checkpoints.last()?);
+        let fresh = GpuUsage { since: time.whole_second(first), until: time.timestamp(first), ..GpuUsage::default() };
+        let stored = stored.filter(|stored| stored.is_plausible(time)).unwrap_or(&fresh);
+        let stored_until = time.moment(stored.until);
+        let gap = first.since(stored_until);
+        let (bridged, uncounted) = if gap <= MAX_BRIDGED_GAP { (gap, Duration::ZERO) } else { (Duration::ZERO, gap) };
+        let added = self.total() + self.total_at(stored_until) * -1.0;
+        Some(GpuUsage {
+            until: stored.until.max(time.timestamp(last)),
+            gpus: self.present.allocated,
+            allocated_seconds: stored.allocated_seconds
+                + stored.gpus * bridged.as_secs_f64()
+                + added.allocated.max(0.0),
+            measured_seconds: stored.measured_seconds + added.measured.max(0.0),
+            idle_seconds: stored.idle_seconds + added.idle.max(0.0),
+            uncounted_seconds: stored.uncounted_seconds + uncounted.as_secs_f64(),
+            ..stored.clone()
+        })
+    }
+}
+
+/// It is a part of the stored report.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GpuUsage {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// Allocated at the end of that time.
+    pub gpus: f64,
+    pub allocated_seconds: f64,
+    pub measured_seconds: f64,
+    pub idle_seconds: f64,
+    /// The time, not in GPU-seconds, for which no scaler looked.
+    pub uncounted_seconds: f64,
+    #[serde(flatten)]
+    pub newer_fields: NewerFields,
+}
+
+impl GpuUsage {
+    pub fn hours(&self) -> f64 {
+        self.allocated_seconds / 3600.0
+    }
+
+    /// Of the time that was measured.
+    pub fn idle_percent(&self) -> Option<f64> {
+        (self.measured_seconds > 0.0).then(|| self.idle_seconds / self.measured_seconds * 100.0)
+    }
+
+    fn is_plausible(&self, time: WallTime) -> bool {
+        let amounts = [self.allocated_seconds, self.measured_seconds, self.idle_seconds, self.uncounted_seconds];
+        amounts.iter().all(|amount| (0.0..1e15).contains(amount))
+            && (0.0..1e6).contains(&self.gpus)
+            && time.moment(self.until) <= time.now + MAX_BRIDGED_GAP
+    }
+}

@@ -1,0 +1,94 @@
+//! The series that name workloads, under `--workload-metrics`. Their labels are names that the API server has accepted.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use crate::{
+    assessor::{AssessedTrigger, Assessor, SharedTrigger, metered},
+    core::{fair_share, gpu_usage::GpuCounts, report::State},
+};
+
+/// A trigger has 19 series at most.
+const MAX_TRIGGERS: usize = 2500;
+
+type Labels = Vec<(&'static str, String)>;
+type TriggerGauge = (&'static str, &'static str, fn(&AssessedTrigger) -> Option<f64>);
+type UsageCounter = (&'static str, &'static str, fn(GpuCounts) -> f64);
+
+/// What is not known has no series, and is never 0.
+const GAUGES: [TriggerGauge; 8] = [
+    ("load", "The measured load, in the units of the target", |trigger| trigger.current.decision.as_ref()?.load),
+    ("value", "The value for the HPA", |trigger| trigger.current.decision.as_ref()?.value),
+    ("target", "The target for one replica", |trigger| Some(trigger.current.target).filter(|target| *target > 0.0)),
+    ("held", "1 while the value is held or missing", |trigger| {
+        Some(matches!(trigger.current.state, State::Held | State::Failing).into())
+    }),
+    ("replicas", "The target's replicas", |trigger| trigger.current.replicas.map(f64::from)),
+    ("serving_replicas", "Replicas whose pods are all Ready", |trigger| trigger.current.serving.map(f64::from)),
+    ("wanted_replicas", "Replicas that the load calls for", |trigger| {
+        trigger.current.decision.as_ref()?.wanted.map(f64::from)
+    }),
+    ("goal_met_ratio", "The share that met the goal in about the last hour", |trigger| {
+        Some(trigger.current.goal.as_ref()?.least_met_percent()? / 100.0)
+    }),
+];
+const USAGE: [UsageCounter; 3] = [
+    ("gpu_allocated_seconds", "GPU time allocated to the workload", |seconds| seconds.allocated),
+    ("gpu_measured_seconds", "The part of it that is known to be busy or idle", |seconds| seconds.measured),
+    ("gpu_idle_seconds", "The part of it that was idle", |seconds| seconds.idle),
+];
+
+pub fn register(registry: &mut Registry, assessor: &Assessor) {
+    let gauges = GAUGES.map(|_| Family::<Labels, Gauge<f64, AtomicU64>>::default());
+    let counters = USAGE.map(|_| Family::<Labels, Counter<f64, AtomicU64>>::default());
+    let (conditions, omitted) = (Family::<Labels, Gauge>::default(), Gauge::<i64>::default());
+    let (shown, left_out) = within_limit(assessor);
+    omitted.set(left_out as i64);
+    for (of_workload, triggers) in shown {
+        let seconds = metered(&triggers).map(|trigger| trigger.lock().meter.total()).unwrap_or_default();
+        for (family, (.., part)) in counters.iter().zip(USAGE) {
+            family.get_or_create(&of_workload).inc_by(part(seconds));
+        }
+        for trigger in triggers.iter().map(|trigger| trigger.lock()) {
+            let labels =
+                [of_workload.clone(), vec![("trigger", trigger.position.unwrap_or_default().to_string())]].concat();
+            for (family, (.., read)) in gauges.iter().zip(GAUGES) {
+                read(&trigger).inspect(|value| _ = family.get_or_create(&labels).set(*value));
+            }
+            for condition in trigger.tracker.types() {
+                conditions
+                    .get_or_create(&[labels.clone(), vec![("condition", condition.name().into())]].concat())
+                    .set(1);
+            }
+        }
+    }
+
+    registry.register("workloads_omitted", "Workloads that have no series of their own, because of the limit", omitted);
+    let registry = registry.sub_registry_with_prefix("workload");
+    gauges.into_iter().zip(GAUGES).for_each(|(family, (name, help, _))| registry.register(name, help, family));
+    counters.into_iter().zip(USAGE).for_each(|(family, (name, help, _))| registry.register(name, help, family));
+    registry.register("condition", "1 while the condition holds", conditions);
+}
+
+/// The declared triggers that KEDA has asked about, and the number of workloads that are left out. Namespaces take
+/// turns, so that one with many workloads takes no other's series.
+fn within_limit(assessor: &Assessor) -> (Vec<(Labels, Vec<SharedTrigger>)>, usize) {
+    let mut objects = assessor.objects();
+    objects.retain_mut(|(_, triggers)| {
+        triggers.retain(|trigger| trigger.lock().is_reported());
+        !triggers.is_empty()
+    });
+    let (total, mut room) = (objects.len(), MAX_TRIGGERS);
+    let in_turns = fair_share::in_turns(objects, |(object, _)| object.namespace.clone());
+    let fitting = in_turns.into_iter().map_while(|(object, triggers)| {
+        room = room.checked_sub(triggers.len())?;
+        Some((vec![("workload_namespace", object.namespace), ("workload", object.name)], triggers))
+    });
+    let shown: Vec<_> = fitting.collect();
+    let left_out = total - shown.len();
+    (shown, left_out)
+}

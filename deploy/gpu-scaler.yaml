@@ -193,7 +193,7 @@ rules:
   # To check agents' tokens.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, services], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   # The replica counts of any other kind, and nothing else of it.
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}

@@ -6,7 +6,6 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use base64::prelude::*;
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
@@ -160,8 +159,7 @@ impl Reviewer {
 
 /// Read without checking the signature, so it can only ever shorten what the API server grants.
 fn expiry(token: &str) -> Option<Moment> {
-    let claims = token.split('.').nth(1).filter(|_| token.len() <= MAX_TOKEN)?;
-    let claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
+    let claims = (token.len() <= MAX_TOKEN).then(|| crate::net::token::jwt_claims(token))??;
     let left = Duration::from_secs(claims["exp"].as_u64()?).checked_sub(SystemTime::UNIX_EPOCH.elapsed().ok()?)?;
     Some(clock::now() + left)
 }

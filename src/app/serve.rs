@@ -15,7 +15,10 @@ use super::{
 use crate::{
     api_server::{certificate, client::Api, token_review::Reviewer},
     assessor::Assessor,
-    core::scaled_object::{ObjectName, name},
+    core::{
+        scaled_object::{ObjectName, name},
+        trigger::OptionalKey,
+    },
     healer::Healer,
     net::{address::Address, listener::ServerTls, tls::Files},
     reports::Reporter,
@@ -28,9 +31,11 @@ use crate::{
             AgentSource,
             store::{SharedSnapshots, SnapshotStore},
         },
+        gateways::GatewaySource,
         pods::PodSource,
         prometheus,
         prometheus::{ActivationSource, PrometheusServers, PrometheusSource, config::Config},
+        scraping::Credentials,
     },
     workloads::{Workloads, by_name::ByName, kubernetes::Cluster},
 };
@@ -55,6 +60,9 @@ pub struct Options {
     reporting: Reporting,
     #[command(flatten)]
     sources: SourceOptions,
+    /// A YAML file with credentials for the metrics pages of engines and gateways
+    #[arg(long, env = "GPU_SCALER_SCRAPE_CONFIG", value_name = "PATH", help_heading = "Scraping")]
+    scrape_config: Option<PathBuf>,
     #[command(flatten)]
     ports: Ports,
     #[command(flatten)]
@@ -103,6 +111,7 @@ impl SourceOptions {
         cluster: Option<Arc<Cluster>>,
         snapshots: SharedSnapshots,
         servers: Option<Arc<PrometheusServers>>,
+        credentials: Arc<Credentials>,
     ) -> anyhow::Result<Scaler> {
         let chose_prometheus = self.default_source.as_ref().map(|source| source.eq_ignore_ascii_case("prometheus"));
         ensure!(
@@ -113,7 +122,11 @@ impl SourceOptions {
             warn!("{}", ScalerError::NoCluster);
         }
 
-        let mut sources = Sources::new(lacks_prometheus).with(AgentSource(snapshots)).with(PodSource::new(!in_pod())?);
+        let mut sources =
+            Sources::new(not_set_up).with(AgentSource(snapshots)).with(PodSource::new(!in_pod(), credentials.clone())?);
+        if cluster.is_some() {
+            sources = sources.with_gateway(GatewaySource::new(!in_pod(), credentials)?);
+        }
         let prometheus = servers.clone().map(PrometheusSource::new);
         if let Some((prometheus, servers)) = prometheus.clone().zip(servers) {
             sources = sources.with(prometheus).with_activation(ActivationSource::new(servers));
@@ -129,8 +142,14 @@ impl SourceOptions {
     }
 }
 
-/// Prometheus is the one thing that `serve` can be without.
-fn lacks_prometheus(unsupported: Unsupported) -> ScalerError {
+/// `serve` can be without Prometheus, or without Kubernetes.
+fn not_set_up(unsupported: Unsupported) -> ScalerError {
+    use OptionalKey::*;
+    if let Unsupported::Key(Gateway | GatewayModel | GatewaySeries | GatewayCredentials) = unsupported {
+        return ScalerError::NotSetUp(
+            "this scaler has no Kubernetes, so it cannot find a gateway; give it --kubeconfig".into(),
+        );
+    }
     let fix = "give it --prometheus-url (prometheus.url in the chart)";
     ScalerError::NotSetUp(format!("this scaler has no Prometheus, so it cannot follow {unsupported}; {fix}"))
 }
@@ -214,7 +233,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let cluster = api.clone().map(|api| Cluster::of_workloads(api, options.namespace)).transpose()?;
     let snapshots = SharedSnapshots::new(SnapshotStore::subscribed_only().into());
     let prometheus = options.sources.prometheus_servers()?;
-    let scaler = options.sources.scaler(cluster.clone(), snapshots.clone(), prometheus.clone())?.start();
+    let credentials = options.scrape_config.as_deref().map(Credentials::load).transpose()?.unwrap_or_default();
+    let scaler =
+        options.sources.scaler(cluster.clone(), snapshots.clone(), prometheus.clone(), credentials.into())?.start();
     let assessor = Assessor::new(scaler.clone(), snapshots.clone()).start();
     if options.reporting.reports {
         let cluster = cluster.clone().context("--reports needs Kubernetes; give --kubeconfig")?;

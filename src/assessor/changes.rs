@@ -81,6 +81,12 @@ fn why_replicas_changed(
     if from == 0 {
         let demand = now.activation.as_ref().and_then(|activation| activation.result).filter(|result| *result > 0.0);
         let load = now.decision.as_ref().and_then(|decision| decision.load).filter(|load| *load > 0.0);
+        if let Some(gateway) = now.gateway.as_ref().filter(|gateway| gateway.can_wake) {
+            return vec![format!(
+                "it woke, and its gateway then held {:.0} requests",
+                gateway.held_requests.unwrap_or_default()
+            )];
+        }
         return vec![match demand.or(load) {
             Some(demand) => format!("it woke, and its trigger showed a demand of {demand}"),
             None => "it woke, by another trigger, by minReplicaCount or by hand".into(),

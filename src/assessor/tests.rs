@@ -235,6 +235,7 @@ fn a_cold_start_and_a_roll_out_on_a_full_cluster_raise_no_alarm() {
         workload.set(new.clone(), PodIs::Unschedulable);
         workload.play_with(300, |pod| pod.is_serving().then_some(60));
         workload.world.remove_pod("ml", &format!("p{old}"));
+        workload.play(6, 60);
         workload.set(new.clone(), PodIs::Loading);
         workload.play(300, 60);
         workload.set(new, PodIs::Ready);
@@ -287,6 +288,14 @@ fn a_change_of_replicas_has_the_arithmetic_that_the_hpa_acted_on() {
     assert_eq!((time_of_day(*time), &**from, &**to), ("1970-01-01 00:00:42 UTC".into(), "4", "6"));
     assert_eq!(reasons.last().unwrap(), "the HPA proposes ceil(400 / 70) = 6");
     assert!(by_hand.reasons.last().unwrap().contains("asked for 6 replicas"), "{:?}", by_hand.reasons);
+}
+
+#[test]
+fn gpu_time_ends_with_the_target() {
+    let workload = usual(2);
+    workload.world.index.write().namespace("ml").scales.clear();
+    workload.play(1000, 70);
+    assert_eq!(workload.status().gpu_usage.unwrap().allocated_seconds, 4.0 * 20.0);
 }
 
 #[test]

@@ -8,10 +8,11 @@ use super::{Subject, changes::ChangeLog};
 use crate::{
     core::{
         conditions::{ConditionTracker, ConditionType, Evidence, Symptom, Transition},
-        gpu_usage::{GpuCounts, GpuMeter, GpuUsage},
+        gpu_usage::{GpuCounts, GpuMeter, GpuUsage, MAX_BRIDGED_GAP},
         observation::{Observation, ObservedPod},
         report::{Change, TriggerState},
-        scaled_object::Fingerprint,
+        scaled_object::{Fingerprint, ObjectName},
+        status::Condition,
         time::{Moment, WallTime},
     },
     scaler::{Scaler, ScalerError, Subscription, inspection::Inspection},
@@ -42,6 +43,7 @@ pub struct AssessedTrigger {
     pub has_seen_report: bool,
     pub has_query_matched: bool,
     longest_start_up: Duration,
+    last_observed: Moment,
 }
 
 impl AssessedTrigger {
@@ -62,6 +64,9 @@ impl AssessedTrigger {
         let time = scaler.clock.wall_time();
         let fingerprint = Some(Fingerprint::of(&subject.request.metadata));
         let is_edited = std::mem::replace(&mut self.fingerprint, fingerprint) != fingerprint;
+        if subject.asked.is_some() && !self.is_asked {
+            self.tracker.conditions(time).iter().for_each(|condition| log_start(&subject.request.object, condition));
+        }
         (self.subscription, self.is_asked) = (subject.subscription.clone().ok(), subject.asked.is_some());
         self.has_query_matched &= !is_edited;
         if let Some(activation) = &mut inspection.state.activation {
@@ -69,8 +74,14 @@ impl AssessedTrigger {
             activation.has_matched = self.has_query_matched;
         }
 
+        if inspection.observation.is_some() {
+            self.last_observed = time.now;
+        }
+        let is_missing = matches!(inspection.outcome.as_ref().map_err(|error| &**error), Err(ScalerError::NotFound(_)));
         let gpus = match &inspection.observation {
             Some(observation) => self.count_gpus(&subject.request.object.namespace, observation, snapshots),
+            // While the cluster cannot be read, it has probably kept its GPUs.
+            None if is_missing || time.now.since(self.last_observed) > MAX_BRIDGED_GAP => GpuCounts::default(),
             None => GpuCounts { allocated: self.meter.present.allocated, ..GpuCounts::default() },
         };
         let TriggerState { state, serving, .. } = inspection.state;
@@ -90,7 +101,7 @@ impl AssessedTrigger {
         let (snapshots, now) = (snapshots.read(), observation.now);
         let signal = self.subscription.as_ref().map(|subscription| &subscription.trigger.signal);
         let of_pod = |pod: &ObservedPod| GpuCounts::of_pod(pod, snapshots.count_gpus(namespace, pod, now), signal, now);
-        observation.pods.iter().map(of_pod).fold(GpuCounts::default(), |sum, counts| sum + counts)
+        observation.all_pods().iter().map(of_pod).fold(GpuCounts::default(), |sum, counts| sum + counts)
     }
 
     /// `None` while the cluster cannot be read. Nothing is then known to have started or ended.
@@ -106,6 +117,7 @@ impl AssessedTrigger {
             trigger: &self.subscription.as_ref()?.trigger,
             observation,
             decision: outcome.as_ref().ok(),
+            error: state.error.as_deref(),
             goal: state.goal.as_ref(),
             batching: state.batching.as_ref(),
             activation: state.activation.as_ref(),
@@ -120,7 +132,7 @@ impl AssessedTrigger {
             match transition {
                 Transition::Started(condition) => {
                     if self.is_asked {
-                        warn!(%object, "{}: {}", condition.r#type, condition.message);
+                        log_start(object, &condition);
                     }
                     self.changes.add(Change::condition_started(&condition));
                 }
@@ -133,6 +145,10 @@ impl AssessedTrigger {
             }
         }
     }
+}
+
+fn log_start(object: &ObjectName, condition: &Condition) {
+    warn!(%object, "{}: {}", condition.r#type, condition.message);
 }
 
 fn misconfigured(error: &ScalerError) -> Symptom {

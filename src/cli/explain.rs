@@ -10,7 +10,7 @@ use crate::{
     app::options::duration,
     core::{
         scaled_object::name,
-        status::{ActivationStatus, PodStatus, WorkloadStatus},
+        status::{ActivationStatus, GatewayStatus, PodStatus, WorkloadStatus},
         time::time_between,
     },
     diagnosis::{
@@ -139,6 +139,16 @@ fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
         screen.labelled("  Rule   ", Style::Bold, &decision.rule);
         decision.arithmetic.iter().for_each(|line| screen.labelled("         ", Style::Bold, line));
         screen.labelled("  State  ", Style::Bold, &decision.activity);
+    }
+    if let Some(gateway) = &workload.gateway {
+        screen.labelled(
+            "  Gateway",
+            if gateway.problem.is_some() { Style::Yellow } else { Style::Bold },
+            &gateway.summary(),
+        );
+        if gateway.lacks_model {
+            screen.labelled("         ", Style::Yellow, GatewayStatus::LACKS_MODEL[0]);
+        }
     }
     workload.activation.iter().for_each(|activation| draw_activation(screen, activation));
     if let Some(gpu_time) = workload.gpu_usage.as_ref().and_then(super::history::gpu_time) {

@@ -19,7 +19,7 @@ pub const IDLE_PERCENT: f64 = 2.0;
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
 const MAX_CHECKPOINTS: usize = 32;
 /// Across a gap up to this long in which no scaler was looking, a workload is taken to have kept its GPUs.
-const MAX_BRIDGED_GAP: Duration = Duration::from_secs(30 * 60);
+pub const MAX_BRIDGED_GAP: Duration = Duration::from_secs(30 * 60);
 
 /// GPUs at one moment, or GPU-seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -64,8 +64,7 @@ impl GpuCounts {
 }
 
 fn is_idle_by_trigger(pod: &ObservedPod, signal: &Signal, now: Moment) -> Option<bool> {
-    let (_, latest) = pod.readings.samples.last().filter(|(at, _)| now.since(*at) <= pod.readings.fresh)?;
-    let latest = latest.as_ref().ok()?.to_f64();
+    let latest = pod.readings.value_at(now)?.to_f64();
     match signal {
         Signal::Gpu(GpuMetric::Utilization | GpuMetric::SmActivity) => Some(latest < IDLE_PERCENT),
         Signal::Engine(EngineMetric::Requests) | Signal::Goal(_) => Some(latest == 0.0),
@@ -78,7 +77,14 @@ fn is_idle_by_trigger(pod: &ObservedPod, signal: &Signal, now: Moment) -> Option
 pub struct GpuMeter {
     pub present: GpuCounts,
     /// Running totals, oldest first. The last is always the latest.
-    checkpoints: Vec<(Moment, GpuCounts)>,
+    checkpoints: Vec<Checkpoint>,
+}
+
+type Checkpoint = (Moment, GpuCounts);
+
+fn interpolate((from, earlier): Checkpoint, (to, later): Checkpoint, at: Moment) -> GpuCounts {
+    let share = at.since(from).div_duration_f64(to.since(from).max(Duration::from_millis(1)));
+    earlier * (1.0 - share) + later * share
 }
 
 impl GpuMeter {
@@ -95,10 +101,22 @@ impl GpuMeter {
             }
         }
         if self.checkpoints.len() == MAX_CHECKPOINTS {
-            self.checkpoints.remove(1);
+            self.drop_least_telling_checkpoint();
         }
         self.checkpoints.push((now, total));
         self.present = present;
+    }
+
+    /// That is the one which lies nearest to the line between its neighbours.
+    fn drop_least_telling_checkpoint(&mut self) {
+        let error = |&[before, (at, total), after]: &[Checkpoint; 3]| {
+            let guess = interpolate(before, after, at);
+            (guess.allocated - total.allocated).abs() + (guess.idle - total.idle).abs()
+        };
+        let errors = self.checkpoints.array_windows().map(error).zip(1..);
+        if let Some((_, position)) = errors.min_by(|a, b| a.0.total_cmp(&b.0)) {
+            self.checkpoints.remove(position);
+        }
     }
 
     pub fn total(&self) -> GpuCounts {
@@ -108,10 +126,7 @@ impl GpuMeter {
     fn total_at(&self, moment: Moment) -> GpuCounts {
         let next = self.checkpoints.partition_point(|(at, _)| *at <= moment);
         match (next.checked_sub(1).map(|last| self.checkpoints[last]), self.checkpoints.get(next)) {
-            (Some((from, earlier)), Some((to, later))) => {
-                let share = moment.since(from).div_duration_f64(to.since(from));
-                earlier * (1.0 - share) + *later * share
-            }
+            (Some(before), Some(after)) => interpolate(before, *after, moment),
             (Some((_, latest)), None) => latest,
             (None, _) => GpuCounts::default(),
         }
@@ -172,5 +187,27 @@ impl GpuUsage {
         amounts.iter().all(|amount| (0.0..1e15).contains(amount))
             && (0.0..1e6).contains(&self.gpus)
             && time.moment(self.until) <= time.now + MAX_BRIDGED_GAP
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_pause_between_two_writes_adds_no_gpu_time() {
+        let time =
+            |minute: i64| WallTime { now: Moment(minute * 60_000), wall: Timestamp::from_second(minute * 60).unwrap() };
+        let (mut meter, mut stored) = (GpuMeter::default(), None);
+        for minute in 0..=3000 {
+            meter.record(
+                GpuCounts { allocated: if minute < 600 { 8.0 } else { 0.0 }, ..GpuCounts::default() },
+                time(minute).now,
+            );
+            if minute <= 600 || minute == 3000 {
+                stored = meter.add_to(stored.as_ref(), time(minute));
+            }
+        }
+        assert_eq!(stored.unwrap().hours().round(), 80.0);
     }
 }

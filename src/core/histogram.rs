@@ -60,6 +60,16 @@ impl Histogram {
         })
     }
 
+    /// As if each had taken this many seconds longer.
+    pub fn delayed(&self, delay: f64) -> Self {
+        let later = |bucket: &Bucket| Bucket { bound: bucket.bound + delay, ..*bucket };
+        let buckets = self.buckets.as_ref().map(|buckets| {
+            // None took less than the delay.
+            [Bucket { bound: delay, count: 0.0 }].into_iter().chain(buckets.iter().map(later)).collect()
+        });
+        Self { seconds: self.seconds + self.count * delay, count: self.count, buckets }
+    }
+
     /// `None` without buckets, or with some that contradict each other.
     pub fn lateness(&self, goal: f64) -> Option<(Lateness, NearestBounds)> {
         let buckets = self.buckets.as_deref()?;

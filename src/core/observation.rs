@@ -4,6 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     batching::{BatchSample, Learned},
+    gateway::GatewayReading,
+    groups::Groups,
     hpa::{MetricType, Tolerance},
     metric::GpuMetric,
     pod::Pod,
@@ -20,6 +22,10 @@ pub struct Observation {
     pub staleness: Option<Staleness>,
     /// The workload's pods, and those that left it within the window.
     pub pods: Vec<ObservedPod>,
+    /// Where those stand for groups of pods.
+    pub groups: Option<Groups>,
+    /// What it holds has already been added to the pods' samples.
+    pub gateway: Option<GatewayReading>,
     /// Pods that ended before this are not known.
     pub pods_known_since: Moment,
     /// The result of the trigger's query or activation query, if it has one.
@@ -27,6 +33,13 @@ pub struct Observation {
     pub activation_query: Option<ActivationReading>,
     /// For `requests` and a goal, once the learner has looked.
     pub learned: Option<Arc<Learned>>,
+}
+
+impl Observation {
+    /// Every pod by itself, with the workers of a group too.
+    pub fn all_pods(&self) -> &[ObservedPod] {
+        self.groups.as_ref().map_or(&self.pods, |groups| &groups.pods)
+    }
 }
 
 /// That the pods and the replicas are as they were last known, and may have changed since.
@@ -101,6 +114,8 @@ pub struct PodReadings {
     pub queue: Option<Box<Queue>>,
     /// The latest pages, oldest first. Only for `requests` and a goal, and only from an engine with latency histograms.
     pub batch: Vec<BatchSample>,
+    /// It has had a metrics page at some time, perhaps before its oldest sample.
+    pub has_had_page: bool,
 }
 
 /// What tells a backlog from lasting demand.
@@ -120,11 +135,22 @@ impl Default for PodReadings {
             silence_reason: NoSampleReason::Pending,
             queue: None,
             batch: Vec::new(),
+            has_had_page: false,
         }
     }
 }
 
 impl PodReadings {
+    /// The last sample that was fresh at that moment.
+    pub fn latest_at(&self, at: Moment) -> Option<&Result<Milli, NoSampleReason>> {
+        let earlier = &self.samples[..self.samples.partition_point(|(taken, _)| *taken <= at)];
+        earlier.last().filter(|(taken, _)| at.since(*taken) <= self.fresh).map(|(_, value)| value)
+    }
+
+    pub fn value_at(&self, at: Moment) -> Option<Milli> {
+        self.latest_at(at)?.as_ref().ok().copied()
+    }
+
     pub fn failing(reason: NoSampleReason, now: Moment) -> Self {
         Self { samples: vec![(now, Err(reason))], ..Self::default() }
     }

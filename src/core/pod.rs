@@ -58,6 +58,8 @@ pub struct KubernetesPod {
     pub network: PodNetwork,
     /// As its containers' resources ask for them. A MIG slice or a share counts as one, and a DRA claim as none.
     pub gpus: u16,
+    /// The pods in its group, as a LeaderWorkerSet annotates it, or else 0.
+    pub group_size: u16,
     pub trouble: Option<Box<PodTrouble>>,
 }
 

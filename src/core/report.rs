@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::{
     batching::StoredModel,
     gpu_usage::GpuUsage,
-    status::{ActivationStatus, BatchingStatus, Condition, DecisionStatus, GoalStatus, WorkloadStatus},
+    status::{ActivationStatus, BatchingStatus, Condition, DecisionStatus, GatewayStatus, GoalStatus, WorkloadStatus},
 };
 
 pub const API_VERSION: &str = "gpu-scaler.dev/v1alpha1";
@@ -86,6 +86,7 @@ pub struct TriggerState {
     pub batching: Option<BatchingStatus>,
     pub goal: Option<GoalStatus>,
     pub activation: Option<ActivationStatus>,
+    pub gateway: Option<GatewayStatus>,
 }
 
 /// The gravest is the greatest.
@@ -178,6 +179,7 @@ impl TriggerState {
             batching: self.batching,
             goal: self.goal,
             activation: self.activation,
+            gateway: self.gateway,
             ..WorkloadStatus::default()
         }
     }

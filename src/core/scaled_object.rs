@@ -108,6 +108,7 @@ pub struct DeclaredTrigger {
     pub metadata: Arc<Metadata>,
     /// Whether it works while the workload has no pods. `None` when it is no valid trigger of ours.
     can_wake: Option<bool>,
+    pub has_gateway: bool,
 }
 
 impl ScaledObject {
@@ -208,10 +209,12 @@ impl DeclaredTrigger {
         };
         let entries = json["metadata"].as_object().into_iter().flatten();
         let metadata: Metadata = entries.map(|(key, value)| (key.clone(), as_text(value))).collect();
+        let trigger = Trigger::declared(&metadata, catalog).ok();
         Self {
             kind: as_text(&json["type"]),
             metric_type: if json["metricType"] == "Value" { MetricType::Value } else { MetricType::AverageValue },
-            can_wake: Trigger::declared(&metadata, catalog).ok().map(|trigger| trigger.can_wake()),
+            can_wake: trigger.as_ref().map(Trigger::can_wake),
+            has_gateway: trigger.is_some_and(|trigger| trigger.has_gateway()),
             metadata: metadata.into(),
         }
     }
@@ -224,6 +227,10 @@ impl DeclaredTrigger {
     pub fn works_without_pods(&self, sent: &Metadata) -> bool {
         if !self.is_external() {
             return !matches!(self.kind.as_str(), "cpu" | "memory");
+        }
+        // If that gateway cannot wake the workload, its own trigger keeps the workload awake.
+        if self.has_gateway && Fingerprint::of(&self.metadata) != Fingerprint::of(sent) {
+            return true;
         }
         // The same scaler goes by several names: gpu-scaler.keda, gpu-scaler.keda.svc, and so on.
         let service = |metadata: &Metadata| {

@@ -28,6 +28,13 @@ impl Selector {
         self.0.iter().filter(|own| !own.negated).filter_map(|own| Some((own.key.as_str(), own.values.as_deref()?)))
     }
 
+    /// `None` unless it requires exactly this value of the label, and something else too.
+    pub fn without(&self, key: &str, value: &str) -> Option<Self> {
+        let dropped = Requirement { key: key.into(), values: Some(vec![value.into()]), negated: false };
+        let rest: Vec<_> = self.0.iter().filter(|own| **own != dropped).cloned().collect();
+        (1..self.0.len()).contains(&rest.len()).then_some(Self(rest))
+    }
+
     pub fn matches(&self, labels: &Pairs) -> bool {
         self.0.iter().all(|Requirement { key, values, negated }| {
             let found = labels

@@ -54,6 +54,8 @@ pub struct WorkloadStatus {
     pub goal: Option<GoalStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub activation: Option<ActivationStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<GatewayStatus>,
     pub conditions: Vec<Condition>,
     /// Oldest first. Only where one object is asked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -99,6 +101,34 @@ impl Condition {
 
     pub fn cause(&self) -> &str {
         self.message.strip_suffix(&self.fix).and_then(|rest| rest.strip_suffix("; ")).unwrap_or(&self.message)
+    }
+}
+
+/// The gateway in front of a workload.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GatewayStatus {
+    /// `None` until one of its pages has been recognized.
+    pub kind: Option<String>,
+    pub can_wake: bool,
+    pub held_requests: Option<f64>,
+    /// It has series of other models, and has never had one of `gatewayModel`.
+    pub lacks_model: bool,
+    /// Why some or all of it cannot be read.
+    pub problem: Option<String>,
+}
+
+impl GatewayStatus {
+    /// The cause and the fix.
+    pub const LACKS_MODEL: [&str; 2] = [
+        "the gateway has series of other models, but has never had one of gatewayModel",
+        "send a request, and compare gatewayModel with the model's label on the gateway's page",
+    ];
+
+    pub fn summary(&self) -> String {
+        let (kind, held) = (self.kind.as_deref().unwrap_or("it"), self.held_requests.unwrap_or_default());
+        let waking = if self.can_wake { "can wake the workload" } else { "cannot wake the workload" };
+        self.problem.clone().unwrap_or_else(|| format!("{kind} holds {held:.0} requests, and {waking}"))
     }
 }
 
@@ -266,7 +296,7 @@ pub struct PodStatus {
     pub name: String,
     pub node: String,
     pub gpus: Vec<String>,
-    /// `measured`, `silent`, `starting`, `draining` or `gone`.
+    /// `measured`, `silent`, `headless`, `starting`, `draining` or `gone`.
     pub state: String,
     pub value: Option<f64>,
     pub age_seconds: Option<f64>,

@@ -131,6 +131,11 @@ impl Spans {
         self.held_after(Moment(i64::MAX - 1))
     }
 
+    /// Each moment at which it began or ceased to hold.
+    pub fn changes(&self) -> impl Iterator<Item = Moment> {
+        self.0.iter().flat_map(|span| [span.start, span.end]).filter(|at| *at != Moment::NEVER)
+    }
+
     /// When it last ceased to hold, unless it holds now.
     pub fn last_end(&self) -> Option<Moment> {
         self.0.last().map(|span| span.end).filter(|end| *end != Moment::NEVER)

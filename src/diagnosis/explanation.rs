@@ -139,6 +139,14 @@ fn history(survey: &Survey, length: Duration) -> History {
         None => survey.workloads().into_iter().flat_map(|workload| workload.changes.clone()).collect(),
     };
     changes.sort_by_key(|change| change.time);
+    // Each of an object's triggers notes the same change, with reasons of its own.
+    changes.dedup_by(|later, earlier| {
+        let is_same = (&later.subject, &later.from, &later.to) == (&earlier.subject, &earlier.from, &earlier.to);
+        if is_same && later.reasons != earlier.reasons {
+            earlier.reasons.append(&mut later.reasons);
+        }
+        is_same
+    });
     let oldest = changes.first().map(|change| change.time).filter(|oldest| *oldest > since);
     let limit = match report {
         Some(_) => oldest.map(|oldest| format!("the oldest change on record is from {}", time_of_day(oldest))),

@@ -193,7 +193,7 @@ impl Surroundings {
                 other => other?,
             };
             let whole: Value = api.get(path.trim_end_matches("/scale")).await.unwrap_or_default();
-            template = whole.at("/spec/template").clone();
+            template = whole.pod_template().clone();
             if scale.text("/status/selector").parse::<Selector>().is_ok() {
                 pods =
                     list(api, "/api/v1", namespace, "pods", scale.text("/status/selector")).await.unwrap_or_default();

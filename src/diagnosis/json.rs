@@ -32,6 +32,16 @@ pub trait Json {
         self.list("/status/conditions").iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
     }
 
+    /// Of a workload. A LeaderWorkerSet's is that of its leaders.
+    fn pod_template(&self) -> &Value {
+        let paths = ["/spec/leaderWorkerTemplate/leaderTemplate", "/spec/leaderWorkerTemplate/workerTemplate"];
+        paths
+            .into_iter()
+            .map(|path| self.at(path))
+            .find(|template| !template.is_null())
+            .unwrap_or(self.at("/spec/template"))
+    }
+
     /// Of a pod's spec.
     fn containers(&self, path: &str) -> Vec<&Value> {
         ["containers", "initContainers"].iter().flat_map(|kind| self.list(&format!("{path}/{kind}"))).collect()

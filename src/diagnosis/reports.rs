@@ -25,6 +25,10 @@ use crate::{
 /// A report is written every 5 minutes, or a little less often in a large cluster.
 const MAX_AGE: Duration = Duration::from_secs(20 * 60);
 
+fn is_old(updated: Timestamp) -> bool {
+    Timestamp::now().duration_since(updated).as_secs_f64() > MAX_AGE.as_secs_f64()
+}
+
 #[derive(Default)]
 pub struct Reports {
     by_object: BTreeMap<ObjectName, Result<Report, String>>,
@@ -52,7 +56,8 @@ impl Reports {
                 namespace: namespace.clone(),
                 name: name.clone(),
                 metadata: declared.map(|trigger| trigger.metadata.clone()).unwrap_or_default(),
-                conditions: entry.conditions.clone(),
+                // Those of an old report may have ended long ago.
+                conditions: if is_old(entry.updated) { Vec::new() } else { entry.conditions.clone() },
                 gpu_usage: report.gpu_usage.clone(),
                 reported_at: Some(entry.updated),
                 ..entry.current.clone().into_status()
@@ -78,7 +83,7 @@ impl Reports {
                 .unavailable()
                 .or(Some("it has no ScalingReport: KEDA has not asked a scaler that writes them".into())),
             Some(Err(problem)) => Some(format!("its ScalingReport is ignored, because {problem}")),
-            Some(Ok(report)) => (now.duration_since(report.updated).as_secs_f64() > MAX_AGE.as_secs_f64()).then(|| {
+            Some(Ok(report)) => is_old(report.updated).then(|| {
                 let age = time_between(report.updated, now);
                 format!("its ScalingReport is {age} old, so the scaler is down or KEDA no longer asks it")
             }),

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use http::header::{ACCEPT, ACCEPT_ENCODING};
-use reqwest::Client;
+use reqwest::{Client, ClientBuilder};
 
 use crate::{
-    core::exposition::{Names, Parser, Sample},
+    core::{
+        exposition::{Names, Parser, Sample},
+        text::with_causes,
+    },
     net::http::client_builder,
 };
 
@@ -22,27 +25,47 @@ pub enum Failure {
     Late,
     #[error("answers {0}")]
     Status(http::StatusCode),
+    #[error("fails at TLS: {0}")]
+    Tls(&'static str),
     #[error("has a page that cannot be used: {0}")]
     Unusable(String),
 }
 
 #[derive(Clone)]
-pub struct Fetcher(Client);
+pub struct Fetcher {
+    client: Client,
+    pub scheme: &'static str,
+    bearer_token: Option<String>,
+}
 
 impl Fetcher {
     pub fn new() -> reqwest::Result<Self> {
-        let builder = client_builder(false).timeout(PAGE_TIME).connect_timeout(PAGE_TIME / 3);
-        builder.pool_idle_timeout(Duration::from_secs(4)).user_agent("gpu-scaler").build().map(Self)
+        Self::with(client_builder(false), "http")
+    }
+
+    pub fn with(builder: ClientBuilder, scheme: &'static str) -> reqwest::Result<Self> {
+        let builder = builder.timeout(PAGE_TIME).connect_timeout(PAGE_TIME / 3);
+        let client = builder.pool_idle_timeout(Duration::from_secs(4)).user_agent("gpu-scaler").build()?;
+        Ok(Self { client, scheme, bearer_token: None })
+    }
+
+    pub fn with_token(self, bearer_token: Option<String>) -> Self {
+        Self { bearer_token, ..self }
     }
 
     pub async fn fetch(&self, url: &str, wanted: &Names) -> Result<Vec<Sample>, Failure> {
         let failure = |error: reqwest::Error| match error {
             _ if error.is_timeout() => Failure::Late,
             _ if error.is_decode() => Failure::Unusable("it is cut short or badly compressed".into()),
+            _ if with_causes(&error).contains("invalid peer certificate") => {
+                Failure::Tls("its certificate is not trusted")
+            }
+            _ if with_causes(&error).contains("fatal alert") => Failure::Tls("it refuses the scaler's certificate"),
             _ => Failure::Refused,
         };
         // Compressing would cost the server more than it saves, but a page that comes compressed is read.
-        let request = self.0.get(url).header(ACCEPT, "text/plain;version=0.0.4;escaping=allow-utf-8,*/*;q=0.1");
+        let request = self.client.get(url).header(ACCEPT, "text/plain;version=0.0.4;escaping=allow-utf-8,*/*;q=0.1");
+        let request = self.bearer_token.iter().fold(request, |request, token| request.bearer_auth(token));
         let mut response = request.header(ACCEPT_ENCODING, "identity").send().await.map_err(failure)?;
         if response.status() != http::StatusCode::OK {
             return Err(Failure::Status(response.status()));

@@ -44,7 +44,7 @@ fn named<'a>(samples: &'a [Sample], name: &'a str) -> impl Iterator<Item = &'a S
 }
 
 /// All its series added up. A request that is not streamed is counted, but its time is left out.
-fn histogram(samples: &[Sample], names: &HistogramNames, streaming_label: Option<&str>) -> Option<Histogram> {
+pub fn histogram(samples: &[Sample], names: &HistogramNames, streaming_label: Option<&str>) -> Option<Histogram> {
     let is_timed =
         |sample: &&Sample| streaming_label.is_none_or(|label| !sample.label(label).eq_ignore_ascii_case("false"));
     let count = named(samples, names.count).map(|sample| plausible(sample.value)).reduce(|sum, count| sum + count)?;

@@ -39,6 +39,14 @@ macro_rules! histograms {
         &[$(HistogramNames { sum: concat!($name, "_sum"), count: concat!($name, "_count"), bucket: concat!($name, "_bucket") }),+]
     };
 }
+pub(crate) use histograms;
+
+impl HistogramNames {
+    /// Buckets are most of a page, so they are left out unless they are asked for.
+    pub fn parts(&self, with_buckets: bool) -> impl Iterator<Item = &'static str> + use<> {
+        [self.sum, self.count].into_iter().chain(with_buckets.then_some(self.bucket))
+    }
+}
 
 /// A name, and a label that must have a certain value.
 pub type Term = (&'static str, Option<(&'static str, &'static str)>);
@@ -155,11 +163,9 @@ impl Engine {
     }
 }
 
-/// Buckets are most of a page, so they are left out unless they are asked for.
 pub fn all_names(with_buckets: bool) -> impl Iterator<Item = &'static str> {
     let latencies = ENGINES.iter().filter_map(|engine| engine.latency.as_ref());
     let histograms = latencies.flat_map(|latency| latency.first_token.iter().chain(latency.between_tokens));
-    let parts = histograms
-        .flat_map(move |names| [names.sum, names.count].into_iter().chain(with_buckets.then_some(names.bucket)));
+    let parts = histograms.flat_map(move |names| names.parts(with_buckets));
     ENGINES.iter().flat_map(Engine::names).chain(parts)
 }

@@ -1,9 +1,12 @@
 //! Outbound HTTP.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use http::{HeaderMap, header::RETRY_AFTER};
-use reqwest::{Client, ClientBuilder, redirect::Policy};
+use reqwest::{Certificate, Client, ClientBuilder, Identity, redirect::Policy};
 
 /// One wrong header must not stop autoscaling for a day.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -20,6 +23,45 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 pub fn client_builder(system_roots: bool) -> ClientBuilder {
     let builder = Client::builder().no_proxy().redirect(Policy::none());
     if system_roots { builder } else { builder.tls_certs_only([]) }
+}
+
+/// What a client's TLS files hold, so that a change of them shows.
+#[derive(Clone, Default, PartialEq)]
+pub struct ClientPems {
+    authority: Option<Vec<u8>>,
+    /// The certificate with its key.
+    identity: Option<Vec<u8>>,
+}
+
+impl ClientPems {
+    pub async fn read(ca_file: Option<&Path>, cert_and_key_files: Option<(&Path, &Path)>) -> Result<Self, String> {
+        let mut pems = Self::default();
+        if let Some(ca) = ca_file {
+            pems.authority = Some(read_file(ca).await?);
+        }
+        if let Some((cert, key)) = cert_and_key_files {
+            pems.identity = Some([read_file(cert).await?, read_file(key).await?].join(&b'\n'));
+        }
+        Ok(pems)
+    }
+
+    /// An authority of its own takes the place of the system's.
+    pub fn builder(&self, system_roots: bool) -> Result<ClientBuilder, String> {
+        let mut builder = client_builder(system_roots && self.authority.is_none());
+        if let Some(ca) = &self.authority {
+            let roots = Certificate::from_pem_bundle(ca).ok().filter(|roots| !roots.is_empty());
+            builder = builder.tls_certs_only(roots.ok_or("caFile holds no certificate in PEM form")?);
+        }
+        if let Some(identity) = &self.identity {
+            builder =
+                builder.identity(Identity::from_pem(identity).map_err(|_| "certFile or keyFile is not in PEM form")?);
+        }
+        Ok(builder)
+    }
+}
+
+pub async fn read_file(path: &Path) -> Result<Vec<u8>, String> {
+    tokio::fs::read(path).await.map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 /// It reads no body, and gives up after a second, as a kubelet's probe does.

@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use base64::prelude::*;
+use serde_json::Value;
+
 #[derive(Clone)]
 pub enum Token {
     Given(String),
@@ -26,4 +29,9 @@ impl Token {
             _ => Err(format!("{origin} may have only ASCII letters, digits and punctuation")),
         }
     }
+}
+
+/// They are read without checking the signature.
+pub fn jwt_claims(token: &str) -> Option<Value> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()
 }

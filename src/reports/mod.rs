@@ -36,7 +36,7 @@ const MIN_SHARE_OF_WRITES: f64 = 0.1;
 const RESTORE_PAUSE: Duration = Duration::from_millis(50);
 /// What is due is worked out again after this long.
 const PASS: Duration = Duration::from_secs(2);
-/// Where the CRD or the permission is missing.
+/// For a namespace in which the CRD or the permission is missing, or writes fail.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(60);
 /// For this long after its start, a replica believes the conditions that it finds in a report.
 const NEW_REPLICA: Duration = Duration::from_secs(120);
@@ -98,7 +98,7 @@ impl Reporter {
 
         let (began, total) = (Instant::now(), objects.len());
         let due = self.schedule.due(objects, |namespace| self.refused.contains_key(namespace), self.now());
-        // Each object is asked of one replica, so the shares add up to the whole budget.
+        // KEDA has one connection, and so asks one replica about each object. Then the shares add up to the whole budget.
         let share = (self.schedule.asked_objects() as f64 / total as f64).max(MIN_SHARE_OF_WRITES);
         for due in due.into_iter().take_while(|_| began.elapsed() < PASS) {
             let writes = self.report(&due).await?;
@@ -139,6 +139,9 @@ impl Reporter {
             }
         }
         let time = self.assessor.scaler.clock.wall_time();
+        if due.triggers.is_empty() {
+            return Ok(0);
+        }
         let conditions = update::conditions_of(&due.triggers, time);
         let before = self.schedule.note_unstored(due, conditions.clone(), time.now);
         let notices = Notice::between(&before, &conditions);
@@ -179,7 +182,8 @@ impl Reporter {
             Some(404) => {
                 "the cluster has no ScalingReport resource; install it with the chart's reports.installCrd".into()
             }
-            Some(400 | 403 | 413 | 422) => failure.to_string(),
+            // A 500 can be one namespace's alone, as from an admission webhook, so it must not stop the others.
+            Some(400 | 403 | 413 | 422 | 500) => failure.to_string(),
             _ => return Err(failure),
         };
         if self.refused.is_empty() {

@@ -126,6 +126,11 @@ impl Schedule {
             waiting.extend(may_wait.map(|may_wait| (may_wait, last_turn, Due { object, triggers })));
         }
 
+        // The trigger may have been removed. Its conditions must not stay in the report for good.
+        let departed =
+            known.into_iter().filter(|(_, turn)| turn.as_ref().is_some_and(|turn| !turn.conditions.is_empty()));
+        waiting.extend(departed.map(|(object, _)| (false, None, Due { object, triggers: Vec::new() })));
+
         self.last_turn_by_namespace.retain(|_, at| now.since(*at) < OVERDUE);
         let namespaces_turn = |due: &Due| self.last_turn_by_namespace.get(&due.object.namespace).copied();
         waiting.sort_by_key(|(_, last_turn, due)| (namespaces_turn(due), *last_turn));
@@ -153,7 +158,7 @@ impl Schedule {
 
     fn note(&mut self, due: &Due, turn: Turn) -> Option<Turn> {
         self.last_turn_by_namespace.insert(due.object.namespace.clone(), turn.at);
-        self.last_turns.insert(due.object.clone(), Some(turn)).flatten()
+        self.last_turns.get_mut(&due.object)?.replace(turn)
     }
 }
 

@@ -1,7 +1,9 @@
 //! ScalingReports in the API server.
 
+use std::collections::BTreeMap;
+
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     api_server::{client::Api, failure::Failure},
@@ -29,16 +31,21 @@ fn collection(object: &ObjectName) -> String {
 
 impl ReportStore {
     pub async fn read(&self, object: &ObjectName) -> Result<Stored, Failure> {
-        let mut json: Value = match self.0.get(&format!("{}/{}", collection(object), object.name)).await {
-            Err(Failure { code: Some(404), .. }) => return Ok(Stored::default()),
-            other => other?,
-        };
+        // Field by field, so that a status which is nested too deeply to be parsed can still be replaced.
+        let fields: BTreeMap<String, Box<RawValue>> =
+            match self.0.get(&format!("{}/{}", collection(object), object.name)).await {
+                Err(Failure { code: Some(404), .. }) => return Ok(Stored::default()),
+                other => other?,
+            };
+        let parse =
+            |(name, field): (String, Box<RawValue>)| (name, serde_json::from_str(field.get()).unwrap_or(Value::Null));
+        let mut json = Value::Object(fields.into_iter().map(parse).collect());
         let (report, problem) = match Report::read(&json) {
             Ok(report) => (report, None),
             Err(problem) => (Report::default(), Some(problem)),
         };
-        json.get_mut("status").map(Value::take);
-        Ok(Stored { envelope: Some(json).filter(Value::is_object), report, problem })
+        json["status"].take();
+        Ok(Stored { envelope: Some(json), report, problem })
     }
 
     /// Fails with 409 if anyone has written since `stored` was read.

@@ -288,7 +288,15 @@ async fn a_corrupt_or_huge_report_is_ignored_and_replaced() {
         "0": {"updated": "9999-01-01T00:00:00Z", "changes": [{"time": "9999-01-01T00:00:00Z"}]},
         "../x": {"conditions": [{"type": "AtMaximum"}]},
     }});
-    for status in [json!({"triggers": [1, 2]}), json!("text"), json!({"updated": "today"}), huge, from_the_future] {
+    let deep = (0..140).fold(Value::Null, |inner, _| json!([inner]));
+    for status in [
+        json!({"triggers": [1, 2]}),
+        json!({"deep": deep}),
+        json!("text"),
+        json!({"updated": "today"}),
+        huge,
+        from_the_future,
+    ] {
         let cluster = Cluster::with_chat(2);
         cluster.store(json!({"metadata": {"name": "chat", "resourceVersion": 0}, "status": status}));
         cluster.play(&[&cluster.start()], 1, 10, 65).await;
@@ -297,6 +305,19 @@ async fn a_corrupt_or_huge_report_is_ignored_and_replaced() {
         assert!((0.0..100.0).contains(&report.gpu_usage.unwrap().allocated_seconds));
         assert!(cluster.event_reasons().is_empty() && report.triggers["0"].changes.is_empty());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_condition_ends_when_its_trigger_is_removed() {
+    let mut cluster = Cluster::with_chat(2);
+    let running = cluster.start();
+    set_pods(&cluster.world, "ml", 0..2, PodIs::Crashing);
+    cluster.play(&[&running], 1, 60, 0).await;
+    declare(&cluster.world, "ml", "chat", &json!({}), json!({"triggers": [{"type": "cpu"}]}));
+    cluster.declared.clear();
+    cluster.play(&[&running], 1, 20, 0).await;
+    assert!(cluster.report().conditions.is_empty() && cluster.report().gpu_usage.is_some());
+    assert_eq!(cluster.event_reasons(), ["NoReplicaServing", "NoReplicaServingEnded"]);
 }
 
 #[test]

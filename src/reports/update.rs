@@ -39,7 +39,13 @@ pub fn conditions_in(report: &Report) -> Conditions {
 }
 
 fn keyed(trigger: String, conditions: Vec<Condition>) -> Conditions {
-    conditions.into_iter().map(|condition| ((trigger.clone(), condition.r#type.clone()), condition)).collect()
+    let with_key = |condition: Condition| {
+        // Every trigger of an object has these at once, and one Event is enough.
+        let kind = ConditionType::named(&condition.r#type);
+        let is_of_workload = matches!(kind, Some(ConditionType::NoReplicaServing | ConditionType::ShortOfGpus));
+        ((if is_of_workload { "0".into() } else { trigger.clone() }, condition.r#type.clone()), condition)
+    };
+    conditions.into_iter().map(with_key).collect()
 }
 
 pub fn restore_models(stored: &Report, triggers: &[SharedTrigger]) {
@@ -81,8 +87,9 @@ pub fn updated(stored: &Report, triggers: &[SharedTrigger], owner: &ScaledObject
         report.triggers.insert(key_of(&trigger), updated_entry(before, &trigger, time));
     }
     report.updated = time.whole_second(time.now);
-    report.gpu_usage =
-        metered(triggers).and_then(|trigger| trigger.lock().meter.add_to(stored.gpu_usage.as_ref(), time));
+    report.gpu_usage = metered(triggers)
+        .and_then(|trigger| trigger.lock().meter.add_to(stored.gpu_usage.as_ref(), time))
+        .or(stored.gpu_usage.clone());
     report.conditions = report.triggers.values().flat_map(|entry| entry.conditions.clone()).collect();
     report.conditions.sort_by_key(|condition| (ConditionType::named(&condition.r#type), condition.r#type.clone()));
     report.conditions.dedup_by(|a, b| a.r#type == b.r#type);
@@ -201,5 +208,5 @@ pub fn is_worth_writing(stored: &Report, report: &Report, triggers: &[SharedTrig
         let is_recent = time.now.since(written_at) < HEARTBEAT && written_at <= time.now + SKEW;
         !is_recent || Outline::of_entry(before, stored) != Outline::of_entry(after, report)
     };
-    triggers.iter().any(differs)
+    stored.triggers.len() != report.triggers.len() || triggers.iter().any(differs)
 }

@@ -73,13 +73,18 @@ impl ScalerError {
 
     /// Whether it lasts until someone changes the ScaledObject, its target or the scaler's settings.
     pub fn is_misconfiguration(&self) -> bool {
-        !matches!(self, Self::CacheStale(_) | Self::Undecided(_)) && !self.is_unknown_object()
+        match self {
+            Self::Undecided(reason) => matches!(reason, Undecided::GatewayMisconfigured(_)),
+            other => !matches!(other, Self::CacheStale(_)) && !other.is_unknown_object(),
+        }
     }
 
     /// Whether a moment's wait could mend it.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Undecided(reason) => !matches!(reason, Undecided::Unsupported(_)),
+            Self::Undecided(reason) => {
+                !matches!(reason, Undecided::Unsupported(_) | Undecided::GatewayMisconfigured(_))
+            }
             other => matches!(other, Self::NotFound(_) | Self::CacheStale(_)),
         }
     }

@@ -7,13 +7,13 @@ use crate::{
     core::{
         batching::status::{describe_batching, describe_goal},
         conditions::serving_replicas,
-        observation::{Observation, ObservedPod, PodReadings, Replicas},
+        observation::{Observation, PodReadings, Replicas},
         policy::{Decision, Rule, decide},
         report::{State, TriggerState},
-        status::{ActivationStatus, DecisionStatus, LastResponse},
+        status::{ActivationStatus, DecisionStatus, GatewayStatus, LastResponse},
         text::printable,
         time::Moment,
-        trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest},
+        trigger::{Aggregation, INVALID_METRIC_NAME, Signal, Trigger, TriggerRequest},
         units::Milli,
     },
     workloads::Place,
@@ -95,19 +95,8 @@ impl Scaler {
     fn observe_target(&self, request: &TriggerRequest) -> Option<Observation> {
         let now = self.clock.now();
         let workload = self.workloads.target_of(request, now)?;
-        let unread = |record| ObservedPod { record, readings: PodReadings::default() };
-        Some(Observation {
-            now,
-            replicas: workload.replicas,
-            pods_per_replica: 1,
-            hpa_settings: workload.hpa_settings,
-            staleness: None,
-            pods: workload.pods.into_iter().map(unread).collect(),
-            pods_known_since: self.started,
-            demand: None,
-            activation_query: None,
-            learned: None,
-        })
+        let unread = workload.pods.iter().map(|_| PodReadings::default()).collect();
+        Some(self.assemble(workload, unread, &Signal::DEFAULT, Aggregation::Avg, now))
     }
 }
 
@@ -140,6 +129,7 @@ impl Inspection {
             state.batching = describe_batching(observation);
             state.goal = trigger.signal.goal().map(|goal| describe_goal(goal, observation));
             state.activation = describe_activation(observation);
+            state.gateway = describe_gateway(observation);
         }
         Self { observation, outcome, state }
     }
@@ -162,6 +152,17 @@ fn describe_decision(decision: &Decision, trigger: &Trigger, observation: &Obser
             .and(value)
             .is_some_and(|value| decision.formula.tolerates(value, trigger.target)),
     }
+}
+
+fn describe_gateway(observation: &Observation) -> Option<GatewayStatus> {
+    let gateway = observation.gateway.as_ref()?;
+    Some(GatewayStatus {
+        kind: gateway.traits.map(|traits| traits.name.into()),
+        can_wake: gateway.can_wake(),
+        held_requests: gateway.problem.is_none().then_some(gateway.held),
+        lacks_model: gateway.lacks_model,
+        problem: gateway.problem.as_ref().map(|problem| printable(problem, MAX_TEXT_CHARACTERS)),
+    })
 }
 
 fn describe_activation(observation: &Observation) -> Option<ActivationStatus> {

@@ -22,14 +22,15 @@ pub use self::{error::ScalerError, subscription::Subscription};
 use self::{inspection::Refusal, table::SubscriptionTable};
 use crate::{
     core::{
+        groups::Groups,
         observation::{Observation, ObservedPod},
         policy::{Decision, decide},
         push::{MIN_REFRESH, Sleep},
         time::Moment,
-        trigger::{InvalidTrigger, Metadata, ScaleToZero, Trigger, TriggerRequest},
+        trigger::{Aggregation, InvalidTrigger, Metadata, ScaleToZero, Signal, Trigger, TriggerRequest},
     },
     runtime::clock::Clock,
-    sources::{Sources, Unsupported},
+    sources::{SourceReadings, Sources, Unsupported},
     workloads::{Workload, Workloads},
 };
 
@@ -116,30 +117,57 @@ impl Scaler {
         }
         let now = self.clock.now();
         let workload = self.resolve(subscription, span, now)?;
-        let readings = subscription.queries.read(&workload.pods, span, now);
-        let replica_size = subscription.state.lock().replica_size;
-        let has_pod_selector = subscription.has_pod_selector();
+        let readings = subscription.queries.read(&workload, span, now);
+        let (replica_size, learned) = {
+            let state = subscription.state.lock();
+            (state.replica_size, state.learned.clone())
+        };
+        let selected_size =
+            subscription.has_pod_selector().then(|| replica_size.pods_per_replica(&workload.pods, workload.replicas));
+        let trigger = &subscription.trigger;
+        let observation =
+            self.assemble(workload, readings, &trigger.signal, trigger.optional_keys().aggregation(), now);
         Ok(Observation {
+            pods_per_replica: selected_size.unwrap_or(observation.pods_per_replica),
+            learned,
+            ..observation
+        })
+    }
+
+    /// Joins pods with their readings, makes replicas of groups, and adds what a gateway holds.
+    fn assemble(
+        &self,
+        workload: Workload,
+        readings: SourceReadings,
+        signal: &Signal,
+        aggregation: Aggregation,
+        now: Moment,
+    ) -> Observation {
+        let joined =
+            workload.pods.into_iter().zip(readings.pods).map(|(record, readings)| ObservedPod { record, readings });
+        let (groups, (mut pods, pods_per_replica)) = if workload.is_of_groups {
+            let groups = Groups::new(joined.collect(), signal);
+            let combined = groups.combine(signal, aggregation);
+            (Some(groups), combined)
+        } else {
+            (None, (joined.collect(), 1))
+        };
+        let mut gateway = readings.gateway;
+        gateway.iter_mut().for_each(|gateway| gateway.add_to(&mut pods, signal, now));
+        Observation {
             now,
             replicas: workload.replicas,
-            pods_per_replica: if has_pod_selector {
-                replica_size.pods_per_replica(&workload.pods, workload.replicas)
-            } else {
-                1
-            },
+            pods_per_replica,
             hpa_settings: workload.hpa_settings,
             staleness: workload.staleness,
-            pods: workload
-                .pods
-                .into_iter()
-                .zip(readings.pods)
-                .map(|(record, readings)| ObservedPod { record, readings })
-                .collect(),
+            pods,
+            groups,
+            gateway,
             pods_known_since: workload.known_since.unwrap_or(self.started),
             demand: readings.demand,
             activation_query: readings.activation_query,
-            learned: subscription.state.lock().learned.clone(),
-        })
+            learned: None,
+        }
     }
 
     /// Never waits, and changes nothing.
@@ -152,7 +180,8 @@ impl Scaler {
     /// Where the ScaledObject cannot be read, a trigger that is meant to sleep has to assume that KEDA drops pushes.
     pub fn sleep_state(&self, subscription: &Subscription) -> Sleep {
         let trigger = &subscription.trigger;
-        let is_meant_to_sleep = trigger.scale_to_zero == ScaleToZero::Always || trigger.can_wake();
+        let is_meant_to_sleep =
+            trigger.scale_to_zero == ScaleToZero::Always || trigger.can_wake() || trigger.has_gateway();
         let assumed = Sleep::Awake { refresh: is_meant_to_sleep.then_some(MIN_REFRESH) };
         self.workloads.sleep_state(&subscription.request.object).unwrap_or(assumed)
     }

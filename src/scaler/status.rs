@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Scaler, Subscription, error::OverLimit, inspection::Inspection};
 use crate::core::{
+    groups::is_worker,
     observation::{NoSampleReason, Observation, ObservedPod},
     pod::{Phase, Pod},
     scaled_object::ObjectName,
@@ -107,12 +108,14 @@ fn load_history(observation: &Observation, window: Duration) -> Vec<Option<f64>>
 
 fn describe_pods(observation: &Observation, window: Duration, gpus_of: impl Fn(&Pod) -> Vec<String>) -> Vec<PodStatus> {
     let now = observation.now;
+    let are_workers_headless = observation.groups.as_ref().is_some_and(|groups| groups.are_workers_headless);
     let describe = |(pod, mean): (&ObservedPod, Result<Milli, NoSampleReason>)| {
         let state = match (pod.phase, pod.ready.holds(), &mean) {
             (Phase::Gone, ..) => "gone",
             (Phase::Terminating, ..) => "draining",
             (_, false, _) => "starting",
             (_, _, Ok(_)) => "measured",
+            _ if are_workers_headless && is_worker(pod) => "headless",
             (_, _, Err(_)) => "silent",
         };
         let last_good_sample = pod.readings.samples.iter().rfind(|(_, value)| value.is_ok());
@@ -127,8 +130,8 @@ fn describe_pods(observation: &Observation, window: Duration, gpus_of: impl Fn(&
             trouble: pod.trouble().filter(|_| state == "starting").map(|trouble| trouble.detail.clone()),
         }
     };
-    let means = window::summarize(&observation.pods, now, window, None).pods;
-    let in_window = observation.pods.iter().zip(means).filter(|(pod, _)| pod.matters_after(now - window));
+    let means = window::summarize(observation.all_pods(), now, window, None).pods;
+    let in_window = observation.all_pods().iter().zip(means).filter(|(pod, _)| pod.matters_after(now - window));
     let mut pods: Vec<_> = in_window.map(describe).collect();
     pods.sort_by(|a, b| a.name.cmp(&b.name));
     pods

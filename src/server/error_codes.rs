@@ -20,7 +20,9 @@ impl From<&ScalerError> for Status {
             ScalerError::OtherWorkload(_)
             | ScalerError::OtherNamespace(_)
             | ScalerError::NotFound(NotFound::Object(_) | NotFound::Target(_)) => Code::NotFound,
-            ScalerError::NotSetUp(_) | ScalerError::NotFound(_) | ScalerError::Undecided(Undecided::Unsupported(_)) => {
+            ScalerError::NotSetUp(_)
+            | ScalerError::NotFound(_)
+            | ScalerError::Undecided(Undecided::Unsupported(_) | Undecided::GatewayMisconfigured(_)) => {
                 Code::FailedPrecondition
             }
             ScalerError::OverLimit(_) => Code::ResourceExhausted,

@@ -45,7 +45,7 @@ impl Streams {
     ) -> Result<BoxStream<'static, Result<IsActiveResponse, Status>>, Status> {
         match scaler.answer_now(&subscription) {
             // An unsupported reading goes with its pod. The rest will hold for as long as the trigger does.
-            Err(ScalerError::Undecided(Undecided::Unsupported(_))) => {}
+            Err(ScalerError::Undecided(Undecided::Unsupported(_) | Undecided::GatewayMisconfigured(_))) => {}
             Err(reason) if !reason.is_transient() => return Err(reason.into()),
             _ => {}
         }

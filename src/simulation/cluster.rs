@@ -8,6 +8,7 @@ use super::{
     Model,
     collector::Collector,
     fleet::Fleet,
+    gateway::SimulatedGateway,
     manifest::{Manifest, Scaling},
     sources::{SimulatedActivation, SimulatedSource},
 };
@@ -37,6 +38,7 @@ pub struct SimulatedCluster<'a> {
     index: Arc<RwLock<Index>>,
     collectors: Vec<Arc<RwLock<Collector>>>,
     activation: SimulatedActivation,
+    gateway: Option<SimulatedGateway>,
     pub scaler: Arc<Scaler>,
     /// What the index has of each replica that is present.
     published: BTreeMap<usize, PublishedPod>,
@@ -71,9 +73,11 @@ impl<'a> SimulatedCluster<'a> {
             collectors.push(collector.clone());
             sources = sources.with(SimulatedSource { kind, collector });
         }
+        let gateway = add_gateway(manifest, &mut index.write());
+        let sources = gateway.iter().cloned().fold(sources, Sources::with_gateway);
         let scaler = Arc::new(Scaler::new(index.clone(), sources, clock.clone()));
         let mut cluster =
-            Self { manifest, model, clock, index, collectors, activation, scaler, published: BTreeMap::new() };
+            Self { manifest, model, clock, index, collectors, activation, gateway, scaler, published: BTreeMap::new() };
         cluster.advance(fleet, false, Moment(0));
         cluster
     }
@@ -84,6 +88,7 @@ impl<'a> SimulatedCluster<'a> {
         self.publish(fleet, now);
         self.collectors.iter().for_each(|collector| collector.write().collect(fleet, now));
         let is_out = self.model.outage.contains(&now.since(Moment(0)));
+        self.gateway.iter().filter(|_| !is_out).for_each(|gateway| gateway.collect(fleet, now));
         *self.activation.0.lock() = if is_out { Err("an outage".into()) } else { Ok(Milli::whole(has_demand.into())) };
         if now.since(Moment(0)).as_secs().is_multiple_of(RECONCILE_SECONDS) {
             self.index.write().expire(now);
@@ -147,4 +152,18 @@ impl<'a> SimulatedCluster<'a> {
         self.scaler.note_response(&subscription, &outcome);
         outcome
     }
+}
+
+/// One pod, behind every Service that the triggers name. `None` if they name none.
+fn add_gateway(manifest: &Manifest, index: &mut Index) -> Option<SimulatedGateway> {
+    let namespace = index.namespace(NAMESPACE);
+    let named = manifest.triggers.iter().filter_map(|scaling| scaling.trigger.optional_keys().gateway());
+    namespace.services.extend(named.map(|gateway| (gateway.service.clone(), "app=gateway".parse().ok())));
+    (!namespace.services.is_empty()).then(|| {
+        let details = KubernetesPod { labels: [("app", "gateway")].into_iter().collect(), ..KubernetesPod::default() };
+        let pod =
+            PodUpdate { name: "gateway".into(), uid: "gateway".into(), details, ready: true, ..PodUpdate::default() };
+        namespace.pods.apply(pod, Moment(0));
+        SimulatedGateway::default()
+    })
 }

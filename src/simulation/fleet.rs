@@ -82,7 +82,7 @@ impl<'a> Fleet<'a> {
         self.present.iter().filter(|id| self.replicas[**id].scheduled_at <= now).count() as u32
     }
 
-    /// Requests that wait at the balancer, because no replica is Ready.
+    /// Requests that wait at the balancer, because no replica is Ready or has room.
     pub fn held(&self) -> usize {
         self.arrived - self.routed
     }
@@ -110,9 +110,11 @@ impl<'a> Fleet<'a> {
 
         self.route(micros(from));
         while let Some(at) = self.load.requests.get(self.arrived).map(|next| next.at()).filter(|at| *at < until) {
+            self.release_held(micros(at));
             self.arrived += 1;
             self.route(micros(at));
         }
+        self.release_held(micros(until));
 
         self.present.retain(|id| {
             let replica = &mut self.replicas[*id];
@@ -142,8 +144,19 @@ impl<'a> Fleet<'a> {
 
     /// Lets the queues run empty, so that every request in them has its true wait.
     pub fn drain(&mut self) {
+        self.release_held(Micros::MAX);
         for id in &self.present {
             self.replicas[*id].engine.advance(Micros::MAX, &mut self.latencies);
+        }
+    }
+
+    /// A gateway sends a held request on as soon as a replica has room.
+    fn release_held(&mut self, until: Micros) {
+        while self.model.gateway_limit.is_some() && self.held() > 0 {
+            let Some(next) = self.routes.iter().map(|route| route.next_event).min().filter(|next| *next < until) else {
+                return;
+            };
+            self.route(next);
         }
     }
 
@@ -159,10 +172,13 @@ impl<'a> Fleet<'a> {
                 return;
             }
             let Some(route) = self.routes.iter_mut().min_by_key(|route| route.outstanding) else { return };
+            if self.model.gateway_limit.is_some_and(|limit| route.outstanding >= limit as usize) {
+                return;
+            }
             let request = self.load.requests[self.routed];
             let sent = if self.model.clients.is_some() { now } else { micros(request.at()) };
             self.replicas[route.replica].engine.accept(
-                Job { position: self.routed, sent, request },
+                Job { position: self.routed, sent, received: now, request },
                 now,
                 &mut self.latencies,
             );

@@ -202,9 +202,11 @@ fn scaling(declared: &DeclaredTrigger, json: &Value) -> Result<Scaling> {
 
 impl Manifest {
     pub fn goal(&self) -> Option<Goal> {
-        self.triggers
-            .iter()
-            .find_map(|scaling| if let Signal::Goal(goal) = scaling.trigger.signal { Some(goal) } else { None })
+        self.triggers.iter().find_map(|scaling| scaling.trigger.signal.goal().copied())
+    }
+
+    pub fn has_gateway(&self) -> bool {
+        self.triggers.iter().any(|scaling| scaling.trigger.has_gateway())
     }
 }
 

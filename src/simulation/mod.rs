@@ -4,6 +4,7 @@ mod cluster;
 mod collector;
 pub mod engines;
 pub mod fleet;
+mod gateway;
 pub mod keda;
 pub mod load;
 pub mod manifest;
@@ -11,6 +12,7 @@ pub mod outcome;
 pub mod plot;
 mod promql;
 pub mod run;
+pub mod sleep;
 mod sources;
 pub mod sweep;
 #[cfg(test)]
@@ -45,6 +47,8 @@ pub struct Model {
     pub gpu_shortage: Range<Duration>,
     /// With a fixed number of clients, a request is not sent until one of them is free.
     pub clients: Option<u32>,
+    /// The balancer holds a request until some replica has fewer than this many.
+    pub gateway_limit: Option<u32>,
     /// This first part of the load is played, but left out of the figures.
     pub warm_up: Duration,
     pub seed: u64,
@@ -65,6 +69,7 @@ impl Model {
             outage: Range::default(),
             gpu_shortage: Range::default(),
             clients: None,
+            gateway_limit: None,
             warm_up: Duration::ZERO,
             seed: 1,
         }

@@ -1,9 +1,11 @@
 //! Where readings come from. Each source is a folder here with a `MetricSource` in it.
 
 pub mod agents;
+pub mod gateways;
 pub mod pods;
 pub mod prometheus;
 mod registry;
+pub mod scraping;
 pub mod sidecars;
 
 use std::{sync::Arc, time::Duration};
@@ -11,6 +13,7 @@ use std::{sync::Arc, time::Duration};
 pub use self::registry::{SourceQueries, Sources, Unsupported};
 use crate::{
     core::{
+        gateway::GatewayReading,
         observation::{ActivationReading, Demand, PodReadings},
         pod::Pod,
         scaled_object::ObjectName,
@@ -63,6 +66,7 @@ pub struct SourceReadings {
     /// The result of a query about the workload as a whole.
     pub demand: Option<Demand>,
     pub activation_query: Option<ActivationReading>,
+    pub gateway: Option<GatewayReading>,
 }
 
 impl FromIterator<PodReadings> for SourceReadings {

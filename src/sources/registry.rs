@@ -12,6 +12,7 @@ use crate::{
         trigger::{KeyReader, OptionalKey, SourceCatalog, SourceKind, Trigger},
     },
     scaler::ScalerError,
+    workloads::Workload,
 };
 
 type AnyQuery = dyn Any + Send + Sync;
@@ -36,6 +37,8 @@ pub struct Sources {
     sources: Vec<Arc<dyn AnySource>>,
     /// It runs activation queries, beside whichever source a trigger names.
     activation: Option<Arc<dyn AnySource>>,
+    /// It reads gateways, likewise.
+    gateway: Option<Arc<dyn AnySource>>,
     refusal: fn(Unsupported) -> ScalerError,
 }
 
@@ -43,6 +46,7 @@ pub struct Sources {
 pub struct SourceQueries {
     metric: BoundQuery,
     activation: Option<BoundQuery>,
+    gateway: Option<BoundQuery>,
 }
 
 struct BoundQuery {
@@ -53,7 +57,7 @@ struct BoundQuery {
 impl Sources {
     /// `refusal` words the error for what this process lacks, since the fix depends on how it is run.
     pub fn new(refusal: fn(Unsupported) -> ScalerError) -> Self {
-        Self { catalog: super::built_in(), sources: Vec::new(), activation: None, refusal }
+        Self { catalog: super::built_in(), sources: Vec::new(), activation: None, gateway: None, refusal }
     }
 
     pub fn with(mut self, source: impl MetricSource) -> Self {
@@ -66,6 +70,11 @@ impl Sources {
 
     pub fn with_activation(mut self, source: impl MetricSource) -> Self {
         self.activation = Some(Arc::new(source));
+        self
+    }
+
+    pub fn with_gateway(mut self, source: impl MetricSource) -> Self {
+        self.gateway = Some(Arc::new(source));
         self
     }
 
@@ -85,16 +94,17 @@ impl Sources {
         let source = self.sources.iter().find(|source| source.source_kind() == trigger.source);
         let metric = bind(source.ok_or_else(|| self.refuse(Unsupported::Source(trigger.source)))?)?;
         let has_activation_query = trigger.optional_keys().activation_query().is_some();
-        let activation = self.activation.as_ref().filter(|_| has_activation_query).map(bind).transpose()?;
-        Ok(SourceQueries { metric, activation })
+        let activation = self.activation.as_ref().filter(|_| has_activation_query).map(&mut bind).transpose()?;
+        let gateway = self.gateway.as_ref().filter(|_| trigger.has_gateway()).map(bind).transpose()?;
+        Ok(SourceQueries { metric, activation, gateway })
     }
 
     /// Every source hears of its subscribers, even when it has none left.
     pub fn subscribe(&self, subscribers: &[Subscriber<'_, SourceQueries>], now: Moment) {
-        for source in self.sources.iter().chain(&self.activation) {
+        for source in self.sources.iter().chain(&self.activation).chain(&self.gateway) {
             let mut own: Vec<Subscriber<'_, AnyQuery>> = Vec::new();
             for Subscriber { namespace, query: queries, workload } in subscribers {
-                let bound = [&queries.metric].into_iter().chain(&queries.activation);
+                let bound = [&queries.metric].into_iter().chain(&queries.activation).chain(&queries.gateway);
                 let for_this_source = bound.filter(|bound| Arc::ptr_eq(&bound.source, source));
                 own.extend(for_this_source.map(|bound| Subscriber {
                     namespace,
@@ -108,11 +118,15 @@ impl Sources {
 }
 
 impl SourceQueries {
-    pub fn read(&self, pods: &[Arc<Pod>], span: Duration, now: Moment) -> SourceReadings {
+    pub fn read(&self, workload: &Workload, span: Duration, now: Moment) -> SourceReadings {
+        let pods = &workload.pods;
         let read = |bound: &BoundQuery| bound.source.read_any(&*bound.query, pods, span, now);
         let mut readings = read(&self.metric);
         if let Some(activation) = &self.activation {
             readings = SourceReadings { pods: readings.pods, ..read(activation) };
+        }
+        if let Some(BoundQuery { source, query }) = &self.gateway {
+            readings.gateway = source.read_any(&**query, &workload.gateway_pods, span, now).gateway;
         }
         // A pod that a source leaves out is silent. It must not vanish from the workload.
         readings.pods.resize_with(pods.len(), PodReadings::default);

@@ -73,6 +73,9 @@ pub struct Workload {
     pub replicas: Replicas,
     pub hpa_settings: HpaSettings,
     pub pods: Vec<Arc<Pod>>,
+    /// Each replica is a group of those pods, and no `podSelector` says how to count them.
+    pub is_of_groups: bool,
+    pub gateway_pods: Vec<Arc<Pod>>,
     /// Pods that ended before this are not known. `None` for the start of the process.
     pub known_since: Option<Moment>,
     pub staleness: Option<Staleness>,
@@ -85,9 +88,15 @@ impl Workload {
             replicas: Replicas::Alone,
             hpa_settings: HpaSettings::default(),
             pods,
+            is_of_groups: false,
+            gateway_pods: Vec::new(),
             known_since: None,
             staleness: None,
         }
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.replicas, Replicas::Scale { spec: 0, .. })
     }
 }
 

@@ -124,9 +124,7 @@ impl Workloads for Siblings {
             replicas: Replicas::Siblings,
             // It cannot read the ScaledObject, so it has to reckon with other triggers there.
             hpa_settings: HpaSettings { other_triggers: true, ..HpaSettings::default() },
-            pods: self.pods(&peers, from, now),
-            known_since: None,
-            staleness: None,
+            ..Workload::alone(self.pods(&peers, from, now))
         })
     }
 

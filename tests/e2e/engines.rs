@@ -21,14 +21,14 @@ use crate::{
     },
 };
 
-fn vllm(running: u32, waiting: u32) -> String {
+pub fn vllm(running: u32, waiting: u32) -> String {
     format!(
         "vllm:num_requests_running{{model_name=\"m\"}} {running};vllm:num_requests_waiting{{model_name=\"m\"}} {waiting};vllm:kv_cache_usage_perc 0.9"
     )
 }
 
 /// A Ready pod at the site's address, which declares its port.
-fn pod_at(space: &Space, name: &str, site: &Site) -> Value {
+pub fn pod_at(space: &Space, name: &str, site: &Site) -> Value {
     let (ip, port) = site.address.split_once(':').unwrap();
     let mut pod = space.pod(name, "a", true);
     pod["spec"]["containers"][0]["ports"] = json!([{"name": "http", "containerPort": port.parse::<u16>().unwrap()}]);

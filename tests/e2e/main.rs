@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod engines;
 mod faults;
+mod gateways;
 mod goals;
 mod hpa;
 mod manifests;

@@ -23,7 +23,9 @@ pub fn documents(yaml: &str) -> Vec<Value> {
 
 fn triggers<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
     match value {
-        Value::Object(fields) if fields.contains_key("scalerAddress") => found.push(value),
+        Value::Object(fields) if fields.contains_key("scalerAddress") && !fields.contains_key("interceptorRoute") => {
+            found.push(value)
+        }
         Value::Object(fields) => fields.values().for_each(|field| triggers(field, found)),
         Value::Array(items) => items.iter().for_each(|item| triggers(item, found)),
         _ => {}

@@ -76,6 +76,7 @@ status:
             - {key: ttft, goalSeconds: 2, metPercent: 91, metPercentRange: [88, 92], boundBelowSeconds: 1, boundAboveSeconds: 2.5}
             - {key: itl, goalSeconds: 0.02, outOfReach: even an idle replica takes 24ms between tokens}
         activation: {query: "sum(gateway_queue_size)", result: 12, hasMatched: true}
+        gateway: {kind: "llm-d's endpoint picker", canWake: true, heldRequests: 12, lacksModel: false}
       changes:
         - {time: "2026-12-29T03:12:05Z", subject: Replicas, from: "5", to: "8", reasons: [the HPA proposes ceil(790 / 100) = 8]}
         - {time: "2026-12-29T03:12:10Z", subject: State, from: Measured, to: Held, reasons: ["a queue is standing"]}
@@ -109,3 +110,4 @@ status:
         state: Failing
         error: no Ready pod has a fresh reading (0 of 8)
         activation: {error: Prometheus does not answer}
+        gateway: {problem: the gateway has no Ready pod}

@@ -61,6 +61,13 @@ prometheus:
   # Let triggers run their own PromQL, which can read any namespace's series.
   allowRawQueries: false
 
+# For the metrics pages of engines and gateways that need a token or TLS. docs/gateways.md describes them.
+scraping:
+  # Each has a name, the namespaces that may use it, and bearerTokenFile, tls or both.
+  credentials: []
+  # A Secret whose keys those can name, as /etc/gpu-scaler-scraping/KEY.
+  secretName: ""
+
 # For triggers that name no source: nvml or prometheus. Empty for nvml if there are agents.
 defaultSource: ""
 

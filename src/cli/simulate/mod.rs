@@ -20,7 +20,9 @@ use crate::{
     simulation::{
         load::{Load, Shape, SizeMix, table},
         manifest::Manifest,
-        plot, sweep,
+        plot,
+        sleep::SleepSummary,
+        sweep,
     },
 };
 
@@ -44,7 +46,7 @@ pub fn run(options: Options) -> Result<()> {
         "a latency goal needs replicas that batch; give --sizes in place of --capacity"
     );
     ensure!(goal.is_none() || !options.sweep, "a latency goal has no target to sweep; remove --sweep");
-    let model = options.model(&load, goal.and_then(|goal| goal.ttft));
+    let model = options.model(&load, &manifest);
     ensure!(model.warm_up.as_secs() < load.seconds.into(), "--warm-up leaves nothing of the load's {}s", load.seconds);
     let scenario = Scenario::new(&manifest, &load, columns, &model);
 
@@ -66,8 +68,9 @@ pub fn run(options: Options) -> Result<()> {
     } else {
         let progress = Progress::new(1);
         let outcome = simulation::run(&manifest, &load, &model, &|done| progress.note(0, done));
+        let sleep = SleepSummary::of(&outcome, &manifest, &load, &model, &|done| progress.note(0, done));
         drop(progress);
-        let single = Single { scenario, figures: outcome.summary(&model), events: outcome.events().collect() };
+        let single = Single { scenario, figures: outcome.summary(&model), sleep, events: outcome.events().collect() };
         options.output.show(&single, report::draw_single)?;
         options.svg.is_some().then(|| plot::timeline(&manifest.name, &outcome, &model))
     };

@@ -7,7 +7,12 @@ use clap::{Args, builder::BoolishValueParser, value_parser};
 use crate::{
     cli::screen::Output,
     core::time,
-    simulation::{Model, engines::batching::BatchingModel, load::Load, manifest::MAX_REPLICAS},
+    simulation::{
+        Model,
+        engines::batching::BatchingModel,
+        load::Load,
+        manifest::{MAX_REPLICAS, Manifest},
+    },
 };
 
 #[derive(Args)]
@@ -53,6 +58,9 @@ pub struct Options {
     /// Replicas at the start [default: enough to be 70% full in the first 5 minutes]
     #[arg(long, env = "GPU_SCALER_REPLICAS", value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MAX_REPLICAS)), help_heading = "Cluster")]
     replicas: Option<u32>,
+    /// Hold requests in front until a replica has fewer than this many [default: --concurrency if a trigger has a gateway]
+    #[arg(long, env = "GPU_SCALER_GATEWAY_LIMIT", value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Cluster")]
+    gateway_limit: Option<u32>,
     /// How often the HPA acts
     #[arg(long, env = "GPU_SCALER_SYNC_PERIOD", value_name = "TIME", default_value = "15s", value_parser = period, help_heading = "Cluster")]
     sync_period: Duration,
@@ -77,8 +85,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// `ttft` is the manifest's own goal, if it has one.
-    pub fn model(&self, load: &Load, ttft: Option<Duration>) -> Model {
+    pub fn model(&self, load: &Load, manifest: &Manifest) -> Model {
+        let ttft = manifest.goal().and_then(|goal| goal.ttft);
         let replicas = match self.capacity {
             Some(capacity) => Model::with_slots(capacity, self.concurrency),
             None => Model::with_batching(BatchingModel::new(self.speed.clone(), self.kv_cache), self.concurrency, load),
@@ -88,6 +96,7 @@ impl Options {
             latency_goal: self.latency_goal.or(ttft).unwrap_or(replicas.latency_goal),
             sync_period: self.sync_period,
             replicas: self.replicas,
+            gateway_limit: self.gateway_limit.or(manifest.has_gateway().then_some(self.concurrency)),
             outage: self.outage.clone().unwrap_or_default(),
             warm_up: self.warm_up,
             seed: self.seed,

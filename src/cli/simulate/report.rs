@@ -12,6 +12,7 @@ use crate::{
         load::Load,
         manifest::{Manifest, Scaling},
         outcome::{Event, RunSummary},
+        sleep::SleepSummary,
         sweep::Point,
     },
 };
@@ -40,6 +41,9 @@ pub struct Single {
     pub scenario: Scenario,
     #[serde(flatten)]
     pub figures: RunSummary,
+    /// For a run that was at zero for some time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sleep: Option<SleepSummary>,
     pub events: Vec<Event>,
 }
 
@@ -101,6 +105,13 @@ impl Scenario {
         };
         let replica = format!("{work}; Ready after {}", long(start_up));
         screen.labelled("  Replica  ", Style::Bold, &replica);
+        if let Some(limit) = self.model.gateway_limit {
+            screen.labelled(
+                "  Gateway  ",
+                Style::Bold,
+                &format!("holds a request until a replica has fewer than {limit}"),
+            );
+        }
         screen.blank();
     }
 
@@ -113,7 +124,7 @@ fn wait(seconds: Option<f64>) -> String {
     seconds.map_or("never".into(), |seconds| format!("{}s", number(Some(seconds))))
 }
 
-pub fn draw_single(screen: &mut Screen, Single { scenario, figures, events }: &Single) {
+pub fn draw_single(screen: &mut Screen, Single { scenario, figures, sleep, events }: &Single) {
     scenario.draw(screen);
     let RunSummary { late_requests, late_percent, requests, gpu_hours, mean_replicas, most_replicas, .. } = figures;
     let late = format!("{late_percent:.2}%: {late_requests} of {requests} waited over {}", scenario.goal());
@@ -130,6 +141,7 @@ pub fn draw_single(screen: &mut Screen, Single { scenario, figures, events }: &S
     let cost = format!("{gpu_hours:.2} GPU-hours: {mean_replicas:.1} replicas on average, and {most_replicas} at most");
     screen.labelled("  Cost     ", Style::Bold, &cost);
     screen.labelled("  Scaling  ", Style::Bold, &format!("{} up, {} down", figures.scale_ups, figures.scale_downs));
+    sleep.iter().for_each(|sleep| draw_sleep(screen, sleep, *gpu_hours));
     let warnings = [
         (
             figures.unserved_requests > 0,
@@ -152,6 +164,25 @@ pub fn draw_single(screen: &mut Screen, Single { scenario, figures, events }: &S
         if events.len() > MAX_EVENTS {
             screen.verbatim(2, &format!("and {} more, which --output json lists", events.len() - MAX_EVENTS));
         }
+    }
+}
+
+fn draw_sleep(screen: &mut Screen, sleep: &SleepSummary, gpu_hours: f64) {
+    let SleepSummary { asleep_percent, gpu_hours_if_awake, late_percent_if_awake, .. } = sleep;
+    let saved = gpu_hours_if_awake - gpu_hours;
+    let saving = format!(
+        "{asleep_percent:.0}% of the time, which saves {saved:.2} GPU-hours. With minReplicaCount: 1 it costs \
+         {gpu_hours_if_awake:.2}, and {late_percent_if_awake:.2}% are late"
+    );
+    screen.labelled("  Asleep   ", Style::Bold, &saving);
+    if sleep.wakings > 0 {
+        let [median, longest] = [sleep.median_first_wait_seconds, sleep.longest_first_wait_seconds].map(wait);
+        let times = counted(sleep.wakings as u64, "time");
+        screen.labelled(
+            "  Woken    ",
+            Style::Bold,
+            &format!("{times}; the first request waits {median}, and at most {longest}"),
+        );
     }
 }
 

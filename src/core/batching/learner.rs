@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     BLOCK, BatchSample, Learned, PAGES_NEEDED, ReplicaModel, StoredModel, attainment::BlockLateness, block::PodBlock,
-    learned::FleetBlock, replica::Allowance,
+    gateway_waits::GatewayWaits, learned::FleetBlock, replica::Allowance,
 };
 use crate::core::{
     goal::{Goal, LatencyKind},
@@ -36,14 +36,17 @@ const TOO_SLOW_REPLICAS: f64 = 1.5;
 const LARGE_BATCH: f64 = 32.0;
 /// A stored model is taken only by a learner that has had no more rounds than this, which is 10 minutes.
 const MAX_ROUNDS_BEFORE_RESTORE: u32 = 40;
-/// The labels by which Deployments and StatefulSets tell pod templates apart.
-const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
+/// The labels by which LeaderWorkerSets, Deployments and StatefulSets tell pod templates apart.
+const REVISION_LABELS: [&str; 3] =
+    [crate::core::groups::REVISION_LABEL, "pod-template-hash", "controller-revision-hash"];
 
 #[derive(Default)]
 pub struct Learner {
     pub learned: Arc<Learned>,
     pods: BTreeMap<Arc<str>, PodMemory>,
     revisions: BTreeSet<String>,
+    gateway_waits: GatewayWaits,
+    was_gateway_down: bool,
     rounds: u32,
     /// Its report has been read, or found missing.
     pub has_seen_report: bool,
@@ -72,7 +75,9 @@ impl Learner {
         }
         learned.model.fade();
 
-        if learned.latest(observation.now).is_none() {
+        let was_gateway_down = self.follow_gateway(observation);
+        // While a gateway is down, its engines are idle for want of requests. That is no demand to go by afterwards.
+        if learned.latest(observation.now).is_none() || was_gateway_down && !self.was_gateway_down {
             learned.blocks.clear();
         }
         let has_reading =
@@ -101,6 +106,15 @@ impl Learner {
             // If the pods are of another template by now, the next round sees that as a roll-out.
             (self.learned, self.revisions) = (restored.into(), stored.pod_templates.iter().cloned().collect());
         }
+    }
+
+    /// Returns whether the gateway was down in the round before.
+    fn follow_gateway(&mut self, observation: &Observation) -> bool {
+        let Some(gateway) = &observation.gateway else { return false };
+        let is_any_pod_serving = observation.pods.iter().any(|pod| pod.is_serving());
+        self.gateway_waits.follow(gateway, is_any_pod_serving, observation.now);
+        let is_down = gateway.gauges.iter().take(BLOCK.as_secs() as usize / 3).all(Option::is_none);
+        std::mem::replace(&mut self.was_gateway_down, is_down)
     }
 
     /// Returns whether a pod template has come or gone.
@@ -154,13 +168,44 @@ impl Learner {
                 places += block.most_running.max(1.0);
             }
         }
-        let pressure = 1.0 + queue_growth / fleet.admissions.max(1e-6);
+        // A request that a gateway gives up on has arrived, though no queue has grown by it.
+        let evicted = observation.gateway.as_ref().map_or(0.0, |gateway| gateway.evicted_per_second);
+        let pressure = 1.0 + (queue_growth + evicted) / fleet.admissions.max(1e-6);
         let max_pressure = if fleet.queue > SURGE_BATCHES * places { MAX_SURGE_PRESSURE } else { MAX_PRESSURE };
         FleetBlock { demand: fleet.carried * pressure.clamp(1.0 / MAX_PRESSURE, max_pressure), ..fleet }
     }
 
+    /// A first token is judged by the gateway's own histogram where it has one. Otherwise the mean wait at the gateway,
+    /// which is what it holds over the rate of admissions, is added to the engines' times.
+    fn lateness(
+        &mut self,
+        kind: LatencyKind,
+        time: f64,
+        observation: &Observation,
+        fleet: &FleetBlock,
+    ) -> BlockLateness {
+        let mut lateness = BlockLateness::default();
+        let blocks = self.pods.values().filter(|memory| memory.is_new).filter_map(|memory| memory.block.as_ref());
+        let has_queue = blocks.clone().any(|block| block.most_queue > 0.0);
+        let may_have_queued = self.gateway_waits.may_have_queued(has_queue, observation.now);
+        if let Some(gained) = self.gateway_waits.gained.as_ref().filter(|_| kind == LatencyKind::Ttft) {
+            gained.iter().for_each(|histogram| lateness.add(histogram, may_have_queued, time));
+            return lateness;
+        }
+        let held = observation.gateway.as_ref().map_or(0.0, |gateway| gateway.held);
+        let wait = if fleet.admissions > 0.0 { held / fleet.admissions } else { 0.0 };
+        for (block, counted) in blocks.filter_map(|block| Some((block, block.counted.as_ref()?))) {
+            match kind {
+                LatencyKind::Ttft if wait > 0.0 => lateness.add(&counted.first_token.delayed(wait), true, time),
+                LatencyKind::Ttft => lateness.add(&counted.first_token, block.most_queue > 0.0, time),
+                LatencyKind::Itl => lateness.add(&counted.between_tokens, block.most_queue > 0.0, time),
+            }
+        }
+        lateness
+    }
+
     /// Counts what was late, and trims the headroom by it.
-    fn judge(&self, goal: &Goal, observation: &Observation, fleet: &FleetBlock, learned: &mut Learned) {
+    fn judge(&mut self, goal: &Goal, observation: &Observation, fleet: &FleetBlock, learned: &mut Learned) {
         let serving = observation.pods.iter().filter(|pod| pod.is_serving()).count() as f64
             / f64::from(observation.pods_per_replica);
         learned.is_starved = cannot_grow(observation) || learned.is_starved && fleet.queue > serving;
@@ -168,15 +213,13 @@ impl Learner {
         let mean_carried = learned.blocks.iter().map(|block| block.carried).sum::<f64>() / learned.blocks.len() as f64;
         let is_light =
             learned.model.idle_gap().is_some() && mean_carried.max(fleet.demand / 2.0) <= LIGHT_FULLNESS * serving;
-        let may_learn = !learned.is_starved && learned.model.idle_gap().is_some();
+        let may_learn = !learned.is_starved
+            && learned.model.idle_gap().is_some()
+            && !self.gateway_waits.may_have_waited_for_a_pod(observation.now);
 
         for (kind, time) in goal.times() {
-            let (time, mut lateness) = (time.as_secs_f64(), BlockLateness::default());
-            let blocks = self.pods.values().filter(|memory| memory.is_new).filter_map(|memory| memory.block.as_ref());
-            for (block, counted) in blocks.filter_map(|block| Some((block, block.counted.as_ref()?))) {
-                let histogram = if kind == LatencyKind::Ttft { &counted.first_token } else { &counted.between_tokens };
-                lateness.add(histogram, block.most_queue > 0.0, time);
-            }
+            let time = time.as_secs_f64();
+            let lateness = self.lateness(kind, time, observation, fleet);
             let is_itl_in_reach = learned.allowed_slowdown(goal).is_some();
             let (attainment, trim) = match kind {
                 LatencyKind::Ttft => (&mut learned.ttft, &mut learned.fullness),
@@ -243,5 +286,5 @@ fn cannot_grow(observation: &Observation) -> bool {
         pod.phase == Phase::Live && matches!(&pod.origin, PodOrigin::Kubernetes(details) if details.node.is_none())
     };
     let is_at_most = matches!((observation.replicas, observation.hpa_settings.max_replicas), (Replicas::Scale { spec, .. }, Some(most)) if spec >= most);
-    is_at_most || observation.pods.iter().any(is_pending)
+    is_at_most || observation.all_pods().iter().any(is_pending)
 }

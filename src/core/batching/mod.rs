@@ -5,6 +5,7 @@
 
 mod attainment;
 mod block;
+mod gateway_waits;
 mod headroom;
 mod learned;
 mod learner;

@@ -3,6 +3,7 @@
 //! A symptom is what one observation shows. It becomes a condition once it has lasted longer than it would in an
 //! ordinary cold start or roll-out.
 
+mod gateway;
 mod goal;
 mod pods;
 mod tracker;
@@ -101,6 +102,7 @@ pub struct Evidence<'a> {
     pub observation: &'a Observation,
     /// `None` when the trigger has no value.
     pub decision: Option<&'a Decision>,
+    pub error: Option<&'a str>,
     pub goal: Option<&'a GoalStatus>,
     pub batching: Option<&'a BatchingStatus>,
     pub activation: Option<&'a ActivationStatus>,
@@ -110,8 +112,16 @@ pub struct Evidence<'a> {
 
 impl Evidence<'_> {
     pub fn symptoms(&self) -> Vec<Symptom> {
-        let checks =
-            [pods::none_serving, pods::short_of_gpus, pods::silent, at_maximum, goal::not_met, waking::cannot_wake];
+        let checks = [
+            pods::none_serving,
+            pods::short_of_gpus,
+            pods::silent,
+            at_maximum,
+            goal::not_met,
+            waking::cannot_wake,
+            gateway::unreadable,
+        ];
+        // Of two symptoms of one condition, the later is kept.
         checks.into_iter().filter_map(|check| check(self)).collect()
     }
 

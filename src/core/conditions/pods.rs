@@ -32,7 +32,7 @@ pub fn serving_replicas(observation: &Observation) -> u32 {
 }
 
 fn live_pods(observation: &Observation) -> impl Iterator<Item = &ObservedPod> {
-    observation.pods.iter().filter(|pod| pod.phase == Phase::Live)
+    observation.all_pods().iter().filter(|pod| pod.phase == Phase::Live)
 }
 
 fn troubled(observation: &Observation, kind: TroubleKind) -> Vec<(&ObservedPod, &PodTrouble)> {
@@ -80,24 +80,26 @@ pub fn none_serving(evidence: &Evidence<'_>) -> Option<Symptom> {
 
 pub fn short_of_gpus(evidence: &Evidence<'_>) -> Option<Symptom> {
     let observation = evidence.observation;
-    let needed = (evidence.replicas()? * observation.pods_per_replica) as usize;
+    let pods_per_replica = observation.groups.as_ref().map_or(observation.pods_per_replica, |groups| groups.size);
+    let needed = evidence.replicas()? as usize * pods_per_replica as usize;
     let unscheduled = troubled(observation, TroubleKind::Unscheduled);
     let Some((_, example)) = unscheduled.first() else { return pods_not_created(observation, needed) };
 
     // In a roll-out, a new pod waits for the GPUs of an old one, which may drain for minutes.
-    let placed = observation.pods.iter().filter(|pod| pod.phase != Phase::Gone && pod.node().is_some()).count();
-    let grace = if placed >= needed { START_GRACE } else { PENDING_GRACE };
+    let placed = observation.all_pods().iter().filter(|pod| pod.phase != Phase::Gone && pod.node().is_some()).count();
+    let (reason, grace) =
+        if placed >= needed { ("RollOutPending", START_GRACE) } else { ("PodsPending", PENDING_GRACE) };
     let gpus: u64 = unscheduled.iter().map(|(pod, _)| u64::from(pod.requested_gpus())).sum();
     let shortfall = if gpus > 0 { format!("it is short of {}: ", counted(gpus, "GPU")) } else { String::new() };
     let cause = format!("{shortfall}no node takes {} of {needed} pods ({})", unscheduled.len(), example.detail);
     let fix = "add GPU nodes, free the GPUs that `gpu-scaler top -A` shows idle, or lower maxReplicaCount";
     let since = unscheduled.iter().filter_map(|(_, trouble)| trouble.since).min();
-    Some(Symptom::new(ConditionType::ShortOfGpus, "PodsPending", &cause, fix, grace).since(since))
+    Some(Symptom::new(ConditionType::ShortOfGpus, reason, &cause, fix, grace).since(since))
 }
 
 /// A ResourceQuota stops a pod before it exists. A StatefulSet makes its next pod only when the others are Ready.
 fn pods_not_created(observation: &Observation, needed: usize) -> Option<Symptom> {
-    let present = || observation.pods.iter().filter(|pod| pod.phase != Phase::Gone);
+    let present = || observation.all_pods().iter().filter(|pod| pod.phase != Phase::Gone);
     let missing = needed.checked_sub(present().count()).filter(|missing| *missing > 0)?;
     let cause = format!("{missing} of {needed} pods have not been created");
     let fix = "look for an exceeded quota, in kubectl describe resourcequota and the workload's Events";

@@ -17,6 +17,8 @@ pub struct ConditionTracker(BTreeMap<ConditionType, Tracked>);
 struct Tracked {
     symptom: Symptom,
     since: Moment,
+    /// Later than `since` once the reason has changed, since each reason has a grace of its own.
+    grace_from: Moment,
     last_seen: Moment,
     has_started: bool,
 }
@@ -30,11 +32,11 @@ impl ConditionTracker {
     pub fn update(&mut self, symptoms: Vec<Symptom>, time: WallTime) -> Vec<Transition> {
         let (now, mut transitions) = (time.now, Vec::new());
         for symptom in symptoms {
-            let before = self.0.remove(&symptom.condition);
-            let has_started = before.as_ref().is_some_and(|before| before.has_started);
-            let since = before.map(|before| before.since).or(symptom.since).unwrap_or(now);
-            let mut tracked = Tracked { symptom, since, last_seen: now, has_started };
-            if !has_started && now.since(since) >= tracked.symptom.grace {
+            let mut tracked = match self.0.remove(&symptom.condition) {
+                Some(before) => before.continued(symptom, now),
+                None => Tracked::new(symptom.since.unwrap_or(now), symptom, now),
+            };
+            if !tracked.has_started && now.since(tracked.grace_from) >= tracked.symptom.grace {
                 tracked.has_started = true;
                 transitions.push(Transition::Started(tracked.describe(time)));
             }
@@ -60,7 +62,7 @@ impl ConditionTracker {
             (tracked.since, tracked.has_started) = (since, true);
         } else if is_new {
             let symptom = Symptom::new(condition, &reported.reason, reported.cause(), &reported.fix, Duration::ZERO);
-            self.0.insert(condition, Tracked { symptom, since, last_seen: time.now + LINGER, has_started: true });
+            self.0.insert(condition, Tracked { has_started: true, ..Tracked::new(since, symptom, time.now + LINGER) });
         }
     }
 
@@ -83,6 +85,17 @@ impl ConditionTracker {
 }
 
 impl Tracked {
+    fn new(since: Moment, symptom: Symptom, last_seen: Moment) -> Self {
+        Self { symptom, since, grace_from: since, last_seen, has_started: false }
+    }
+
+    /// Until the condition has started, the symptom may turn out to be younger, as when another pod has it by now.
+    fn continued(self, symptom: Symptom, now: Moment) -> Self {
+        let since = symptom.since.filter(|_| !self.has_started).map_or(self.since, |own| own.max(self.since));
+        let grace_from = if symptom.reason == self.symptom.reason { self.grace_from.max(since) } else { now };
+        Self { symptom, since, grace_from, last_seen: now, ..self }
+    }
+
     fn describe(&self, time: WallTime) -> Condition {
         let Symptom { condition, reason, cause, fix, .. } = &self.symptom;
         Condition {

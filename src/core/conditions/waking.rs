@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{ConditionType, Evidence, Symptom};
-use crate::core::{policy::Activity, trigger::ScaleToZero};
+use crate::core::{policy::Activity, status::GatewayStatus, trigger::ScaleToZero};
 
 const GRACE: Duration = Duration::from_secs(60);
 /// A gateway's series may appear only with its first request.
@@ -21,15 +21,39 @@ pub fn cannot_wake(evidence: &Evidence<'_>) -> Option<Symptom> {
         });
     }
 
-    let fix = "add an activation query or a trigger that works with no pods, or set minReplicaCount: 1";
-    let has_waker = settings.wakeable || trigger.can_wake() || trigger.scale_to_zero == ScaleToZero::Always;
+    if let Some(error) = evidence.error.filter(|_| !trigger.signal.is_per_pod()) {
+        return Some(symptom(
+            "QueryFails",
+            &format!("its query fails: {error}"),
+            "mend the query, or Prometheus",
+            GRACE,
+        ));
+    }
+    let gateway = evidence.observation.gateway.as_ref();
+    if gateway.is_some_and(|gateway| gateway.lacks_model) {
+        let [cause, fix] = GatewayStatus::LACKS_MODEL;
+        return Some(symptom("ModelNeverSeen", cause, fix, FIRST_MATCH_GRACE));
+    }
+
+    let fix = "add a gateway that can wake it, an activation query or a trigger that works with no pods, or set minReplicaCount: 1";
+    let blind_gateway = gateway
+        .and_then(|gateway| gateway.traits)
+        .map(|traits| format!(": {} counts no request while it has no worker", traits.name));
+    let why = blind_gateway.unwrap_or_default();
+    let has_waker = gateway.is_some_and(|gateway| gateway.can_wake())
+        || settings.wakeable
+        || trigger.can_wake()
+        || trigger.scale_to_zero == ScaleToZero::Always;
     match evidence.decision?.activity {
-        Activity::AtZero if !has_waker => {
-            Some(symptom("Asleep", "it has no replicas, and none of its triggers works with no pods", fix, GRACE))
-        }
+        Activity::AtZero if !has_waker => Some(symptom(
+            "Asleep",
+            &format!("it has no replicas, and none of its triggers works with no pods{why}"),
+            fix,
+            GRACE,
+        )),
         Activity::NothingCouldWakeIt => {
-            let cause = "it is idle, but keeps a replica, because nothing could wake it from zero";
-            Some(symptom("KeptAwake", cause, fix, cooldown.max(GRACE)))
+            let cause = format!("it is idle, but keeps a replica, because nothing could wake it from zero{why}");
+            Some(symptom("KeptAwake", &cause, fix, cooldown.max(GRACE)))
         }
         _ => None,
     }

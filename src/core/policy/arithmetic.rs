@@ -31,10 +31,20 @@ impl Decision {
             Rule::SilentPods => Some(format!("{name} {load} + {target} x {silent} silent, up to {hold} = {total}")),
             Rule::Measured if *total == load => Some(format!("mean {mean} <= target {target}: the {name}, {total}")),
             Rule::Measured => Some(format!("{name} {load}, but the present pods' own means add up to {total}")),
-            Rule::HistoryTooShort => Some(format!("{name} {load} so far, held at {hold} = {total}")),
+            Rule::GatewayBacklog => Some(format!("the backlog, up to what may start before a pod is Ready = {total}")),
+            Rule::HistoryTooShort | Rule::GatewayUnknown => {
+                Some(format!("{name} {load} so far, held at {hold} = {total}"))
+            }
             Rule::NoneReady => Some(format!("{hold} = {total}")),
             Rule::Stale | Rule::AtZero | Rule::ScalingModifiers | Rule::Query => None,
         });
+        if self.held_at_gateway >= 0.5 {
+            lines.insert(
+                0,
+                format!("the gateway holds {:.0} requests now, which count as waiting", self.held_at_gateway),
+            );
+        }
+        lines.extend(self.gateway_problem.as_ref().map(ToString::to_string));
         if let Some(reason) = &self.staleness {
             lines.push(format!("{reason}; meanwhile a value is sent only if it is sure to add replicas"));
         }
@@ -62,7 +72,7 @@ impl Decision {
         let why = match self.rule {
             Rule::ScalingModifiers => "scalingModifiers takes the plain load",
             Rule::Overloaded | Rule::SilentPods | Rule::Measured => "the scaler knows of no replicas to scale",
-            Rule::HistoryTooShort | Rule::Stale | Rule::NoneReady | Rule::AtZero | Rule::Query => return None,
+            _ => return None,
         };
         (trigger.policy == Policy::Forecast).then(|| format!("no forecast: {why}"))
     }

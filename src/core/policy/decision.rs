@@ -34,6 +34,10 @@ pub struct Decision {
     pub pods_per_replica: u32,
     /// How much longer the scaler has to look before it may remove a replica.
     pub history_missing: Duration,
+    /// The requests that a gateway holds now, where they count as waiting.
+    pub held_at_gateway: f64,
+    /// Why a gateway's demand is not known.
+    pub gateway_problem: Option<Arc<str>>,
     /// Why the pods and the replicas may be out of date.
     pub staleness: Option<Arc<str>>,
     pub formula: HpaFormula,
@@ -77,6 +81,8 @@ pub enum Rule {
     HistoryTooShort,
     Stale,
     NoneReady,
+    GatewayBacklog,
+    GatewayUnknown,
     AtZero,
     ScalingModifiers,
     Query,
@@ -96,6 +102,8 @@ pub enum Activity {
     Busy,
     Demanded,
     DemandUnknown,
+    GatewayHasRequests,
+    GatewayUnknown,
     Starting,
     PartlyUnknown,
     HistoryTooShort,
@@ -135,6 +143,10 @@ pub enum Undecided {
     #[error("{0}")]
     Query(Arc<str>),
     #[error("{0}")]
+    Gateway(Arc<str>),
+    #[error("{0}")]
+    GatewayMisconfigured(Arc<str>),
+    #[error("{0}")]
     Stale(Arc<str>),
 }
 
@@ -147,6 +159,8 @@ impl fmt::Display for Rule {
             Self::HistoryTooShort => "the scaler has not seen a whole window yet, so it removes no replica",
             Self::Stale => "the pods and replicas may be out of date, so the replicas hold",
             Self::NoneReady => "no pod is serving, so the replicas hold",
+            Self::GatewayBacklog => "no pod is serving, and the requests at the gateway ask for more replicas",
+            Self::GatewayUnknown => "the demand at the gateway is not known, so no replica is removed",
             Self::AtZero => "no replicas",
             Self::Query => "the query's result, as it is",
             Self::ScalingModifiers => "the plain load, for scalingModifiers",
@@ -160,6 +174,8 @@ impl fmt::Display for Activity {
             Self::Busy => "active: the load is above activationTargetValue",
             Self::Demanded => "active: the activation query shows demand",
             Self::DemandUnknown => "active: idle, but the activation query fails",
+            Self::GatewayHasRequests => "active: the gateway has requests for it",
+            Self::GatewayUnknown => "active: the demand at the gateway is not known",
             Self::Starting => "active: none of its pods is serving",
             Self::HistoryTooShort => "active: idle, but the scaler has not seen a whole window yet",
             Self::Stale => "active: idle, but there may be pods that the scaler has not heard of",

@@ -8,6 +8,7 @@ mod decision;
 mod encoding;
 mod estimate;
 mod forecast;
+mod gateway;
 mod history;
 mod pod_counts;
 mod stale;
@@ -83,6 +84,10 @@ fn decide_as_observed(trigger: &Trigger, observation: &Observation) -> Result<De
     let history_missing = history::missing(observation, trigger.window);
     let (rule, total) = history::lower_nothing(rule, total, trigger.target, &formula, history_missing);
     let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
+    let (rule, total) = match &observation.gateway {
+        Some(gateway) => gateway::adjust((rule, total), gateway, trigger, observation, &formula)?,
+        None => (rule, total),
+    };
     // An estimate that was limited to the present replicas is no measurement.
     let measured = load.and(basis).filter(|_| estimated != Some(hold) || !scales);
     let (value, encoding) = encoding::encode(trigger, observation, &formula, &counts, total, measured);
@@ -95,7 +100,7 @@ fn decide_as_observed(trigger: &Trigger, observation: &Observation) -> Result<De
     let proposal = value.filter(|_| known).map(|value| formula.propose(value.exact, trigger.target));
     let is_raised = matches!(rule, Rule::Overloaded | Rule::SilentPods) && basis.is_some_and(|basis| total > basis);
     let keeps_replicas = is_raised
-        || matches!(rule, Rule::NoneReady | Rule::HistoryTooShort)
+        || matches!(rule, Rule::NoneReady | Rule::HistoryTooShort | Rule::GatewayUnknown)
         || estimate.as_ref().is_some_and(Estimate::is_held);
     Ok(Decision {
         value,
@@ -113,6 +118,12 @@ fn decide_as_observed(trigger: &Trigger, observation: &Observation) -> Result<De
         mean_per_replica: counts.mean_per_replica,
         pods_per_replica: observation.pods_per_replica,
         history_missing,
+        held_at_gateway: observation
+            .gateway
+            .as_ref()
+            .filter(|_| trigger.signal.counts_waiting_requests())
+            .map_or(0.0, |gateway| gateway.held),
+        gateway_problem: observation.gateway.as_ref().and_then(|gateway| gateway.why_unknown(trigger.window)),
         staleness: None,
         formula,
         proposal,
@@ -138,6 +149,8 @@ fn as_written(trigger: &Trigger, total: Milli) -> Decision {
         mean_per_replica: Milli::ZERO,
         pods_per_replica: 1,
         history_missing: Duration::ZERO,
+        held_at_gateway: 0.0,
+        gateway_problem: None,
         staleness: None,
         formula: HpaFormula::default(),
         proposal: None,
@@ -198,10 +211,20 @@ fn activity(
     let may_sleep = trigger.scale_to_zero == ScaleToZero::Always
         || observation.replicas == Replicas::Alone
         || observation.hpa_settings.wakeable
+        || observation.gateway.as_ref().is_some_and(|gateway| gateway.can_wake())
         || trigger.can_wake();
+    if load.is_some_and(|load| load > trigger.activation) {
+        return Ok(Activity::Busy);
+    }
+    if matches!(observation.demand, Some(Ok(demand)) if demand > Milli::ZERO) {
+        return Ok(Activity::Demanded);
+    }
+    if let Some(activity) =
+        observation.gateway.as_ref().map_or(Ok(None), |gateway| gateway::activity(gateway, trigger, rule))?
+    {
+        return Ok(activity);
+    }
     Ok(match (load, &observation.demand) {
-        (Some(load), _) if load > trigger.activation => Activity::Busy,
-        (_, Some(Ok(demand))) if *demand > Milli::ZERO => Activity::Demanded,
         (None, Some(Err(problem))) if rule == Rule::AtZero => return Err(Undecided::Query(problem.clone())),
         (None, _) if rule == Rule::AtZero => Activity::AtZero,
         (None, _) => Activity::Starting,

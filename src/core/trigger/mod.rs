@@ -151,7 +151,11 @@ impl Trigger {
         ((self.target.thousandths() + 500) / 1000).max(1)
     }
 
-    /// Whether the trigger says anything while the workload has no pods.
+    pub fn has_gateway(&self) -> bool {
+        self.optional_keys().gateway().is_some()
+    }
+
+    /// Whether the trigger is sure to say something while the workload has no pods. Of a gateway, only its page tells.
     pub fn can_wake(&self) -> bool {
         !self.signal.is_per_pod() || self.optional_keys().activation_query().is_some()
     }

@@ -8,7 +8,7 @@ use super::{
     entries::{Entries, Key},
     values,
 };
-use crate::core::selector::Selector;
+use crate::core::{selector::Selector, series_selector::SeriesSelector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OptionalKey {
@@ -17,6 +17,11 @@ pub enum OptionalKey {
     PodSelector,
     Port,
     Path,
+    Credentials,
+    Gateway,
+    GatewayModel,
+    GatewaySeries,
+    GatewayCredentials,
     ActivationQuery,
     ActivationQueryName,
     Prometheus,
@@ -27,7 +32,7 @@ pub enum OptionalKey {
 impl OptionalKey {
     pub(super) fn advice_when_unused(self) -> &'static str {
         match self {
-            Self::Port | Self::Path => "it applies only to source: pods; remove it",
+            Self::Port | Self::Path | Self::Credentials => "it applies only to source: pods; remove it",
             Self::ServerAddress => "it names a Prometheus server; the scaler's own is scalerAddress",
             Self::Prometheus => "the trigger does not use Prometheus; set source: prometheus, or remove it",
             _ => "the trigger's source does not use it; remove it",
@@ -46,6 +51,8 @@ pub enum Port {
 pub struct PageLocation {
     pub port: Option<Port>,
     pub path: Option<String>,
+    /// The name of one of the operator's.
+    pub credentials: Option<String>,
 }
 
 impl PageLocation {
@@ -54,6 +61,37 @@ impl PageLocation {
         text.starts_with('/')
             && text.len() <= 256
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~%?=&:,+".contains(c))
+    }
+}
+
+/// The gateway in front of the workload.
+#[derive(Clone, PartialEq)]
+pub struct GatewayKeys {
+    /// In the object's own namespace.
+    pub service: String,
+    pub location: PageLocation,
+    pub model: Option<String>,
+    pub series: Option<SeriesSelector>,
+}
+
+impl GatewayKeys {
+    fn read(entries: &Entries<'_>) -> Result<Option<Self>, InvalidTrigger> {
+        let [model, series, credentials] =
+            [OptionalKey::GatewayModel, OptionalKey::GatewaySeries, OptionalKey::GatewayCredentials].map(Key::Optional);
+        let Some((service, port)) = entries.get(Key::Optional(OptionalKey::Gateway), values::gateway)? else {
+            let fix = "it applies only to a gateway; name that one's Service in gateway, or remove this";
+            return [model, series, credentials]
+                .into_iter()
+                .try_for_each(|key| entries.forbid(key, fix))
+                .map(|()| None);
+        };
+        let series = entries.get(series, values::series)?;
+        if series.is_some() {
+            entries
+                .forbid(model, "gatewaySeries says what to count; put the model into its labels, and remove this")?;
+        }
+        let location = PageLocation { port, path: None, credentials: entries.get(credentials, values::text)? };
+        Ok(Some(Self { service, location, model: entries.get(model, values::text)?, series }))
     }
 }
 
@@ -72,6 +110,7 @@ pub struct OptionalKeys {
     container: Option<String>,
     pod_selector: Option<Selector>,
     page_location: PageLocation,
+    gateway: Option<GatewayKeys>,
     activation_query: Option<ActivationQuery>,
     prometheus: Option<String>,
     server_address: Option<String>,
@@ -96,7 +135,9 @@ impl OptionalKeys {
             page_location: PageLocation {
                 port: entries.get(key(OptionalKey::Port), values::port)?,
                 path: entries.get(key(OptionalKey::Path), values::path)?,
+                credentials: entries.get(key(OptionalKey::Credentials), values::text)?,
             },
+            gateway: GatewayKeys::read(entries)?,
             activation_query,
             prometheus: entries.get(key(OptionalKey::Prometheus), values::text)?,
             server_address: entries.get(key(OptionalKey::ServerAddress), values::text)?,
@@ -138,7 +179,12 @@ impl<'a> KeyReader<'a> {
     }
 
     pub fn page_location(&mut self) -> &'a PageLocation {
-        &self.read(&[OptionalKey::Port, OptionalKey::Path]).page_location
+        &self.read(&[OptionalKey::Port, OptionalKey::Path, OptionalKey::Credentials]).page_location
+    }
+
+    pub fn gateway(&mut self) -> Option<&'a GatewayKeys> {
+        use OptionalKey::*;
+        self.read(&[Gateway, GatewayModel, GatewaySeries, GatewayCredentials]).gateway.as_ref()
     }
 
     pub fn activation_query(&mut self) -> Option<&'a ActivationQuery> {

@@ -66,6 +66,11 @@ impl Signal {
         matches!(self, Self::Engine(EngineMetric::Requests) | Self::Goal(_))
     }
 
+    /// Whether a request that waits is a part of its value.
+    pub fn counts_waiting_requests(&self) -> bool {
+        self.is_learned() || *self == Self::Engine(EngineMetric::RequestsWaiting)
+    }
+
     pub fn goal(&self) -> Option<&Goal> {
         if let Self::Goal(goal) = self { Some(goal) } else { None }
     }
@@ -90,6 +95,7 @@ impl Signal {
                 Key::Optional(OptionalKey::Aggregation),
                 Key::Optional(OptionalKey::Container),
                 Key::Optional(OptionalKey::PodSelector),
+                Key::Optional(OptionalKey::Gateway),
             ];
             unused
                 .into_iter()

@@ -29,6 +29,7 @@ impl SourceKind {
         (self.read_keys)(&mut keys);
         // These choose the pods and wake the workload, beside any source.
         keys.pod_selector();
+        keys.gateway();
         if keys.activation_query().is_some() {
             keys.server_choice();
         }

@@ -114,6 +114,19 @@ pub fn port(text: &str) -> Result<Port, String> {
     port.ok_or_else(|| "write a number from 1 to 65535, or the name of one of the pod's ports".into())
 }
 
+/// A Service's name, and its pods' port if one is given.
+pub fn gateway(text: &str) -> Result<(String, Option<Port>), String> {
+    if text.contains(['.', '/']) {
+        return Err("a gateway must be in the ScaledObject's own namespace; write only the name of its Service".into());
+    }
+    let (service, own_port) = text.split_once(':').map_or((text, None), |(service, port)| (service, Some(port)));
+    let service = name(service, "-").filter(|service| !service.is_empty());
+    Ok((
+        service.ok_or("write the name of a Service, such as chat-epp or chat-epp:9090")?,
+        own_port.map(port).transpose()?,
+    ))
+}
+
 pub fn path(text: &str) -> Result<String, String> {
     let path = if text.starts_with('/') || text.contains("://") { text.into() } else { format!("/{text}") };
     if PageLocation::is_safe_path(&path) {

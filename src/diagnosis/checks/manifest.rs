@@ -140,6 +140,7 @@ fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, temp
     }
     target(section, object, &at, &trigger);
     metric_choice(section, object, &at, &trigger, template);
+    super::pools::goal_fits_pool(section, &at, &trigger, template);
 }
 
 fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
@@ -216,7 +217,11 @@ fn fallback(section: &mut Section, object: &Object) {
 fn waking(section: &mut Section, object: &Object, own: &Declared<'_>, is_ours: &dyn Fn(&Declared<'_>) -> bool) {
     let spec = &object.json["spec"];
     let may_sleep = spec["minReplicaCount"].as_u64().unwrap_or(0) == 0 || spec["idleReplicaCount"] == 0;
-    if !may_sleep || object.triggers().any(|trigger| trigger.record.works_without_pods(own.metadata)) {
+    if !may_sleep
+        || object
+            .triggers()
+            .any(|trigger| trigger.record.has_gateway || trigger.record.works_without_pods(own.metadata))
+    {
         return;
     }
     let always = object
@@ -228,7 +233,7 @@ fn waking(section: &mut Section, object: &Object, own: &Declared<'_>, is_ours: &
     } else {
         "it is kept at one replica, and stays at zero if it is there now"
     };
-    let fix = "set minReplicaCount: 1, or add an activationQuery or a trigger that works without pods";
+    let fix = "set minReplicaCount: 1, or add a gateway, an activationQuery or a trigger that works without pods";
     section.warn("waking", format!("spec.minReplicaCount allows zero, but nothing could wake it, so {effect}"), fix);
 }
 

@@ -4,6 +4,7 @@ mod goal;
 mod live;
 mod manifest;
 mod platform;
+mod pools;
 mod promql;
 mod value;
 
@@ -89,14 +90,16 @@ pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
             .any(|kind| kind.eq_ignore_ascii_case(object.json.text("/kind").trim_matches(|c: char| !c.is_alphabetic())))
     });
     let by_subject = group_by_subject(&all);
+    let gateway_users = pools::GatewayUsers::among(&scaled);
     for object in &scaled {
         let target = object.target();
         let about_target = || by_subject.get(&(object.json.namespace(), &*target.name)).into_iter().flatten().copied();
         let template = about_target()
             .find(|other| other.name() == target.name && other["kind"] == *target.kind)
-            .map(|workload| workload.at("/spec/template"));
+            .map(Json::pod_template);
         let section = sections.push_mut(Section::new(object.title()));
         manifest::check(section, object, &|trigger| trigger.looks_ours(), template.unwrap_or(&Value::Null), &[]);
+        gateway_users.check(section, object);
         manifest::rollout(section, object, about_target().filter(|other| other["kind"] == "Rollout"));
         let rivals = about_target().filter(|other| other["kind"] == "HorizontalPodAutoscaler");
         let adopts = object.json.at("/metadata/annotations/scaledobject.keda.sh~1transfer-hpa-ownership") == "true";
@@ -158,12 +161,14 @@ pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
     let objects: Vec<_> = survey.objects().iter().filter(relevant).collect();
     let pod_labels: Vec<_> =
         scalers.statuses().flat_map(|status| &status.prometheus).flat_map(|server| server.pod_labels.clone()).collect();
+    let gateway_users = pools::GatewayUsers::among(&objects);
     for (object, around) in objects.iter().zip(Surroundings::of_all(api, &objects).await) {
         let section = sections.push_mut(Section::new(object.title()));
         if object.is_inferred {
             section.skip("trigger", "you may not list scaledobjects.keda.sh");
         } else {
             manifest::check(section, object, &is_ours, &around.template, &pod_labels);
+            gateway_users.check(section, object);
         }
         let workloads = survey.workloads_of(object);
         match (survey.report_problem(object), workloads.first().and_then(|workload| workload.reported_at)) {

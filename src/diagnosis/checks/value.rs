@@ -3,7 +3,7 @@
 use super::{Level, Section};
 use crate::core::{
     conditions::ConditionType,
-    status::{Condition, WorkloadStatus},
+    status::{Condition, GatewayStatus, WorkloadStatus},
     text::counted,
     units::Milli,
 };
@@ -18,8 +18,24 @@ pub fn check(section: &mut Section, workload: &WorkloadStatus) {
             None => section.ok("waking", format!("the activation query has matched: {}", activation.query())),
         }
     }
+    workload.gateway.iter().for_each(|own| gateway(section, own, workload));
     if !has(&[ConditionType::GoalMissed, ConditionType::GoalOutOfReach, ConditionType::InvalidTrigger]) {
         super::goal::check(section, workload);
+    }
+}
+
+fn gateway(section: &mut Section, gateway: &GatewayStatus, workload: &WorkloadStatus) {
+    let is_told =
+        workload.conditions.iter().any(|own| ["GatewayUnreadable", "ModelNeverSeen"].contains(&own.reason.as_str()));
+    match &gateway.problem {
+        _ if is_told || workload.error.is_some() => {}
+        Some(problem) => {
+            section.warn("gateway", problem, "until that is mended, the workload neither shrinks nor sleeps")
+        }
+        None if gateway.lacks_model => {
+            section.warn("gateway", GatewayStatus::LACKS_MODEL[0], GatewayStatus::LACKS_MODEL[1])
+        }
+        None => section.ok("gateway", gateway.summary()),
     }
 }
 

@@ -27,7 +27,7 @@ static KIND: SourceKind = SourceKind {
     default_window: Duration::from_secs(10),
     max_sample_age: FRESH,
     measures: Signal::is_per_pod,
-    read_keys: |keys| _ = keys.container(),
+    read_keys: |keys| _ = (keys.container(), keys.aggregation()),
 };
 
 #[derive(Clone, Default)]
@@ -60,7 +60,8 @@ impl MetricSource for ScriptedSource {
     }
 
     /// It says that its kind can follow `container`, but this one does not.
-    fn check(&self, _: &ObjectName, _: &Trigger, _: &mut KeyReader<'_>) -> Result<(), ScalerError> {
+    fn check(&self, _: &ObjectName, _: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {
+        keys.aggregation();
         Ok(())
     }
 
@@ -91,7 +92,7 @@ fn a_new_source_is_named_subscribed_read_and_explained() {
 fn a_key_that_a_source_does_not_read_is_refused() {
     let world = World::default();
     let refusal = |entries| world.start_scaler().ask(request("ml", "chat", &entries)).unwrap_err().to_string();
-    assert!(refusal(json!({"aggregation": "max"})).contains("the trigger's source does not use it"));
+    assert!(refusal(json!({"port": "80"})).contains("it applies only to source: pods"));
     assert_eq!(refusal(json!({"container": "main"})), "no container");
     assert_eq!(refusal(json!({"activationQuery": "up"})), "no activationQuery");
     assert_eq!(refusal(json!({"source": "nvml"})), "no source: nvml");

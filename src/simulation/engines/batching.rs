@@ -188,7 +188,7 @@ impl BatchingEngine {
         {
             if !sequence.has_first_token {
                 self.admitted += 1;
-                self.queued_for = self.queued_for.saturating_add(now - sequence.job.sent);
+                self.queued_for = self.queued_for.saturating_add(now - sequence.job.received);
             }
             read_chunk(&mut sequence, &mut left);
             self.prefilling.push_back(sequence);
@@ -216,7 +216,7 @@ impl BatchingEngine {
 
         while let Some(mut sequence) = self.prefilling.pop_front_if(|sequence| sequence.unread == 0) {
             if !std::mem::replace(&mut sequence.has_first_token, true) {
-                self.first_token.record(step.end - sequence.job.sent, 1);
+                self.first_token.record(step.end - sequence.job.received, 1);
                 latencies.record_wait(&sequence.job, step.end);
             }
             sequence.decoding_since = self.steps;

@@ -51,6 +51,7 @@ pub const BETWEEN_TOKENS_BOUNDS: &[f64] = &[
     f64::INFINITY,
 ];
 
+#[derive(Debug, PartialEq)]
 pub struct HistogramRecorder {
     bounds: &'static [f64],
     /// For each bucket alone.

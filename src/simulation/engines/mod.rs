@@ -6,7 +6,11 @@ mod slots;
 
 use std::sync::{Arc, LazyLock};
 
-use self::{batching::BatchingEngine, slots::SlotEngine};
+use self::{
+    batching::BatchingEngine,
+    histograms::{FIRST_TOKEN_BOUNDS, HistogramRecorder},
+    slots::SlotEngine,
+};
 use super::{Model, load::LoadRequest};
 use crate::{core::time::Moment, engines::page::EngineMetrics};
 
@@ -30,25 +34,34 @@ pub struct Job {
     /// Its position in the load.
     pub position: usize,
     pub sent: Micros,
+    /// When it reached the replica, which knows nothing of any wait before that.
+    pub received: Micros,
     pub request: LoadRequest,
 }
 
 /// What the clients saw.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub struct Latencies {
     /// For each request, in milliseconds: until its first token, or in a replica with slots until its turn.
     pub waits: Vec<u32>,
     /// How many gaps between tokens lasted up to each number of milliseconds.
     pub gaps: Vec<u64>,
+    /// The waits again, as a gateway would export them.
+    pub first_tokens: HistogramRecorder,
 }
 
 impl Latencies {
     pub fn new(requests: usize) -> Self {
-        Self { waits: vec![UNSERVED; requests], gaps: vec![0; MAX_GAP_MS + 1] }
+        Self {
+            waits: vec![UNSERVED; requests],
+            gaps: vec![0; MAX_GAP_MS + 1],
+            first_tokens: HistogramRecorder::new(FIRST_TOKEN_BOUNDS),
+        }
     }
 
     fn record_wait(&mut self, job: &Job, now: Micros) {
         self.waits[job.position] = u32::try_from((now - job.sent) / 1000).unwrap_or(UNSERVED).min(UNSERVED - 1);
+        self.first_tokens.record(now - job.sent, 1);
     }
 
     fn record_gaps(&mut self, length: Micros, count: usize) {

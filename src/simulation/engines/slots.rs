@@ -56,7 +56,7 @@ impl SlotEngine {
     fn start_next(&mut self, now: Micros, latencies: &mut Latencies) {
         if let Some(job) = self.waiting.pop_front_if(|_| self.ends.len() < self.slots) {
             latencies.record_wait(&job, now);
-            (self.started, self.waited) = (self.started + 1, self.waited.saturating_add(now - job.sent));
+            (self.started, self.waited) = (self.started + 1, self.waited.saturating_add(now - job.received));
             let runs_for_ms = (f64::from(job.request.size) * self.service_seconds * 1000.0).round() as i64;
             self.ends.push(Reverse(now.saturating_add(runs_for_ms.saturating_mul(1000))));
         }

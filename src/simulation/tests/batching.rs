@@ -14,7 +14,7 @@ use crate::{
 const LONG_PROMPTS: (u32, u32) = (4000, 30);
 pub const LONG_ANSWERS: (u32, u32) = (1000, 200);
 
-fn requests() -> Value {
+pub fn requests() -> Value {
     ours(json!({"metric": "requests", "targetValue": "24"}))
 }
 
@@ -29,7 +29,7 @@ fn plain_sum() -> Value {
 pub struct Scenario {
     pub load: Load,
     pub model: Model,
-    max_replicas: u32,
+    pub max_replicas: u32,
 }
 
 /// The rates, and the sizes, each share the run in equal parts.
@@ -46,7 +46,7 @@ pub fn scenario(replicas: u32, minutes: u32, rates: &[f64], sizes: &[(u32, u32)]
 }
 
 impl Scenario {
-    fn with(mut self, change: impl FnOnce(&mut Model)) -> Self {
+    pub fn with(mut self, change: impl FnOnce(&mut Model)) -> Self {
         change(&mut self.model);
         self
     }
@@ -55,7 +55,7 @@ impl Scenario {
         self.with(|model| change(model.batching.as_mut().unwrap()))
     }
 
-    fn play(&self, trigger: Value) -> Played {
+    pub fn play(&self, trigger: Value) -> Played {
         let manifest = read(&[trigger], json!({"minReplicaCount": 1, "maxReplicaCount": self.max_replicas})).unwrap();
         let fleet = first_fleet(&self.load, &self.model, 1..=self.max_replicas);
         let mut keda = SimulatedKeda::new(&manifest, &self.model, &fleet);
@@ -64,8 +64,8 @@ impl Scenario {
     }
 }
 
-struct Played {
-    outcome: Outcome,
+pub struct Played {
+    pub outcome: Outcome,
     status: WorkloadStatus,
 }
 
@@ -85,7 +85,7 @@ impl Played {
         waits.iter().filter(|wait| **wait > 2000).count() as f64 * 100.0 / waits.len() as f64
     }
 
-    fn goal(&self) -> &GoalStatus {
+    pub fn goal(&self) -> &GoalStatus {
         self.status.goal.as_ref().unwrap()
     }
 

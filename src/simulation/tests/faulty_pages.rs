@@ -111,6 +111,8 @@ fn decisions(metadata: &[(&str, &str)], seed: u64, later: fn(f64) -> Work) -> Ve
             pods_known_since: Moment(0),
             demand: None,
             activation_query: None,
+            groups: None,
+            gateway: None,
             staleness: None,
             learned: None,
         };

@@ -1,5 +1,6 @@
 mod batching;
 mod faulty_pages;
+mod gateways;
 mod manifests;
 mod restarts;
 mod runs;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     core::{
-        observation::{ActivationReading, Replicas},
+        observation::ActivationReading,
         pod::Pod,
         scaled_object::ObjectName,
         time::Moment,
@@ -62,9 +62,9 @@ impl MetricSource for ActivationSource {
     }
 
     fn subscribe(&self, subscribers: &[Subscriber<'_, QueryRequest>], _: Moment) {
-        let is_asleep = |workload: &Workload| matches!(workload.replicas, Replicas::Scale { spec: 0, .. });
-        let wanted =
-            subscribers.iter().map(|subscriber| (subscriber.query, subscriber.workload.is_some_and(is_asleep)));
+        let wanted = subscribers
+            .iter()
+            .map(|subscriber| (subscriber.query, subscriber.workload.is_some_and(Workload::is_asleep)));
         self.0.cache.subscribe(&wanted.collect::<Vec<_>>());
     }
 
@@ -76,9 +76,9 @@ impl MetricSource for ActivationSource {
             _ => None,
         };
         SourceReadings {
-            pods: Vec::new(),
             demand: Some(instant::read(result, instant::highest)),
             activation_query: Some(ActivationReading { promql, series }),
+            ..SourceReadings::default()
         }
     }
 }

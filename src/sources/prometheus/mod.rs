@@ -162,7 +162,7 @@ impl MetricSource for PrometheusSource {
                 PodReadings { silence_reason: NoSampleReason::Fault(problem.as_str().into()), ..PodReadings::default() }
             }
         });
-        SourceReadings { pods: pods.collect(), demand: self.total(query, now), activation_query: None }
+        SourceReadings { pods: pods.collect(), demand: self.total(query, now), ..SourceReadings::default() }
     }
 }
 

@@ -1,7 +1,6 @@
 //! One server: its connection, its credentials, and errors that show neither.
 
 use std::{
-    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -10,7 +9,6 @@ use base64::prelude::*;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use parking_lot::Mutex;
 use prometheus_http_query::{Client, Error};
-use reqwest::{Certificate, Identity};
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -25,7 +23,7 @@ use crate::{
         time::Moment,
     },
     net::{
-        http::{client_builder, retry_after},
+        http::{ClientPems, read_file, retry_after},
         token::Token,
     },
     runtime::clock,
@@ -36,12 +34,9 @@ const MAX_ANSWER_BYTES: usize = 32 << 20;
 /// A `Date` header is cut to the second, so a smaller difference between the clocks cannot be told from none.
 const SKEW_MS: i64 = 3000;
 
-/// The CA, and the client's certificate with its key.
-type Pems = [Option<Vec<u8>>; 2];
-
 pub struct Server {
     pub config: config::Server,
-    client: Mutex<Option<(Pems, Client)>>,
+    client: Mutex<Option<(ClientPems, Client)>>,
     /// Our time less the server's.
     offset: Mutex<Option<i64>>,
     slots: Slots,
@@ -167,7 +162,7 @@ impl Server {
         let (scheme, credential) = match (&self.config.bearer_token_file, &self.config.basic_auth) {
             (Some(path), _) => ("Bearer", Token::File(path.clone()).read().await?),
             (None, Some(basic)) => {
-                let password = String::from_utf8_lossy(&read(&basic.password_file).await?)
+                let password = String::from_utf8_lossy(&read_file(&basic.password_file).await?)
                     .trim_end_matches(['\r', '\n'])
                     .to_owned();
                 let credential = BASE64_STANDARD.encode(format!("{}:{password}", basic.username));
@@ -198,26 +193,14 @@ impl Server {
     /// Made anew when a certificate has been replaced.
     async fn client(&self) -> Result<Client, String> {
         let config = &self.config;
-        let mut pems: Pems = [None, None];
-        if let Some(ca) = &config.ca_file {
-            pems[0] = Some(read(ca).await?);
-        }
-        if let Some((cert, key)) = config.cert_file.as_ref().zip(config.key_file.as_ref()) {
-            pems[1] = Some([read(cert).await?, read(key).await?].join(&b'\n'));
-        }
+        let pems =
+            ClientPems::read(config.ca_file.as_deref(), config.cert_file.as_deref().zip(config.key_file.as_deref()))
+                .await?;
         let mut kept = self.client.lock();
         if let Some((_, client)) = kept.as_ref().filter(|(built_from, _)| *built_from == pems) {
             return Ok(client.clone());
         }
-        let mut builder = client_builder(config.url.starts_with("https") && pems[0].is_none());
-        if let Some(ca) = &pems[0] {
-            let roots = Certificate::from_pem_bundle(ca).ok().filter(|roots| !roots.is_empty());
-            builder = builder.tls_certs_only(roots.ok_or("caFile holds no certificate in PEM form")?);
-        }
-        if let Some(identity) = &pems[1] {
-            builder =
-                builder.identity(Identity::from_pem(identity).map_err(|_| "certFile or keyFile is not in PEM form")?);
-        }
+        let builder = pems.builder(config.url.starts_with("https"))?;
         let http = builder.connect_timeout(Duration::from_secs(3)).build().map_err(|error| with_causes(&error))?;
         let client = Client::from(http, &config.url).map_err(|error| with_causes(&error))?;
         Ok(kept.insert((pems, client)).1.clone())
@@ -229,8 +212,4 @@ fn unavailable(status: StatusCode, asks_for_pause: bool) -> QueryError {
         if status == StatusCode::TOO_MANY_REQUESTS { "limiting queries" } else { "starting, overloaded or down" };
     let pause = if asks_for_pause { ", and asked for a pause" } else { "" };
     QueryError::Unavailable(format!("it is {state}: it answered {status}{pause}"))
-}
-
-async fn read(path: &Path) -> Result<Vec<u8>, String> {
-    tokio::fs::read(path).await.map_err(|error| format!("cannot read {}: {error}", path.display()))
 }

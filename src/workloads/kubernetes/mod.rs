@@ -13,11 +13,12 @@ mod watch;
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
 
 pub use self::state::ClusterState;
 use self::{
     freshness::{Outdated, TRUST},
-    kinds::{Deployments, Kind, Pods, ScaledObjects, StatefulSets},
+    kinds::{Deployments, Kind, Pods, ScaledObjects, Services, StatefulSets},
     probe::Probe,
     state::{StateView, TargetKey},
 };
@@ -36,7 +37,7 @@ use crate::{
     scaler::ScalerError,
 };
 
-/// An API server allows 100 streams on a connection. A namespace takes 5 for its watches, and lists need some too.
+/// An API server allows 100 streams on a connection. A namespace takes 6 for its watches, and lists need some too.
 const NAMESPACES_PER_CONNECTION: usize = 12;
 
 pub struct Cluster {
@@ -46,6 +47,8 @@ pub struct Cluster {
     scopes: Vec<Scope>,
     /// The targets that need more replicas while their watch is stale, and when each last did.
     unconfirmed: Mutex<BTreeMap<TargetKey, Moment>>,
+    /// Services are watched from the first trigger with a gateway on, so no other install needs the right to.
+    needs_services: Notify,
 }
 
 /// What one set of watches covers, with their connection and its probe.
@@ -68,6 +71,11 @@ impl Cluster {
         cluster.follow::<Pods>();
         cluster.follow::<Deployments>();
         cluster.follow::<StatefulSets>();
+        let waiting = cluster.clone();
+        supervisor::spawn_essential("waits for the first gateway", async move {
+            waiting.needs_services.notified().await;
+            waiting.follow::<Services>();
+        });
         let polling = cluster.clone();
         supervisor::spawn_restarting("polls /scale", move || scales::poll_all(polling.clone()));
         supervisor::spawn_essential("forgets departed pods", cluster.clone().expire());
@@ -92,7 +100,13 @@ impl Cluster {
             let list = format!("{}/namespaces/{namespace}/{}", Probed::API, Probed::RESOURCE);
             supervisor::spawn_restarting("probes the API server", move || probe.clone().run(api.clone(), list.clone()));
         }
-        let cluster = Arc::new(Self { state: RwLock::default(), api, scopes, unconfirmed: Mutex::default() });
+        let cluster = Arc::new(Self {
+            state: RwLock::default(),
+            api,
+            scopes,
+            unconfirmed: Mutex::default(),
+            needs_services: Notify::new(),
+        });
         cluster.follow::<ScaledObjects>();
         Ok(cluster)
     }
@@ -143,8 +157,11 @@ impl Cluster {
 }
 
 impl Workloads for Cluster {
-    fn check(&self, object: &ObjectName, _: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {
+    fn check(&self, object: &ObjectName, trigger: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {
         keys.pod_selector();
+        if trigger.has_gateway() {
+            self.needs_services.notify_one();
+        }
         self.scope_of(&object.namespace).map(drop).ok_or_else(|| ScalerError::OtherNamespace(object.clone()))
     }
 
@@ -158,6 +175,9 @@ impl Workloads for Cluster {
         let (object, state) = (&request.object, self.state.read());
         let view =
             self.view(&state, &object.namespace, now).ok_or_else(|| ScalerError::OtherNamespace(object.clone()))?;
+        if trigger.has_gateway() {
+            view.check_services()?;
+        }
         let found = state.index.resolve(request, trigger, from);
         let found = found.map(|workload| Workload { known_since: state.pods_known_since, ..workload });
         // A query outlasts the API server.
@@ -172,7 +192,7 @@ impl Workloads for Cluster {
     fn target_of(&self, request: &TriggerRequest, now: Moment) -> Option<Workload> {
         let state = self.state.read();
         self.view(&state, &request.object.namespace, now)?.check_object(&request.object).ok()?;
-        state.index.select(request, None, now).ok()
+        state.index.select(request, None, now - crate::core::time::HISTORY).ok()
     }
 
     fn place_of(&self, request: &TriggerRequest) -> Place {

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use super::{
     freshness::{Freshness, Outdated, Proof, WatchFreshness},
     index::{Index, Scale},
-    kinds::{Deployments, Kind, Pods, ScaledObjects, StatefulSets},
+    kinds::{Deployments, Kind, Pods, ScaledObjects, Services, StatefulSets},
 };
-use crate::core::{
-    scaled_object::{ObjectName, ScaleTarget},
-    time::Moment,
+use crate::{
+    core::{
+        scaled_object::{ObjectName, ScaleTarget},
+        time::Moment,
+    },
+    scaler::ScalerError,
 };
 
 /// A namespace, and a target in it.
@@ -42,8 +45,19 @@ pub struct StateView<'a> {
 
 impl StateView<'_> {
     pub fn check_watch<K: Kind>(&self) -> Result<(), Outdated> {
+        self.freshness::<K>().check(K::RESOURCE, self.now)
+    }
+
+    fn freshness<K: Kind>(&self) -> Freshness {
         let watch = self.state.watches.get(&(K::RESOURCE, self.scope.into()));
-        watch.unwrap_or(&WatchFreshness::default()).as_of(&self.proof).check(K::RESOURCE, self.now)
+        watch.unwrap_or(&WatchFreshness::default()).as_of(&self.proof)
+    }
+
+    /// A selector hardly ever changes, so one that is a little out of date will do.
+    pub fn check_services(&self) -> Result<(), ScalerError> {
+        let Err(Outdated::Unknown(reason)) = self.check_watch::<Services>() else { return Ok(()) };
+        let is_denied = self.freshness::<Services>().failure.is_some_and(|failure| failure.code == Some(403));
+        Err(if is_denied { ScalerError::NotSetUp(reason) } else { ScalerError::CacheStale(reason) })
     }
 
     /// Whether all that an answer for this object rests on is current. The gravest problem is the one returned.

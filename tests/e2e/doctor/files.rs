@@ -25,6 +25,29 @@ fn the_examples_give_no_warning() {
 }
 
 #[test]
+fn a_pool_is_told_what_to_use_in_place_of_ttft_and_two_may_not_count_one_gateway() {
+    let pool = |args: Value, goal: Value| {
+        let spec = json!({"template": {"spec": {"containers": [{"args": args}]}}});
+        check(format!(
+            "{}\n---\n{}",
+            json!({"kind": "Deployment", "metadata": {"name": "chat"}, "spec": spec}),
+            object(goal, json!({}))
+        ))
+    };
+    let (decode, prefill) =
+        (json!(["--disaggregation-mode", "decode"]), json!([r#"--kv-transfer-config={"kv_role": "kv_producer"}"#]));
+    assert_has(&pool(decode.clone(), json!({"ttft": "2s"})), &["failure pools", "decode pool itl", "gpu_utilization"]);
+    assert_has(&pool(prefill, json!({"itl": "50ms"})), &["failure pools", "this is a prefill pool"]);
+    assert_eq!(pool(decode, json!({"itl": "50ms"})), [""; 0]);
+
+    let first = object(json!({"itl": "50ms", "gateway": "epp"}), json!({})).to_string();
+    assert_has(
+        &check(format!("{first}\n---\n{}", first.replace("chat", "code"))),
+        &["warning gateway", "code counts the same"],
+    );
+}
+
+#[test]
 fn each_mistake_is_named_with_its_object_and_key() {
     let none = || json!({});
     for (object, parts) in [

@@ -8,7 +8,12 @@ use axum::{
 };
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+};
+use tokio_rustls::TlsAcceptor;
 
 use super::spare_address;
 
@@ -51,6 +56,26 @@ impl Site {
             let response = handler(request);
             Box::pin(async move { response.await.into_response() })
         });
+    }
+
+    /// The same site at another address, where it speaks TLS with this certificate and key.
+    pub async fn behind_tls(&self, (certificate, key): (String, String)) -> Self {
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let versions = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = versions.unwrap().with_no_client_auth();
+        let config = config.with_single_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap()).unwrap();
+        let (acceptor, plain, address) = (TlsAcceptor::from(Arc::new(config)), self.address.clone(), spare_address());
+        let listener = TcpListener::bind(&address).await.unwrap();
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                let (handshake, plain) = (acceptor.accept(socket), plain.clone());
+                tokio::spawn(async move {
+                    copy_bidirectional(&mut handshake.await?, &mut TcpStream::connect(plain).await?).await
+                });
+            }
+        });
+        Self { address, ..self.clone() }
     }
 
     pub fn url(&self) -> String {

@@ -37,6 +37,9 @@ metadata:
   {{- with and (eq (last .) "scaler") (include "gpu-scaler.prometheusConfig" $) }}
   {{- $_ := set $annotations "checksum/prometheus" (sha256sum .) }}
   {{- end }}
+  {{- with and (eq (last .) "scaler") ($.Values.scraping | default dict).credentials }}
+  {{- $_ := set $annotations "checksum/scraping" (toYaml . | sha256sum) }}
+  {{- end }}
   {{- with $annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}

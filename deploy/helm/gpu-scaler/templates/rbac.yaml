@@ -4,7 +4,7 @@
 
 {{- define "gpu-scaler.workloadRules" }}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, services], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   # The replica counts of any other kind, and nothing else of it.
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}

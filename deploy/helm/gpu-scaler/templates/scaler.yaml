@@ -13,6 +13,11 @@
 {{- if include "gpu-scaler.prometheusConfig" . }}
 {{- $_ := set $volumes "config" (dict "configMap" (dict "name" (printf "%s-prometheus" $name))) }}
 {{- end }}
+{{- $scraping := .Values.scraping | default dict }}
+{{- with $scraping.secretName }}{{ $_ := set $volumes "scraping" (dict "secret" (dict "secretName" . "optional" true)) }}{{ end }}
+{{- if $scraping.credentials }}
+{{- $_ := set $volumes "scrape-config" (dict "configMap" (dict "name" (printf "%s-scraping" $name))) }}
+{{- end }}
 {{- if and $tls.mutual (not $tls.secretName) }}{{ fail "scaler.tls.mutual needs scaler.tls.secretName" }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -77,6 +82,9 @@ spec:
             {{- end }}
             {{- if $volumes.config }}
             - --prometheus-config=/etc/gpu-scaler-config/config.yaml
+            {{- end }}
+            {{- if $scraping.credentials }}
+            - --scrape-config=/etc/gpu-scaler-scrape-config/config.yaml
             {{- end }}
             {{- with $source }}
             - --default-source={{ . }}

@@ -52,6 +52,8 @@ fn observed(now: Moment, replicas: Replicas, pods: Vec<ObservedPod>) -> Observat
         pods_known_since: Moment(i64::MIN),
         demand: None,
         activation_query: None,
+        groups: None,
+        gateway: None,
         learned: None,
         staleness: None,
     }

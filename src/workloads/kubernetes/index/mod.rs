@@ -2,14 +2,16 @@
 
 mod pods;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::RwLock;
 
 pub use self::pods::PodUpdate;
 use crate::{
     core::{
+        groups::WORKER_LABEL,
         observation::{HpaSettings, Replicas},
+        pod::Pod,
         push::Sleep,
         scaled_object::{Fingerprint, ObjectName, ScaleTarget, ScaledObject},
         selector::Selector,
@@ -41,6 +43,10 @@ pub enum NotFound {
     Pods(ScaleTarget),
     #[error("the metadata is that of none of the ScaledObject's triggers, and these differ in metricType")]
     Trigger,
+    #[error("the Service that gateway names is not in the ScaledObject's own namespace; a gateway must be there")]
+    Gateway,
+    #[error("the Service that gateway names has no selector, so its pods are not known; name one that selects them")]
+    GatewaySelector,
 }
 
 #[derive(Default)]
@@ -51,6 +57,8 @@ pub struct Namespace {
     pub objects: HashMap<String, ScaledObject>,
     pub scales: HashMap<ScaleTarget, Scale>,
     pub hpas: HashMap<String, Hpa>,
+    /// Each Service's selector, if it has one. They are watched only once a trigger names a gateway.
+    pub services: HashMap<String, Option<Selector>>,
     pub pods: pods::PodIndex,
 }
 
@@ -113,6 +121,7 @@ impl Index {
             !(namespace.pods.is_empty()
                 && namespace.objects.is_empty()
                 && namespace.scales.is_empty()
+                && namespace.services.is_empty()
                 && namespace.hpas.is_empty())
         });
     }
@@ -125,7 +134,19 @@ impl Index {
             let hpa_settings = HpaSettings { other_triggers: !is_only_trigger, ..HpaSettings::default() };
             return Ok(Workload { hpa_settings, ..Workload::alone(Vec::new()) });
         }
-        self.select(request, trigger.optional_keys().pod_selector(), from)
+        let mut keys = trigger.optional_keys();
+        let mut workload = self.select(request, keys.pod_selector(), from)?;
+        if let Some(gateway) = keys.gateway() {
+            workload.gateway_pods = self.pods_behind(&request.object.namespace, &gateway.service, from)?;
+        }
+        Ok(workload)
+    }
+
+    fn pods_behind(&self, namespace: &str, service: &str, from: Moment) -> Result<Vec<Arc<Pod>>, NotFound> {
+        let namespace = self.0.get(namespace).ok_or(NotFound::Gateway)?;
+        let selector =
+            namespace.services.get(service).ok_or(NotFound::Gateway)?.as_ref().ok_or(NotFound::GatewaySelector)?;
+        Ok(namespace.pods.select(selector).filter(|pod| pod.matters_after(from)).cloned().collect())
     }
 
     pub fn place_of(&self, request: &TriggerRequest) -> Place {
@@ -144,7 +165,10 @@ impl Index {
         let namespace = self.0.get(&request.object.namespace).ok_or_else(missing)?;
         let object = namespace.objects.get(&request.object.name).ok_or_else(missing)?;
         let scale = namespace.scales.get(&object.target).ok_or_else(|| NotFound::Target(object.target.clone()))?;
-        let selector = pod_selector.or(scale.selector.as_ref());
+        // The /scale of a LeaderWorkerSet, or of a DisaggregatedSet's role, selects only each group's leader.
+        let whole_groups =
+            scale.selector.as_ref().filter(|_| pod_selector.is_none()).and_then(|own| own.without(WORKER_LABEL, "0"));
+        let selector = pod_selector.or(whole_groups.as_ref()).or(scale.selector.as_ref());
         if selector.is_none() && scale.spec > 0 {
             return Err(NotFound::Selector(object.target.clone()));
         }
@@ -155,12 +179,13 @@ impl Index {
             return Err(NotFound::Pods(object.target.clone()));
         }
         let mut hpa_settings = object.hpa_settings(&request.metadata).ok_or(NotFound::Trigger)?;
-        if let Some(targets_own) = scale.selector.as_ref().filter(|_| pod_selector.is_some()) {
+        if let Some(targets_own) = scale.selector.as_ref().filter(|_| pod_selector.is_some() || whole_groups.is_some())
+        {
             let ready = namespace.pods.select(targets_own).filter(|pod| pod.ready.holds());
             hpa_settings.hpa_ready_pods = Some(ready.count() as u32);
         }
         let replicas = Replicas::Scale { spec: scale.spec, status: scale.status };
-        Ok(Workload { replicas, hpa_settings, pods, known_since: None, staleness: None })
+        Ok(Workload { replicas, hpa_settings, is_of_groups: whole_groups.is_some(), ..Workload::alone(pods) })
     }
 }
 
@@ -182,7 +207,7 @@ impl Workloads for RwLock<Index> {
     }
 
     fn target_of(&self, request: &TriggerRequest, now: Moment) -> Option<Workload> {
-        self.read().select(request, None, now).ok()
+        self.read().select(request, None, now - HISTORY).ok()
     }
 
     fn place_of(&self, request: &TriggerRequest) -> Place {

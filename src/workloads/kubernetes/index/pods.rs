@@ -8,14 +8,12 @@ use std::{
 };
 
 use crate::core::{
+    groups::{GROUP_LABEL, SET_LABEL},
     pairs::Pairs,
     pod::{KubernetesPod, Phase, Pod, PodGroup, PodOrigin},
     selector::Selector,
     time::Moment,
 };
-
-/// The labels that put a pod into one replica of a LeaderWorkerSet.
-const GROUP_LABELS: [&str; 2] = ["leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index"];
 
 /// What the API server says of a pod at one time.
 #[derive(Clone, Default)]
@@ -67,7 +65,7 @@ impl PodIndex {
             labels_before.inspect(|before| self.unlist(slot, before));
             self.list(slot, labels);
         }
-        let [set, index] = GROUP_LABELS.map(|label| labels.get(label));
+        let [set, index] = [SET_LABEL, GROUP_LABEL].map(|label| labels.get(label));
         self.slots[slot as usize] = Some(Arc::new(Pod {
             id: uid,
             name: update.name,

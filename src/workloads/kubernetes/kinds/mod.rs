@@ -4,6 +4,7 @@ mod apps;
 mod hpas;
 mod pods;
 mod scaled_objects;
+mod services;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -12,6 +13,7 @@ pub use self::{
     hpas::Hpas,
     pods::{Pods, trouble},
     scaled_objects::ScaledObjects,
+    services::Services,
 };
 use super::index::Namespace;
 use crate::core::{selector::Labels, time::Moment};
@@ -67,6 +69,8 @@ pub struct Annotations {
     pub paused_replicas: Option<String>,
     #[serde(rename = "gpu-scaler/healed-at")]
     pub heal_mark: Option<String>,
+    #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
+    pub group_size: Option<String>,
     #[serde(rename = "prometheus.io/port")]
     pub scrape_port: Option<String>,
     #[serde(rename = "prometheus.io/path")]

@@ -80,6 +80,7 @@ struct Container {
     id: String,
     #[serde(rename = "restartCount")]
     restarts: u32,
+    ready: bool,
     state: ContainerState,
     #[serde(rename = "lastState")]
     last_state: ContainerState,
@@ -111,6 +112,7 @@ impl Kind for Pods {
         let details = KubernetesPod {
             network,
             trouble,
+            group_size: pod.metadata.annotations.group_size.and_then(|size| size.parse().ok()).unwrap_or(0),
             gpus: requested_gpus(&pod.spec.containers),
             node: Some(pod.spec.node_name).filter(|node| !node.is_empty()).map(Into::into),
             labels: pod.metadata.labels.iter().collect(),
@@ -157,8 +159,12 @@ pub fn trouble(status: &Status, now: Moment) -> Option<PodTrouble> {
         return Some(trouble(TroubleKind::Unscheduled, why.unwrap_or("no node has room"), Some(scheduled)));
     }
     let ready = failed("Ready")?;
-    let failure =
-        status.init_container_statuses.iter().chain(&status.container_statuses).find_map(Container::failure)?;
+    let failure = status
+        .init_container_statuses
+        .iter()
+        .chain(&status.container_statuses)
+        .filter(|own| !own.ready)
+        .find_map(Container::failure)?;
     Some(trouble(TroubleKind::Failing, &failure, Some(ready)))
 }
 

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
@@ -17,6 +18,9 @@ use crate::{
 
 /// A search makes up to two dozen requests, and each may leave a line in the server's log.
 const SEARCH_PAUSE: Duration = Duration::from_secs(5);
+/// A pod that has shown no page in this many searches probably has none, as a headless worker. It is searched less often.
+const EAGER_SEARCHES: u32 = 12;
+const LONG_SEARCH_PAUSE: Duration = Duration::from_secs(30);
 const FAILURES_UNTIL_SEARCH: u32 = 3;
 
 type Outcome = Result<Vec<Sample>, Failure>;
@@ -26,12 +30,14 @@ pub struct Round<'a> {
     pub fetcher: &'a Fetcher,
     pub candidates: &'a Candidates,
     pub wanted: &'a Names,
+    /// How a user sets the port, the path and the credentials.
+    pub keys: [&'a str; 3],
     pub pages: Mutex<HashMap<String, Arc<OnceCell<Outcome>>>>,
 }
 
 impl Round<'_> {
     async fn fetch(&self, port: u16, path: &str) -> Outcome {
-        let url = format!("http://{}{path}", SocketAddr::new(self.candidates.0, port));
+        let url = format!("{}://{}{path}", self.fetcher.scheme, SocketAddr::new(self.candidates.0, port));
         let page = self.pages.lock().entry(url.clone()).or_default().clone();
         page.get_or_init(|| self.fetcher.fetch(&url, self.wanted)).await.clone()
     }
@@ -41,6 +47,7 @@ impl Round<'_> {
 pub struct Finder {
     found: Option<(u16, String)>,
     failures: u32,
+    fruitless_searches: u32,
     last_search: Option<(Instant, Result<Vec<Sample>, NoSampleReason>)>,
 }
 
@@ -54,12 +61,13 @@ impl Finder {
         let fetch = async |port: u16, path: &str| round.fetch(port, path).await;
         let ports = &round.candidates.1;
         let good = |outcome: &Outcome| outcome.as_ref().is_ok_and(|samples| fits(samples));
-        let paused = self.last_search.as_ref().filter(|(at, _)| at.elapsed() < SEARCH_PAUSE);
+        let pause = if self.fruitless_searches < EAGER_SEARCHES { SEARCH_PAUSE } else { LONG_SEARCH_PAUSE };
+        let paused = self.last_search.as_ref().filter(|(at, _)| at.elapsed() < pause);
         match (&self.found, paused) {
             (Some((port, path)), _) if self.failures < FAILURES_UNTIL_SEARCH || paused.is_some() => {
                 let outcome = fetch(*port, path).await;
                 self.failures = if good(&outcome) { 0 } else { self.failures + 1 };
-                return outcome.map_err(|failure| explain(*port, &failure));
+                return outcome.map_err(|failure| explain(*port, &failure, round.keys));
             }
             (None, Some((_, outcome))) => return outcome.clone(),
             _ => {}
@@ -85,31 +93,45 @@ impl Finder {
         }
         let best = attempts.into_iter().min_by_key(|(.., outcome)| match outcome {
             _ if good(outcome) => 0,
-            Err(Failure::Unusable(_)) => 1,
+            Err(
+                Failure::Unusable(_)
+                | Failure::Tls(_)
+                | Failure::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN),
+            ) => 1,
             Ok(_) => 2,
             Err(Failure::Status(_)) => 3,
             Err(_) => 4,
         });
         let Some((port, path, outcome)) = best else { return Err(NoSampleReason::Pending) };
         if good(&outcome) {
-            (self.found, self.failures) = (Some((port, path)), 0);
+            (self.found, self.failures, self.fruitless_searches) = (Some((port, path)), 0, 0);
+        } else if self.found.is_none() {
+            self.fruitless_searches += 1;
+            // A series may appear with the first request, so a page without it is read on while the search goes on.
+            (self.found, self.failures) = (outcome.is_ok().then_some((port, path)), FAILURES_UNTIL_SEARCH);
         }
-        let outcome = outcome.map_err(|failure| explain(port, &failure));
+        let outcome = outcome.map_err(|failure| explain(port, &failure, round.keys));
         self.last_search.insert((Instant::now(), outcome)).1.clone()
     }
 }
 
-fn explain(port: u16, failure: &Failure) -> NoSampleReason {
+fn explain(port: u16, failure: &Failure, [port_key, path_key, credentials_key]: [&str; 3]) -> NoSampleReason {
     let fix = match failure {
-        Failure::Refused | Failure::Late => {
-            "; check port, and let the scaler in as in deploy/examples/allow-scrapes.yaml (NetworkPolicy) or \
+        Failure::Refused | Failure::Late => format!(
+            "; check {port_key}, and let the scaler in as in deploy/examples/allow-scrapes.yaml (NetworkPolicy) or \
              allow-scrapes-istio.yaml"
+        ),
+        Failure::Status(status) if status.is_redirection() => {
+            format!(", and redirects are not followed; set {path_key}")
         }
-        Failure::Status(status) if status.is_redirection() => ", and redirects are not followed; set path",
-        Failure::Status(_) => {
-            "; turn on the server's metrics, or set port and path (with Istio, see deploy/examples/allow-scrapes-istio.yaml)"
+        Failure::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            format!("; set {credentials_key} to a credential that may read the page")
         }
-        Failure::Unusable(_) => "",
+        Failure::Status(_) => format!(
+            "; turn on the server's metrics, or set {port_key} and {path_key} (with Istio, see deploy/examples/allow-scrapes-istio.yaml)"
+        ),
+        Failure::Tls(_) => format!("; check the tls settings of what {credentials_key} names"),
+        Failure::Unusable(_) => String::new(),
     };
     NoSampleReason::Fault(format!("port {port} {failure}{fix}").into())
 }

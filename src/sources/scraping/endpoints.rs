@@ -7,8 +7,7 @@ use crate::core::{
     trigger::{PageLocation, Port},
 };
 
-const ENGINE_PORTS: [u16; 6] = [8000, 30000, 8002, 8080, 3000, 80];
-const ENGINE_PATHS: [&str; 3] = ["/metrics", "/v1/metrics", "/prometheus/metrics"];
+const USUAL_PATHS: [&str; 3] = ["/metrics", "/v1/metrics", "/prometheus/metrics"];
 const MAX_PORTS: usize = 8;
 /// Istio points the annotations at its own page, which has the server's metrics after thousands of its own.
 const ISTIO_PORTS: std::ops::RangeInclusive<u16> = 15000..=15090;
@@ -18,7 +17,12 @@ pub type Candidates = (IpAddr, Vec<(u16, Vec<String>)>);
 
 impl PodNetwork {
     /// Inside a cluster, a loopback address would be the scaler's own pod.
-    pub fn candidates(&self, location: &PageLocation, allow_loopback: bool) -> Result<Candidates, &'static str> {
+    pub fn candidates(
+        &self,
+        location: &PageLocation,
+        usual_ports: &[u16],
+        allow_loopback: bool,
+    ) -> Result<Candidates, &'static str> {
         if self.on_host {
             return Err("it uses the host's network, and a node is never scraped; use source: prometheus");
         }
@@ -37,14 +41,14 @@ impl PodNetwork {
                 let annotated = annotated
                     .as_deref()
                     .filter(|path| PageLocation::is_safe_path(path) && self.annotated_port.is_none_or(|at| at == port));
-                let usual = ENGINE_PATHS.into_iter().filter(|path| Some(*path) != annotated);
+                let usual = USUAL_PATHS.into_iter().filter(|path| Some(*path) != annotated);
                 annotated.into_iter().chain(usual).map(Into::into).collect()
             }
         };
-        Ok((ip, self.ports(location)?.into_iter().map(|port| (port, paths(port))).collect()))
+        Ok((ip, self.ports(location, usual_ports)?.into_iter().map(|port| (port, paths(port))).collect()))
     }
 
-    fn ports(&self, location: &PageLocation) -> Result<Vec<u16>, &'static str> {
+    fn ports(&self, location: &PageLocation, usual_ports: &[u16]) -> Result<Vec<u16>, &'static str> {
         match &location.port {
             Some(Port::Number(port)) => return Ok(vec![*port]),
             Some(Port::Name(wanted)) => {
@@ -54,11 +58,11 @@ impl PodNetwork {
             None => {}
         }
         let mut declared: Vec<_> = self.ports.iter().filter(|(_, port)| !ISTIO_PORTS.contains(port)).collect();
-        declared.sort_by_key(|(name, port)| (!name.contains("metrics"), !ENGINE_PORTS.contains(port)));
+        declared.sort_by_key(|(name, port)| (!name.contains("metrics"), !usual_ports.contains(port)));
         let (istio, annotated): (Vec<u16>, Vec<u16>) =
             self.annotated_port.iter().partition(|port| ISTIO_PORTS.contains(port));
         let mut ports = annotated;
-        for port in declared.iter().map(|(_, port)| *port).chain(ENGINE_PORTS) {
+        for port in declared.iter().map(|(_, port)| *port).chain(usual_ports.iter().copied()) {
             if !ports.contains(&port) && ports.len() < MAX_PORTS {
                 ports.push(port);
             }
@@ -90,7 +94,7 @@ mod tests {
             ..reach("10.0.0.1")
         };
         let first = |location| {
-            pod.candidates(&location, false)
+            pod.candidates(&location, &[8000, 80], false)
                 .unwrap()
                 .1
                 .into_iter()
@@ -102,16 +106,19 @@ mod tests {
             [&found[0], &found[1], &found[2], found.last().unwrap()],
             ["9000/metrics", "8000/metrics", "81/metrics", "15020/stats/prometheus"]
         );
-        assert_eq!(first(PageLocation { port: Some(Port::Name("admin".into())), path: Some("/x".into()) }), ["81/x"]);
+        assert_eq!(
+            first(PageLocation { port: Some(Port::Name("admin".into())), path: Some("/x".into()), credentials: None }),
+            ["81/x"]
+        );
     }
 
     #[test]
     fn only_a_pods_own_address_is_ever_scraped() {
         let pods = ["127.0.0.1", "::ffff:127.0.0.1", "169.254.1.1", "fe80::1", "0.0.0.0", "224.0.0.1", ""].map(reach);
         for pod in pods.into_iter().chain([PodNetwork { on_host: true, ..reach("10.0.0.1") }]) {
-            assert!(pod.candidates(&PageLocation::default(), false).is_err(), "{pod:?}");
+            assert!(pod.candidates(&PageLocation::default(), &[8000, 80], false).is_err(), "{pod:?}");
         }
         let sly = PodNetwork { annotated_path: Some("@elsewhere/".into()), ..reach("10.0.0.1") };
-        assert_eq!(sly.candidates(&PageLocation::default(), false).unwrap().1[0].1[0], "/metrics");
+        assert_eq!(sly.candidates(&PageLocation::default(), &[8000, 80], false).unwrap().1[0].1[0], "/metrics");
     }
 }

@@ -1,0 +1,137 @@
+//! What a gateway in front of a workload shows. docs/gateways.md has the rules.
+//!
+//! A request that a gateway holds would otherwise be waiting in an engine. So it is added to the engines' own samples,
+//! and every later step counts it as waiting without knowing of gateways.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    histogram::Histogram,
+    metric::EngineMetric,
+    observation::{ObservedPod, Samples},
+    pod::Phase,
+    time::{Moment, STEP},
+    trigger::Signal,
+    units::Milli,
+};
+
+/// A gateway and its engines are read at different times, so their difference is a mean over this many seconds.
+const OVERLAP_SECONDS: usize = 5;
+/// A difference up to this many requests, and this share of all, is taken for that skew and not for a queue.
+const SKEW_REQUESTS: f64 = 2.0;
+const SKEW_SHARE: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GatewayTraits {
+    pub name: &'static str,
+    /// It shows a request that arrives while the workload has no pods.
+    pub can_wake: bool,
+    /// Its gauges count the requests that are at an engine too.
+    pub includes_engines: bool,
+}
+
+/// Where the gauges include no engine's requests, both are the requests that are held.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct GatewayGauges {
+    pub in_flight: f64,
+    pub before_first_token: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GatewayReading {
+    /// `None` until one of its pages has been recognized.
+    pub traits: Option<GatewayTraits>,
+    /// Of all its pods, for each recent second, latest first. `None` where no pod was read.
+    pub gauges: Vec<Option<GatewayGauges>>,
+    /// It has held, refused or passed on a request lately.
+    pub has_demand: bool,
+    pub evicted_per_second: f64,
+    /// Each pod's latest, by the pod's id. Empty for a gateway that has none.
+    pub first_tokens: Vec<(Arc<str>, Histogram)>,
+    /// Why some or all of it cannot be read now.
+    pub problem: Option<Arc<str>>,
+    /// The trigger does not fit this gateway, and waiting will not mend that.
+    pub is_misconfigured: bool,
+    /// It has series of other models, and none of the trigger's.
+    pub lacks_model: bool,
+    /// The requests that it holds now, each counted once.
+    pub held: f64,
+}
+
+impl GatewayReading {
+    /// Why a part of the last `window`'s demand is not known.
+    pub fn why_unknown(&self, window: Duration) -> Option<Arc<str>> {
+        let has_gap = self.gauges.iter().take(window.as_secs() as usize).any(Option::is_none);
+        self.problem.clone().or_else(|| has_gap.then(|| "the gateway has not been read for a whole window yet".into()))
+    }
+
+    pub fn can_wake(&self) -> bool {
+        self.traits.is_some_and(|traits| traits.can_wake)
+    }
+
+    /// Shares what the gateway holds among the pods that were measured at the time.
+    pub fn add_to(&mut self, pods: &mut [ObservedPod], signal: &Signal, now: Moment) {
+        let held = self.held_each_second(pods, signal, now);
+        self.held = held.first().copied().unwrap_or_default();
+        let amounts = match signal {
+            Signal::Engine(EngineMetric::RequestRate) => vec![self.evicted_per_second; held.len()],
+            _ if signal.counts_waiting_requests() => held,
+            _ => return,
+        };
+        let share_at = |(ago, amount): (u32, &f64)| {
+            let measured = pods.iter().filter(|pod| *amount > 0.0 && is_measured(pod, now - STEP * ago)).count();
+            amount / measured.max(1) as f64
+        };
+        let shares: Vec<f64> = (0..).zip(&amounts).map(share_at).collect();
+        let share = |at: Moment| shares.get(now.since(at).as_secs() as usize).copied().unwrap_or_default();
+        let add_share = |samples: &mut Samples| {
+            for (at, value) in samples.iter_mut().filter_map(|(at, value)| Some((*at, value.as_mut().ok()?))) {
+                *value = *value + Milli::from_f64(share(at)).unwrap_or_default();
+            }
+        };
+        for readings in pods.iter_mut().map(|pod| &mut pod.readings) {
+            add_share(&mut readings.samples);
+            readings.queue.iter_mut().for_each(|queue| add_share(&mut queue.excess));
+            readings.batch.iter_mut().for_each(|sample| sample.waiting += share(sample.at));
+        }
+    }
+
+    /// Latest first.
+    fn held_each_second(&self, pods: &[ObservedPod], signal: &Signal, now: Moment) -> Vec<f64> {
+        let counts_running = !matches!(signal, Signal::Engine(EngineMetric::RequestsWaiting));
+        let shown = |gauges: &GatewayGauges| if counts_running { gauges.in_flight } else { gauges.before_first_token };
+        let shown: Vec<f64> = self.gauges.iter().map(|gauges| gauges.as_ref().map_or(0.0, shown)).collect();
+        if !self.traits.is_some_and(|traits| traits.includes_engines) {
+            return shown;
+        }
+        if !signal.counts_waiting_requests() {
+            return vec![0.0; shown.len()];
+        }
+        let difference = |(ago, shown): (u32, &f64)| shown - at_engines(pods, now - STEP * ago);
+        let differences: Vec<f64> = (0..).zip(&shown).map(difference).collect();
+        let held = |(ago, shown): (usize, &f64)| {
+            let recent = &differences[ago..differences.len().min(ago + OVERLAP_SECONDS)];
+            let mean = recent.iter().sum::<f64>() / recent.len() as f64;
+            if mean > SKEW_REQUESTS + SKEW_SHARE * shown { mean.min(*shown) } else { 0.0 }
+        };
+        shown.iter().enumerate().map(held).collect()
+    }
+}
+
+fn is_measured(pod: &ObservedPod, at: Moment) -> bool {
+    pod.ready.contains(at) && pod.readings.value_at(at).is_some()
+}
+
+/// A pod that drains is no longer read, and has no more than when it last was. Any other unread pod is taken to be
+/// as busy as the rest.
+fn at_engines(pods: &[ObservedPod], at: Moment) -> f64 {
+    let (mut sum, mut known, mut unknown) = (0.0, 0.0, 0.0);
+    for pod in pods.iter().filter(|pod| pod.ready.contains(at) || pod.phase == Phase::Terminating) {
+        let earlier = pod.readings.samples.iter().rev().filter(|(taken, _)| *taken <= at);
+        match earlier.filter_map(|(_, value)| value.as_ref().ok()).next() {
+            Some(value) => (sum, known) = (sum + value.to_f64(), known + 1.0),
+            None => unknown += 1.0,
+        }
+    }
+    if known > 0.0 { sum + unknown * sum / known } else { 0.0 }
+}

@@ -1,0 +1,109 @@
+//! Replicas that span several pods, as a LeaderWorkerSet's do, when no `podSelector` says how to count them.
+//!
+//! A group counts like one pod that has all of the group's GPUs and pages. So a target means the same for a replica of
+//! any size. A group is Ready while all of its pods are.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    metric::EngineMetric,
+    observation::{NoSampleReason, ObservedPod, PodReadings},
+    pod::{Phase, Pod},
+    time::{Moment, Spans},
+    trigger::{Aggregation, Signal},
+};
+
+pub const SET_LABEL: &str = "leaderworkerset.sigs.k8s.io/name";
+pub const GROUP_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
+pub const WORKER_LABEL: &str = "leaderworkerset.sigs.k8s.io/worker-index";
+pub const REVISION_LABEL: &str = "leaderworkerset.sigs.k8s.io/template-revision-hash";
+
+/// The pods as they are, for people. A decision sees what `combine` makes of them.
+#[derive(Clone, Debug)]
+pub struct Groups {
+    pub pods: Vec<ObservedPod>,
+    pub size: u32,
+    /// The workers have no metrics page, as under tensor or pipeline parallelism.
+    pub are_workers_headless: bool,
+}
+
+pub fn is_worker(pod: &Pod) -> bool {
+    pod.kubernetes().and_then(|details| details.labels.get(WORKER_LABEL)).is_some_and(|index| index != "0")
+}
+
+fn size_of(pod: &Pod) -> usize {
+    pod.kubernetes().map_or(1, |details| details.group_size.max(1).into())
+}
+
+impl Groups {
+    pub fn new(pods: Vec<ObservedPod>, signal: &Signal) -> Self {
+        let live = pods.iter().filter(|pod| pod.phase == Phase::Live);
+        let size = live.map(|pod| size_of(pod)).max().unwrap_or(1) as u32;
+        // Workers share one template, so one with a page shows that the others should have one too.
+        let has_page = |pod: &ObservedPod| {
+            pod.readings.has_had_page || pod.readings.samples.iter().any(|(_, value)| value.is_ok())
+        };
+        let are_workers_headless = signal.is_from_pages() && !pods.iter().any(|pod| is_worker(pod) && has_page(pod));
+        Self { pods, size, are_workers_headless }
+    }
+
+    /// The pods that a decision counts, and how many of them make a replica.
+    pub fn combine(&self, signal: &Signal, aggregation: Aggregation) -> (Vec<ObservedPod>, u32) {
+        let mut groups: BTreeMap<_, Vec<&ObservedPod>> = BTreeMap::new();
+        self.pods.iter().for_each(|pod| groups.entry(pod.group).or_default().push(pod));
+        // Each page has a batch of its own, which the learner has to see apart.
+        let keeps_workers = signal.is_learned() && !self.are_workers_headless;
+        let how = match signal {
+            Signal::Gpu(_) => aggregation,
+            Signal::Engine(EngineMetric::KvCacheUsed | EngineMetric::QueueWaitMs) => Aggregation::Avg,
+            _ => Aggregation::Sum,
+        };
+        let mut combined = Vec::new();
+        for members in groups.values() {
+            for pod in members.iter().filter(|pod| keeps_workers || !is_worker(pod)) {
+                let readings = match keeps_workers || self.are_workers_headless {
+                    true => pod.readings.clone(),
+                    false => with_workers(pod, members, how),
+                };
+                combined.push(ObservedPod { record: as_part_of_group(pod, members), readings });
+            }
+        }
+        (combined, if keeps_workers { self.size } else { 1 })
+    }
+}
+
+/// `members` has the pods of every group that has had this index, such as the old and the new one in a restart.
+fn as_part_of_group(pod: &Pod, members: &[&ObservedPod]) -> Arc<Pod> {
+    let mut changes: Vec<Moment> = members.iter().flat_map(|member| member.ready.changes()).collect();
+    changes.sort();
+    let mut ready = Spans::default();
+    for at in changes {
+        let ready_members = members.iter().filter(|member| member.ready.contains(at)).count();
+        ready.set(pod.ready.contains(at) && ready_members >= size_of(pod), at);
+    }
+    let live = members.iter().filter(|member| member.phase == Phase::Live);
+    let start_up = live.map(|member| member.start_up).max().flatten().filter(|_| ready.holds());
+    Arc::new(Pod { ready, start_up, ..pod.clone() })
+}
+
+/// Each of the leader's samples, with the workers' of the same time. Without one of those, the group is silent.
+fn with_workers(leader: &ObservedPod, members: &[&ObservedPod], how: Aggregation) -> PodReadings {
+    let mut readings = leader.readings.clone();
+    for (at, value) in &mut readings.samples {
+        let Ok(own) = *value else { continue };
+        let of_worker = |worker: &&ObservedPod| worker.readings.value_at(*at).ok_or_else(|| why_silent(worker, *at));
+        let workers = members.iter().filter(|member| is_worker(member) && member.ready.contains(*at));
+        let values: Result<Vec<_>, _> = workers.map(of_worker).collect();
+        *value = values.map(|values| how.apply(values.into_iter().chain([own])).unwrap_or(own));
+    }
+    readings
+}
+
+fn why_silent(worker: &ObservedPod, at: Moment) -> NoSampleReason {
+    let latest = worker.readings.latest_at(at).and_then(|value| value.as_ref().err());
+    match latest.unwrap_or(&worker.readings.silence_reason) {
+        passing @ (NoSampleReason::Pending | NoSampleReason::Settling) => passing.clone(),
+        lasting if lasting.is_lasting() => lasting.clone(),
+        why => NoSampleReason::Fault(format!("its worker {}: {why}", worker.name).into()),
+    }
+}

@@ -1,0 +1,121 @@
+//! A LeaderWorkerSet with no `podSelector`, with the labels that its controller sets.
+
+use super::*;
+use crate::{
+    core::policy::Rule,
+    workloads::kubernetes::kinds::{Kind, Pods},
+};
+
+const PREFIX: &str = "leaderworkerset.sigs.k8s.io";
+
+struct Set {
+    world: World,
+    scaler: TestScaler,
+    entries: Value,
+}
+
+impl Set {
+    /// Three groups of a leader and two workers.
+    fn new(entries: Value) -> Self {
+        let world = World::default();
+        world.declare("ml", "chat", &entries, Value::Null);
+        let set = Self { scaler: world.start_scaler(), world, entries };
+        set.scale(3, 3);
+        (0..9).for_each(|number| set.pod("old", number / 3, number % 3, true));
+        set
+    }
+
+    fn scale(&self, spec: u32, status: u32) {
+        let selector = format!("{PREFIX}/name=chat,{PREFIX}/worker-index=0").parse().ok();
+        self.world
+            .index
+            .write()
+            .namespace("ml")
+            .scales
+            .insert(ScaleTarget::apps("Deployment", "chat"), Scale { spec, status, selector });
+    }
+
+    fn pod(&self, revision: &str, group: u32, worker: u32, is_ready: bool) {
+        let name = if worker == 0 { format!("chat-{group}") } else { format!("chat-{group}-{worker}") };
+        let labels = json!({
+            format!("{PREFIX}/name"): "chat", format!("{PREFIX}/group-index"): group.to_string(),
+            format!("{PREFIX}/worker-index"): worker.to_string(), format!("{PREFIX}/template-revision-hash"): revision,
+        });
+        let pod = json!({
+            "metadata": {"name": name, "uid": format!("ml/{revision}{group}{worker}"), "labels": labels, "annotations": {format!("{PREFIX}/size"): "3"}},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]},
+        });
+        Pods::apply(
+            self.world.index.write().namespace("ml"),
+            serde_json::from_value(pod).unwrap(),
+            self.world.clock.now(),
+        );
+    }
+
+    /// The decision after a while in which each leader and each worker has read this.
+    fn after(&self, leader: Option<u64>, worker: impl Fn(&Pod) -> Option<u64>) -> Decision {
+        self.world.run(&[&self.scaler], 30, |pod, _| if pod.name.len() == 6 { leader } else { worker(pod) });
+        self.scaler.ask(request("ml", "chat", &self.entries)).unwrap()
+    }
+}
+
+fn outcome(decision: Decision) -> (Rule, f64) {
+    (decision.rule, decision.total.to_f64())
+}
+
+#[test]
+fn a_groups_gpus_count_like_one_pods() {
+    for (aggregation, total) in [("avg", 150.0), ("max", 180.0), ("sum", 450.0)] {
+        let set = Set::new(json!({"aggregation": aggregation, "targetValue": "200"}));
+        assert_eq!(outcome(set.after(Some(30), |_| Some(60))), (Rule::Measured, total), "{aggregation}");
+    }
+}
+
+#[test]
+fn a_worker_with_no_gpu_reading_silences_its_group() {
+    let decision = Set::new(json!({})).after(Some(30), |pod| (*pod.name != *"chat-1-2").then_some(30));
+    assert_eq!(outcome(decision), (Rule::SilentPods, 130.0));
+}
+
+#[test]
+fn a_headless_worker_is_not_silent_and_one_with_a_page_is_counted() {
+    let set = Set::new(json!({"metric": "requests", "targetValue": "24"}));
+    assert_eq!(outcome(set.after(Some(5), |_| None)), (Rule::Measured, 15.0));
+    let states = set.scaler.scaler.workloads(&Filter::default(), &|_, _| Vec::new()).remove(0).pods;
+    assert_eq!([&states[0].state, &states[1].state], ["measured", "headless"]);
+
+    assert_eq!(outcome(set.after(Some(5), |_| Some(2))), (Rule::Measured, 27.0));
+    assert_eq!(outcome(set.after(Some(5), |pod| (*pod.name != *"chat-1-2").then_some(2))), (Rule::SilentPods, 49.0));
+}
+
+#[test]
+fn a_group_that_misses_a_worker_or_restarts_is_not_serving_and_an_overload_still_holds() {
+    let set = Set::new(json!({}));
+    set.world.remove_pod("ml", "old22");
+    assert_eq!(outcome(set.after(Some(90), |_| Some(90))), (Rule::Overloaded, 210.0));
+
+    // The controller makes the whole group anew. Its leader is Ready before its workers have loaded the model.
+    ["old20", "old21"].iter().for_each(|pod| set.world.remove_pod("ml", pod));
+    (0..3).for_each(|worker| set.pod("new", 2, worker, worker == 0));
+    assert_eq!(outcome(set.after(Some(40), |_| Some(40))), (Rule::Measured, 80.0));
+    (1..3).for_each(|worker| set.pod("new", 2, worker, true));
+    assert_eq!(outcome(set.after(Some(40), |_| Some(40))), (Rule::Measured, 120.0));
+}
+
+#[test]
+fn a_roll_out_with_a_surge_group_does_not_climb() {
+    let set = Set::new(json!({}));
+    set.scale(3, 4);
+    (0..3).for_each(|worker| set.pod("new", 3, worker, false));
+    assert_eq!(set.after(Some(69), |_| Some(69)).proposal, Some(3));
+    (0..3).for_each(|worker| set.pod("new", 3, worker, true));
+    for group in (0..3).rev() {
+        for worker in 0..3 {
+            set.world.remove_pod("ml", &format!("old{group}{worker}"));
+            set.pod("new", group, worker, false);
+        }
+        assert_eq!(set.after(Some(69), |_| Some(69)).proposal, Some(3));
+        (0..3).for_each(|worker| set.pod("new", group, worker, true));
+        assert_eq!(set.after(Some(52), |_| Some(52)).proposal, Some(3));
+    }
+}

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use crate::simulation::{
     Model,
     engines::batching::BatchingModel,
-    load::{Load, Pattern, SizeMix, Tokens, table},
+    load::{Load, Pattern, SizeMix, Tokens, file},
 };
 
 const DAY: f64 = 86_400.0;
@@ -36,7 +36,7 @@ pub struct Case<'a> {
 
 impl Trace {
     pub fn read(path: &str) -> Result<Self> {
-        let (Pattern::Rates { each, end }, _) = table::read(&std::fs::read_to_string(path)?)? else {
+        let (Pattern::Rates { each, end }, _) = file::read(&std::fs::read_to_string(path)?)? else {
             bail!("it has no rates")
         };
         anyhow::ensure!(end >= 3.0 * DAY, "it is shorter than three days");

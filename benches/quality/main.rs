@@ -1,4 +1,4 @@
-//! Scaling quality: a latency goal against what people use today, on real traces. docs/quality.md has the method.
+//! Scaling quality: a latency goal against what people use today, on real traces. docs/explanation/quality.md has the method.
 #![allow(clippy::print_stdout)]
 
 mod baselines;
@@ -17,7 +17,7 @@ use self::{
     cases::{Case, Trace},
     library::*,
     report::{Others, Row},
-    simulation::load::table,
+    simulation::load::file,
     trial::Trial,
 };
 
@@ -45,14 +45,14 @@ struct Options {
 
 fn main() -> Result<()> {
     if std::env::args().skip(1).all(|argument| argument == "--bench") {
-        println!("quality: skipped, since no traces were given; docs/quality.md has the command");
+        println!("quality: skipped, since no traces were given; docs/explanation/quality.md has the command");
         return Ok(());
     }
     let options = Options::parse();
     let paths = options.traces.iter().chain(&options.held_out);
     let traces: Vec<Trace> =
         paths.map(|path| Trace::read(path).with_context(|| path.clone())).collect::<Result<_>>()?;
-    let read_sizes = |path: &String| table::read_sizes(&std::fs::read_to_string(path)?).with_context(|| path.clone());
+    let read_sizes = |path: &String| file::read_sizes(&std::fs::read_to_string(path)?).with_context(|| path.clone());
     let mixes: Vec<_> = options.sizes.iter().map(read_sizes).collect::<Result<_>>()?;
     let cases = cases::all(&traces, &mixes.try_into().map_err(|_| anyhow!("give --sizes once"))?);
 

@@ -1,5 +1,5 @@
 # A GPU workload that scales itself, with no DaemonSet and no Kubernetes permissions.
-# It passes Pod Security "restricted". docs/sidecar.md explains each part.
+# It passes Pod Security "restricted". docs/guides/sidecar.md explains each part.
 # The pods need whole GPUs or MIG slices: on a time-sliced GPU a sidecar would count its neighbours' load too.
 #
 # Set the two images, then:
@@ -42,7 +42,7 @@ spec:
         # It has no probes, so that it can never take the pod out of service.
         - name: gpu-scaler
           restartPolicy: Always
-          image: gpu-scaler:0.1.0
+          image: gpu-scaler:0.2.0
           args:
             - sidecar
             - --listen=:6000
@@ -76,14 +76,15 @@ spec:
           lifecycle:
             postStart:
               exec:
-                # Tells the sidecar which GPUs are this pod's. A hook that fails kills its container, hence `true`.
+                # Tells the sidecar which GPUs or MIG slices are this pod's. Under CDI the variable is `void`.
+                # A hook that fails kills its container, hence `true`.
                 command:
                   - sh
                   - -c
                   - |
                     case "$NVIDIA_VISIBLE_DEVICES" in
                       GPU-*|MIG-*) echo "$NVIDIA_VISIBLE_DEVICES" ;;
-                      *) nvidia-smi --query-gpu=uuid --format=csv,noheader ;;
+                      *) nvidia-smi -L ;;
                     esac >/run/gpu-scaler/gpus
                     true
           securityContext:

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{
     cgroup::Owner,
     device_id::DeviceId,
-    inventory::{Gpu, Process},
+    inventory::{Gpu, Process, SAMPLED_METRICS},
 };
 use crate::{
     core::metric::{GpuMetric, GpuMetric::*},
@@ -31,7 +31,8 @@ pub enum Identity {
 /// `identities` lacks the processes that could not be looked up.
 pub fn attribute(gpus: &[Gpu], allocations: &[Allocation], identities: &HashMap<u32, Identity>) -> Vec<Device> {
     let with_users = |gpu: &Gpu| {
-        let (users, users_known) = gpu.processes.as_deref().map(|all| users(all, identities)).unwrap_or_default();
+        let (users, users_known) =
+            gpu.processes.clone().map(|all| users(&with_remainder(all, &gpu.readings), identities)).unwrap_or_default();
         Device { users, users_known, ..gpu.to_device() }
     };
     let mut devices: Vec<Device> = gpus.iter().map(with_users).collect();
@@ -49,6 +50,19 @@ pub fn attribute(gpus: &[Gpu], allocations: &[Allocation], identities: &HashMap<
         }
     }
     devices
+}
+
+/// The driver notes one process for each sample, so a light one often has none. Such processes share whatever part of
+/// the card's activity the others do not explain. On an idle card, or beside a process that explains it all, that is 0.
+fn with_remainder(mut processes: Vec<Process>, card: &Readings) -> Vec<Process> {
+    for metric in SAMPLED_METRICS {
+        let explained: u32 = processes.iter().filter_map(|process| process.readings[metric].ok()).sum();
+        let unsampled = processes.iter_mut().map(|process| &mut process.readings[metric]);
+        let unsampled: Vec<_> = unsampled.filter(|reading| **reading == Err(Missing::Pending)).collect();
+        let share = card[metric].map(|whole| whole.saturating_sub(explained) / unsampled.len().max(1) as u32);
+        unsampled.into_iter().for_each(|reading| *reading = share);
+    }
+    processes
 }
 
 fn users(processes: &[Process], identities: &HashMap<u32, Identity>) -> (Vec<User>, bool) {

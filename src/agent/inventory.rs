@@ -2,7 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::gpu::snapshot::{Device, Missing, Readings};
+use crate::{
+    core::metric::GpuMetric,
+    gpu::snapshot::{Device, Missing, Readings},
+};
+
+/// What the driver samples for each process, in NVML's order.
+pub const SAMPLED_METRICS: [GpuMetric; 4] =
+    [GpuMetric::Utilization, GpuMetric::MemoryBandwidth, GpuMetric::Encoder, GpuMetric::Decoder];
 
 /// One pass over every GPU. The error says why there are no readings at all.
 pub type Sweep = Result<Vec<Gpu>, Arc<str>>;

@@ -40,7 +40,9 @@ impl Node {
 
     /// A pod that is known only by its processes must fall silent with its GPU, like one that has a claim.
     fn remember_users_if_lost(&self, device: &mut Device) {
-        let lost = GpuMetric::ALL.into_iter().any(|metric| device.readings[metric] == Err(Missing::Lost));
+        let lost = GpuMetric::ALL
+            .into_iter()
+            .any(|metric| matches!(device.readings[metric], Err(Missing::Lost | Missing::Slow)));
         if let Some(before) =
             self.devices.iter().find(|before| lost && device.users.is_empty() && before.id == device.id)
         {

@@ -38,12 +38,23 @@ fn is_uuid(id: &str) -> bool {
     id.starts_with("gpu-") || id.starts_with("mig-")
 }
 
+/// `nvidia-smi -L` prints a card, and below it the slices that the container has. With any, the card is not its own.
+fn uuids_in_listing(text: &str) -> Vec<&str> {
+    let mut uuids: Vec<&str> = Vec::new();
+    for (uuid, _) in text.split("(UUID:").skip(1).filter_map(|rest| rest.trim_start().split_once(')')) {
+        uuids.pop_if(|card| card.starts_with("GPU-") && uuid.starts_with("MIG-"));
+        uuids.push(uuid);
+    }
+    uuids
+}
+
 impl Owned {
     /// What a workload writes holds inside its own container, where "all" and "0" mean other GPUs than here.
     pub fn written_by_workload(text: &str) -> Result<Self, String> {
-        match text.parse()? {
+        let listed = text.contains("(UUID:").then(|| uuids_in_listing(text).join(","));
+        match listed.as_deref().unwrap_or(text).parse()? {
             Self::Listed(ids) if ids.iter().all(|id| is_uuid(id)) => Ok(Self::Listed(ids)),
-            _ => Err("it must list UUIDs, as `nvidia-smi --query-gpu=uuid --format=csv,noheader` prints them".into()),
+            _ => Err("it must list UUIDs, as `nvidia-smi -L` prints them".into()),
         }
     }
 
@@ -52,6 +63,12 @@ impl Owned {
         let Self::Listed(ids) = self else { return Ok(gpus.iter().map(Gpu::to_device).collect()) };
         if let Some(id) = ids.iter().find(|id| !gpus.iter().any(|gpu| named(gpu, id))) {
             let count = gpus.len();
+            if gpus.iter().filter_map(|gpu| gpu.slice.as_ref()).any(|slice| slice.card.eq_ignore_ascii_case(id)) {
+                return Err(format!(
+                    "{} is a card in MIG mode; name the pod's slice, as `nvidia-smi -L` does",
+                    quoted(id)
+                ));
+            }
             return Err(format!("its GPU {} is lost, or not among the {count} that the sidecar sees", quoted(id)));
         }
         Ok(gpus.iter().filter(|gpu| ids.iter().any(|id| named(gpu, id))).map(Gpu::to_device).collect())
@@ -71,6 +88,13 @@ mod tests {
             let ids: Vec<_> = text.parse::<Owned>().unwrap().pick(&gpus).unwrap().into_iter().map(|d| d.id).collect();
             assert_eq!(ids, ["GPU-a".into(), "GPU-c".into()], "{text}");
         }
+    }
+
+    #[test]
+    fn a_listing_gives_whole_cards_and_slices_but_not_the_slices_cards() {
+        let listing = "GPU 0: NVIDIA A100 (UUID: GPU-a)\r\n  MIG 1g.5gb     Device  0: (UUID: MIG-b)\n  \
+                       MIG 1g.5gb     Device  1: (UUID: MIG-c)\nGPU 1: NVIDIA T4 (UUID: GPU-d)\n";
+        assert_eq!(Owned::written_by_workload(listing), "MIG-b,MIG-c,GPU-d".parse());
     }
 
     #[test]

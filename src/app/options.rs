@@ -65,6 +65,9 @@ pub struct Nvml {
     /// Fail /healthz once NVML has been hung or broken for this long
     #[arg(long, env = "GPU_SCALER_NVML_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = duration)]
     nvml_timeout: Duration,
+    /// Close NVML while this file exists, so that a GPU can be reset or change its MIG mode
+    #[arg(long, env = "GPU_SCALER_NVML_PAUSE_FILE", value_name = "PATH")]
+    nvml_pause_file: Option<PathBuf>,
 }
 
 impl Nvml {
@@ -79,6 +82,7 @@ impl Nvml {
             libraries,
             injected,
             processes,
+            pause_file: self.nvml_pause_file,
             subscriptions: Some(subscriptions),
             patience: self.nvml_timeout,
         };

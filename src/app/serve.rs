@@ -34,7 +34,7 @@ use crate::{
         gateways::GatewaySource,
         pods::PodSource,
         prometheus,
-        prometheus::{ActivationSource, PrometheusServers, PrometheusSource, config::Config},
+        prometheus::{ActivationSource, PodLister, PrometheusServers, PrometheusSource, config::Config},
         scraping::Credentials,
     },
     workloads::{Workloads, by_name::ByName, kubernetes::Cluster},
@@ -127,7 +127,9 @@ impl SourceOptions {
         if cluster.is_some() {
             sources = sources.with_gateway(GatewaySource::new(!in_pod(), credentials)?);
         }
-        let prometheus = servers.clone().map(PrometheusSource::new);
+        let watched = cluster.clone();
+        let list_pods: PodLister = Arc::new(move |namespace| watched.as_ref()?.pods_in(namespace));
+        let prometheus = servers.clone().map(|servers| PrometheusSource::new(servers, list_pods));
         if let Some((prometheus, servers)) = prometheus.clone().zip(servers) {
             sources = sources.with(prometheus).with_activation(ActivationSource::new(servers));
             if chose_prometheus.unwrap_or(cluster.is_none()) {

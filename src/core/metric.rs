@@ -114,6 +114,11 @@ pub enum EngineMetric {
 impl EngineMetric {
     pub const ALL: [Self; 5] =
         [Self::Requests, Self::RequestsWaiting, Self::RequestRate, Self::QueueWaitMs, Self::KvCacheUsed];
+
+    /// Whether it rests on an engine's counter of requests, and not on a gauge.
+    pub fn counts_requests_served(self) -> bool {
+        matches!(self, Self::RequestRate | Self::QueueWaitMs)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

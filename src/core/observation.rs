@@ -163,9 +163,12 @@ pub enum NoSampleReason {
     NoAgent(Arc<str>),
     #[error("{0}")]
     Fault(Arc<str>),
+    /// The pod has a metrics page, but that lacks the series.
+    #[error("{0}")]
+    NoSeries(Arc<str>),
     #[error("its first reading has not arrived yet")]
     Pending,
-    #[error("it has only just become Ready, and dcgm-exporter may still show its model's loading")]
+    #[error("it has only just become Ready, and the GPU exporter may still show its model's loading")]
     Settling,
     #[error("it has no GPU: none is allocated to it, and none runs a process of it")]
     NoGpu,
@@ -175,6 +178,8 @@ pub enum NoSampleReason {
     Lost(Arc<str>),
     #[error("NVML failed to read {0}; check nvidia-smi on its node")]
     Failed(Arc<str>),
+    #[error("NVML is slow to answer for {0}; check nvidia-smi and the kernel's log on its node")]
+    Slow(Arc<str>),
     #[error("NVML has no permission to read {0}; run the agent privileged, or use source: prometheus")]
     NoPermission(Arc<str>),
     #[error("{device} does not offer {metric}; {}", way_out(*metric, *mig))]

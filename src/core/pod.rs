@@ -121,6 +121,18 @@ impl Pod {
     pub fn matters_after(&self, from: Moment) -> bool {
         self.phase != Phase::Gone || self.ready.held_after(from)
     }
+
+    /// Equal for the pods that a workload made from one template.
+    pub fn revision(&self) -> Option<&str> {
+        const LABELS: [&str; 4] = [
+            super::groups::REVISION_LABEL,
+            "pod-template-hash",
+            "rollouts-pod-template-hash",
+            "controller-revision-hash",
+        ];
+        let labels = &self.kubernetes()?.labels;
+        LABELS.iter().find_map(|label| labels.get(label))
+    }
 }
 
 impl fmt::Display for Pod {

@@ -1,4 +1,4 @@
-//! The `status` of a ScalingReport, version v1alpha1. docs/reports.md describes it.
+//! The `status` of a ScalingReport, version v1alpha1. docs/reference/reports.md describes it.
 //!
 //! It is a stored format, and so are the types in it. Every field may be absent, and none is ever renamed or given
 //! another meaning. tests/released/scaling-report.yaml holds a report that every version must read.

@@ -8,6 +8,7 @@ pub mod hpa;
 pub mod json;
 pub mod object;
 pub mod pods;
+pub mod promql;
 pub mod reports;
 pub mod scalers;
 pub mod session;

@@ -7,7 +7,7 @@ use crate::{
     core::{
         scaled_object::{DeclaredTrigger, Fingerprint, ObjectName, ScaleTarget, ScaledObject},
         status::WorkloadStatus,
-        trigger::{InvalidTrigger, Metadata, Trigger},
+        trigger::{InvalidTrigger, Metadata, Trigger, has_foreign_key},
     },
     sources,
 };
@@ -114,7 +114,10 @@ impl Declared<'_> {
         let names_a_gpu_metric =
             self.metadata.get("metric").is_some_and(|metric| metric.to_lowercase().starts_with("gpu"));
         let fits = self.parsed().is_some() && (self.metadata.len() > 1 || self.address().ends_with(":6000"));
-        self.record.is_external() && (self.address().contains("gpu-scaler") || names_a_gpu_metric || fits)
+        // Helm puts a release's name before ours, but another product's Service may have such a name too.
+        let has_our_name = self.service().is_some_and(|service| service.name == "gpu-scaler");
+        let is_alike = (self.address().contains("gpu-scaler") || names_a_gpu_metric) && !has_foreign_key(self.metadata);
+        self.record.is_external() && (has_our_name || is_alike || fits)
     }
 
     /// `None` for an IP address, or a name outside the cluster.

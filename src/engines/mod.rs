@@ -2,8 +2,10 @@
 
 pub mod fetch;
 pub mod latency;
+pub mod models;
 pub mod page;
 pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod timeline;
+pub mod unused;

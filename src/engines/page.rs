@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     latency::LatencyHistograms,
+    models,
+    models::ModelCounters,
     table::{ENGINES, Engine, Term},
+    unused,
 };
 use crate::core::{
     exposition::{Sample, same_name},
@@ -25,6 +28,8 @@ pub struct EngineMetrics {
     pub wait_ms: Option<f64>,
     pub waited: Option<f64>,
     pub latency: Option<LatencyHistograms>,
+    /// Triton's counters for each model, unless the page shows which one the requests are for.
+    pub models: Vec<ModelCounters>,
 }
 
 pub type Page = Result<EngineMetrics, NoSampleReason>;
@@ -35,21 +40,25 @@ pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
     let engine = ENGINES.iter().find(|engine| match engine.signs {
         [] => engine.names().any(present),
         signs => signs.iter().copied().any(present),
-    })?;
-    let total =
-        |terms: &[Term]| terms.iter().flat_map(|term| engine.values(samples, term)).reduce(|sum, value| sum + value);
+    });
+    let Some(engine) = engine else { return unused::dynamo_worker(samples) };
+    let own_model = models::running_the_engine(engine, samples);
+    let samples = own_model.as_deref().unwrap_or(samples);
+    let total = |terms: &[Term]| engine.total(samples, terms, None);
     let counter = |name| total(&[(name, None)]);
     // With data parallelism each engine has a cache of its own.
-    let caches = engine.kv_cache.iter().map(|term| engine.values(samples, term)).find(|caches| !caches.is_empty());
+    let caches =
+        engine.kv_cache.iter().map(|term| engine.values(samples, term, None)).find(|caches| !caches.is_empty());
     let mut figures = EngineMetrics {
         engine: engine.name.into(),
-        running: total(engine.running),
+        running: engine.total(samples, engine.running, engine.pipeline_stage),
         waiting: total(engine.waiting),
         kv_cache: caches.map(|caches| caches.iter().sum::<f64>() / caches.len() as f64 * 100.0),
-        requests: total(engine.requests),
+        requests: engine.requests.iter().find_map(|terms| total(terms)),
         wait_ms: engine.wait.and_then(|(time, unit, _)| Some(counter(time)? * unit)),
         waited: engine.wait.and_then(|(_, _, count)| counter(count)),
         latency: None,
+        models: if own_model.is_some() { Vec::new() } else { models::counters(engine, samples) },
     };
     figures.kv_cache = figures.kv_cache.map(|percent| if percent <= 100.5 { percent } else { f64::NAN });
 
@@ -70,21 +79,26 @@ pub fn interpret(samples: &[Sample], series: Option<&SeriesSelector>, advice: &s
     let Some(series) = series else { return read(samples).ok_or_else(|| unrecognized(advice)) };
     let matching = samples.iter().filter(|sample| series.matches(sample));
     let sum = matching.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value);
-    sum.ok_or_else(|| NoSampleReason::Fault("its metrics have nothing that matches the trigger's series".into()))?;
+    sum.ok_or_else(|| NoSampleReason::NoSeries("its metrics have nothing that matches the trigger's series".into()))?;
     // A gauge is read like a queue's length, and a counter like a count of requests.
     Ok(EngineMetrics { waiting: sum, requests: sum, ..EngineMetrics::default() })
 }
 
 fn unrecognized(advice: &str) -> NoSampleReason {
     let names: Vec<_> = ENGINES.iter().filter_map(|engine| Some(engine.waiting.first()?.0)).collect();
-    NoSampleReason::Fault(
+    NoSampleReason::NoSeries(
         format!("no known engine's metrics were found (looked for {}); {advice}", names.join(", ")).into(),
     )
 }
 
 impl Engine {
-    /// One for each series that is not a copy or a part of another.
-    fn values(&self, samples: &[Sample], (name, label): &Term) -> Vec<f64> {
+    fn total(&self, samples: &[Sample], terms: &[Term], split_by: Option<&str>) -> Option<f64> {
+        terms.iter().flat_map(|term| self.values(samples, term, split_by)).reduce(|sum, value| sum + value)
+    }
+
+    /// One for each series that is not a copy or a part of another. Series that differ in `split_by` are no copies.
+    fn values(&self, samples: &[Sample], (name, label): &Term, split_by: Option<&str>) -> Vec<f64> {
+        let marks_copies = |key: &str| self.repeats.contains(&key) && split_by != Some(key);
         let fits = |sample: &&Sample| {
             same_name(sample.name.as_bytes(), name.as_bytes())
                 && label.is_none_or(|(key, value)| sample.label(key) == value)
@@ -93,7 +107,7 @@ impl Engine {
         let has_total = samples.iter().filter(fits).any(is_total);
         let mut distinct: BTreeMap<Vec<_>, f64> = BTreeMap::new();
         for sample in samples.iter().filter(fits).filter(|sample| !has_total || is_total(sample)) {
-            let identity = sample.labels.iter().filter(|(key, _)| !self.repeats.contains(&key.as_str())).collect();
+            let identity = sample.labels.iter().filter(|(key, _)| !marks_copies(key)).collect();
             let value = plausible(sample.value);
             distinct
                 .entry(identity)

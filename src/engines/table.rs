@@ -7,7 +7,8 @@ pub struct Engine {
     /// Each of these lists is added up.
     pub running: &'static [Term],
     pub waiting: &'static [Term],
-    pub requests: &'static [Term],
+    /// The first list of which the page has any is added up.
+    pub requests: &'static [&'static [Term]],
     /// From 0 to 1. The first that is present counts.
     pub kv_cache: &'static [Term],
     /// The counter of time spent queueing, its unit in milliseconds, and the counter of the requests concerned.
@@ -16,6 +17,10 @@ pub struct Engine {
     pub latency: Option<LatencySeries>,
     /// Labels that tell apart processes which all report the same figure.
     pub repeats: &'static [&'static str],
+    /// The one of those whose processes each report a different part of the running requests.
+    pub pipeline_stage: Option<&'static str>,
+    /// The label of each model, for a server on which one request can pass through several.
+    pub chained_models: Option<&'static str>,
     /// A label that is empty on a total, and set on the parts of that total.
     pub parts: Option<&'static str>,
 }
@@ -61,24 +66,27 @@ const BLANK: Engine = Engine {
     wait: None,
     latency: None,
     repeats: &[],
+    pipeline_stage: None,
+    chained_models: None,
     parts: None,
 };
 
 const TRITON: Engine = Engine {
     name: "Triton",
     waiting: &[("nv_inference_pending_request_count", None)],
-    requests: &[("nv_inference_request_success", None), ("nv_inference_request_failure", None)],
+    requests: &[&[("nv_inference_request_success", None), ("nv_inference_request_failure", None)]],
+    chained_models: Some("model"),
     wait: Some(("nv_inference_queue_duration_us", 0.001, "nv_inference_request_success")),
     ..BLANK
 };
 
 /// The first row that fits a page is taken.
-pub static ENGINES: [Engine; 8] = [
+pub static ENGINES: [Engine; 10] = [
     Engine {
         name: "vLLM",
         running: &[("vllm:num_requests_running", None)],
         waiting: &[("vllm:num_requests_waiting", None), ("vllm:num_requests_swapped", None)],
-        requests: &[("vllm:request_success_total", None)],
+        requests: &[&[("vllm:request_success_total", None)]],
         kv_cache: &[("vllm:kv_cache_usage_perc", None), ("vllm:gpu_cache_usage_perc", None)],
         wait: Some(("vllm:request_queue_time_seconds_sum", 1000.0, "vllm:request_queue_time_seconds_count")),
         latency: Some(LatencySeries {
@@ -93,13 +101,14 @@ pub static ENGINES: [Engine; 8] = [
         running: &[("sglang:num_running_reqs", None)],
         waiting: &[
             ("sglang:num_queue_reqs", None),
+            ("sglang:num_grammar_queue_reqs", None),
             ("sglang:num_prefill_prealloc_queue_reqs", None),
             ("sglang:num_prefill_bootstrap_queue_reqs", None),
             ("sglang:num_prefill_inflight_queue_reqs", None),
             ("sglang:num_decode_prealloc_queue_reqs", None),
             ("sglang:num_decode_transfer_queue_reqs", None),
         ],
-        requests: &[("sglang:num_requests_total", None)],
+        requests: &[&[("sglang:num_requests_total", None)]],
         kv_cache: &[("sglang:token_usage", None)],
         wait: Some(("sglang:queue_time_seconds_sum", 1000.0, "sglang:queue_time_seconds_count")),
         latency: Some(LatencySeries {
@@ -108,6 +117,7 @@ pub static ENGINES: [Engine; 8] = [
             streaming_label: Some("is_streaming"),
         }),
         repeats: &["tp_rank", "pp_rank", "moe_ep_rank"],
+        pipeline_stage: Some("pp_rank"),
         parts: Some("priority"),
         ..BLANK
     },
@@ -115,7 +125,12 @@ pub static ENGINES: [Engine; 8] = [
         name: "TGI",
         running: &[("tgi_batch_current_size", None)],
         waiting: &[("tgi_queue_size", None)],
-        requests: &[("tgi_request_count", None)],
+        // The OpenAI routes add to the last one twice. The length of every request is noted once, on its arrival.
+        requests: &[
+            &[("tgi_request_input_length_count", None)],
+            &[("tgi_request_success", None)],
+            &[("tgi_request_count", None)],
+        ],
         wait: Some(("tgi_request_queue_duration_sum", 1000.0, "tgi_request_queue_duration_count")),
         ..BLANK
     },
@@ -123,7 +138,10 @@ pub static ENGINES: [Engine; 8] = [
         name: "Triton with TensorRT-LLM",
         signs: &["nv_trt_llm_request_metrics"],
         running: &[("nv_trt_llm_request_metrics", Some(("request_type", "scheduled")))],
-        waiting: &[("nv_trt_llm_request_metrics", Some(("request_type", "waiting")))],
+        waiting: &[
+            ("nv_trt_llm_request_metrics", Some(("request_type", "waiting"))),
+            ("nv_inference_pending_request_count", None),
+        ],
         kv_cache: &[("nv_trt_llm_kv_cache_block_metrics", Some(("kv_cache_block_type", "fraction")))],
         ..TRITON
     },
@@ -132,7 +150,7 @@ pub static ENGINES: [Engine; 8] = [
         name: "trtllm-serve",
         running: &[("trtllm_num_requests_running", None)],
         waiting: &[("trtllm_num_requests_waiting", None)],
-        requests: &[("trtllm_request_success_total", None)],
+        requests: &[&[("trtllm_request_success_total", None)]],
         kv_cache: &[("trtllm_kv_cache_utilization", None)],
         wait: Some(("trtllm_request_queue_time_seconds_sum", 1000.0, "trtllm_request_queue_time_seconds_count")),
         ..BLANK
@@ -145,12 +163,30 @@ pub static ENGINES: [Engine; 8] = [
         ..BLANK
     },
     Engine {
+        name: "text-embeddings-inference",
+        waiting: &[("te_queue_size", None)],
+        requests: &[&[("te_request_count", None)]],
+        wait: Some(("te_request_queue_duration_sum", 1000.0, "te_request_queue_duration_count")),
+        ..BLANK
+    },
+    // Ray refreshes its page only every 10 s or so, which is too coarse to learn a latency goal from.
+    Engine {
+        name: "Ray Serve LLM",
+        signs: &["ray_vllm:num_requests_running", "ray_vllm:num_requests_waiting"],
+        running: &[("ray_vllm:num_requests_running", None)],
+        waiting: &[("ray_vllm:num_requests_waiting", None)],
+        requests: &[&[("ray_vllm:request_success_total", None)]],
+        kv_cache: &[("ray_vllm:kv_cache_usage_perc", None), ("ray_vllm:gpu_cache_usage_perc", None)],
+        wait: Some(("ray_vllm:request_queue_time_seconds_sum", 1000.0, "ray_vllm:request_queue_time_seconds_count")),
+        ..BLANK
+    },
+    Engine {
         name: "NIM",
         // Its other names could be any server's.
         signs: &["num_requests_running", "num_requests_waiting"],
         running: &[("num_requests_running", None)],
         waiting: &[("num_requests_waiting", None)],
-        requests: &[("request_success_total", None)],
+        requests: &[&[("request_success_total", None)]],
         kv_cache: &[("gpu_cache_usage_perc", None)],
         ..BLANK
     },
@@ -158,14 +194,19 @@ pub static ENGINES: [Engine; 8] = [
 
 impl Engine {
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        let terms = [self.running, self.waiting, self.requests, self.kv_cache].into_iter().flatten();
-        terms.map(|(name, _)| *name).chain(self.wait.into_iter().flat_map(|(time, _, count)| [time, count]))
+        let terms = [self.running, self.waiting, self.kv_cache].into_iter().chain(self.requests.iter().copied());
+        let wait = self.wait.into_iter().flat_map(|(time, _, count)| [time, count]);
+        terms.flatten().map(|(name, _)| *name).chain(wait)
+    }
+
+    pub fn histogram_names(&self, with_buckets: bool) -> impl Iterator<Item = &'static str> {
+        let histograms =
+            self.latency.iter().flat_map(|latency| latency.first_token.iter().chain(latency.between_tokens));
+        histograms.flat_map(move |names| names.parts(with_buckets))
     }
 }
 
 pub fn all_names(with_buckets: bool) -> impl Iterator<Item = &'static str> {
-    let latencies = ENGINES.iter().filter_map(|engine| engine.latency.as_ref());
-    let histograms = latencies.flat_map(|latency| latency.first_token.iter().chain(latency.between_tokens));
-    let parts = histograms.flat_map(move |names| names.parts(with_buckets));
-    ENGINES.iter().flat_map(Engine::names).chain(parts)
+    let of_engines = ENGINES.iter().flat_map(move |engine| engine.names().chain(engine.histogram_names(with_buckets)));
+    of_engines.chain(super::unused::DYNAMO_NAMES)
 }

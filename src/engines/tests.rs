@@ -5,6 +5,7 @@ use crate::core::{
     observation::NoSampleReason,
     series_selector::SeriesSelector,
     time::Moment,
+    trigger::Trigger,
 };
 
 fn parse_with(names: &Names, page: &str) -> Result<Vec<Sample>, BadPage> {
@@ -65,7 +66,7 @@ fn every_engine_gives_each_metric_that_it_has() {
             [None, all[1], all[2], all[3], None],
         ),
         (
-            "nv_inference_pending_request_count 9;nv_inference_request_success $0;nv_inference_queue_duration_us $000000;\
+            "nv_inference_pending_request_count 0;nv_inference_request_success $0;nv_inference_queue_duration_us $000000;\
           nv_trt_llm_request_metrics{request_type=\"waiting\"} 2;nv_trt_llm_request_metrics{request_type=\"scheduled\"} 3;\
           nv_trt_llm_request_metrics{request_type=\"max\"} 64;nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type=\"used\"} 7;\
           nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type=\"fraction\"} 0.25",
@@ -79,6 +80,15 @@ fn every_engine_gives_each_metric_that_it_has() {
         (
             "num_requests_running 3;num_requests_waiting 2;gpu_cache_usage_perc 0.25;request_success_total $0",
             [all[0], all[1], all[2], None, all[4]],
+        ),
+        (
+            "te_queue_size 2;te_request_count{method=\"single\"} $0;te_request_queue_duration_sum $;te_request_queue_duration_count $0",
+            [None, all[1], all[2], all[3], None],
+        ),
+        (
+            "ray_vllm_num_requests_running{WorkerId=\"a\"} 3;ray_vllm_num_requests_waiting 2;ray_vllm_kv_cache_usage_perc 0.25;\
+          ray_vllm_request_success_total $0;ray_vllm_request_queue_time_seconds_sum $;ray_vllm_request_queue_time_seconds_count $0",
+            all,
         ),
         ("llamacpp:requests_processing 3;llamacpp:requests_deferred 2", [all[0], all[1], None, None, None]),
     ];
@@ -240,4 +250,81 @@ fn sglang_is_judged_on_streamed_requests_where_a_label_tells() {
 fn absent_histograms_are_zero_only_on_an_idle_engine() {
     assert!(page("vllm:num_requests_running 0; vllm:num_requests_waiting 0").unwrap().latency.is_some());
     assert!(page("vllm:num_requests_running 5; vllm:num_requests_waiting 0").unwrap().latency.is_none());
+}
+
+/// What a trigger reads from a Triton whose models each get 2 requests a second, which wait so many microseconds.
+fn through_triton(keys: &[(&str, &str)], models: &[(&str, u64)], more: &str) -> Result<f64, NoSampleReason> {
+    let page_at = |second: u64| {
+        let count = 100 + 2 * second;
+        let lines = models.iter().map(|(name, wait)| {
+            format!(
+                "nv_inference_request_success{{model=\"{name}\"}} {count};nv_inference_pending_request_count{{model=\"{name}\"}} 0;\
+                 nv_inference_queue_duration_us{{model=\"{name}\"}} {};",
+                count * wait
+            )
+        });
+        (Moment(second as i64 * 1000), page(&(lines.collect::<String>() + more)))
+    };
+    let metadata = keys.iter().chain(&[("targetValue", "1")]).map(|(key, value)| (key.to_string(), value.to_string()));
+    let trigger = Trigger::parse(&metadata.collect(), &crate::sources::built_in()).unwrap();
+    let mut readings = timeline::PageQuery::of(&trigger).unwrap().readings(&[page_at(0), page_at(1)], Moment(1000));
+    readings.samples.pop().unwrap().1.map(|value| value.to_f64())
+}
+
+#[test]
+fn x7_a_request_through_an_ensemble_counts_once_or_the_model_is_asked_for() {
+    let ensemble = [("pipeline", 0), ("decode", 0), ("detect", 400_000), ("label", 0)];
+    let scripted = [("script", 50), ("detect", 399_950)];
+    for (models, entry) in [(&ensemble[..], "pipeline"), (&scripted, "script")] {
+        for (metric, right) in [("request_rate", 2.0), ("queue_wait_ms", 400.0)] {
+            let unnamed = through_triton(&[("metric", metric)], models, "").unwrap_err();
+            assert!(unnamed.is_lasting() && unnamed.to_string().contains("set tritonModel"), "{unnamed}");
+            assert_eq!(through_triton(&[("metric", metric), ("tritonModel", entry)], models, ""), Ok(right));
+        }
+    }
+    assert_eq!(through_triton(&[("metric", "requests_waiting")], &ensemble, ""), Ok(0.0));
+    assert_eq!(
+        through_triton(&[("metric", "request_rate"), ("tritonModel", "script, detect")], &scripted, ""),
+        Ok(4.0)
+    );
+    let misspelled = through_triton(&[("metric", "request_rate"), ("tritonModel", "pipe")], &ensemble, "");
+    assert!(misspelled.unwrap_err().to_string().contains("no model \"pipe\""));
+}
+
+#[test]
+fn x8_tensorrt_llm_names_its_own_model_and_what_triton_holds_for_it_counts() {
+    let engine = |kind, count| format!("nv_trt_llm_request_metrics{{model=\"llm\",request_type=\"{kind}\"}} {count};");
+    let held = "nv_inference_pending_request_count{model=\"llm\",version=\"2\"} 192;nv_inference_pending_request_count{model=\"post\",version=\"2\"} 50";
+    let more = engine("scheduled", 8) + &engine("waiting", 0) + held;
+    let read = |metric| through_triton(&[("metric", metric)], &[("ensemble", 0), ("llm", 1000), ("post", 0)], &more);
+    assert_eq!((read("requests"), read("request_rate")), (Ok(200.0), Ok(2.0)));
+}
+
+#[test]
+fn x9_a_chat_completion_of_tgi_counts_once() {
+    for once in ["tgi_request_input_length_count", "tgi_request_success"] {
+        let page = |count: u32| format!("tgi_queue_size 0;tgi_request_count {};{once} {count}", count * 2);
+        assert_eq!(latest(RequestRate, &[&page(7), &page(8)]), Ok(1.0));
+    }
+}
+
+#[test]
+fn x10_sglangs_pipeline_ranks_each_run_a_part_but_share_one_queue() {
+    let rank = |number: u32| {
+        let labels = format!("{{pp_rank=\"{}\",tp_rank=\"{}\"}}", number / 2, number % 2);
+        format!(
+            "sglang:num_running_reqs{labels} 16;sglang:num_queue_reqs{labels} 3;sglang:num_grammar_queue_reqs{labels} 2;"
+        )
+    };
+    assert_eq!(latest(Requests, &[&(0..8).map(rank).collect::<String>()]), Ok(69.0));
+}
+
+#[test]
+fn x11_a_dynamo_worker_is_idle_only_until_it_counts_a_request() {
+    let worker = |count: u32| {
+        let labels = "{dynamo_endpoint=\"generate\"}";
+        format!("dynamo_component_inflight_requests{labels} 0;dynamo_component_requests_total{labels} {count}")
+    };
+    assert_eq!(latest(Requests, &[&worker(0)]), Ok(0.0));
+    assert!(latest(Requests, &[&worker(1)]).is_err());
 }

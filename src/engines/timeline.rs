@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     latency::LatencyHistograms,
+    models,
     page::{EngineMetrics, Page},
 };
 use crate::core::{
@@ -22,6 +23,7 @@ pub struct PageQuery {
     metric: EngineMetric,
     /// The trigger's own series, in place of the engine's.
     pub series: Option<SeriesSelector>,
+    triton_models: Vec<String>,
     window: Duration,
     /// How long pages have to be kept.
     pub history: Duration,
@@ -48,6 +50,7 @@ impl PageQuery {
         Some(Self {
             metric,
             series,
+            triton_models: trigger.triton_models.clone(),
             window: trigger.window,
             history: trigger.history(),
             forecast_target,
@@ -59,7 +62,7 @@ impl PageQuery {
     /// `pages` are one pod's, oldest first.
     pub fn readings<'a>(&self, pages: impl IntoIterator<Item = &'a (Moment, Page)>, now: Moment) -> PodReadings {
         let pages: Vec<(Moment, &Page)> = pages.into_iter().map(|(at, page)| (*at, page)).collect();
-        let read = |metric| samples(&pages, metric, now - self.window);
+        let read = |metric| self.samples(&pages, metric, now);
         let mut samples = read(self.metric);
         if self.is_goal {
             for ((_, sample), (_, page)) in samples.iter_mut().zip(&pages) {
@@ -78,6 +81,17 @@ impl PageQuery {
             Box::new(Queue { excess: excess.collect(), finishing: read(EngineMetric::RequestRate) })
         });
         PodReadings { samples, queue, batch, ..PodReadings::default() }
+    }
+
+    fn samples(&self, pages: &[(Moment, &Page)], metric: EngineMetric, now: Moment) -> Samples {
+        if !metric.counts_requests_served() {
+            return samples(pages, metric, now - self.window);
+        }
+        let recount = |(_, page): &(Moment, &Page)| models::counted_once(page.as_ref().ok()?, &self.triton_models);
+        let recounted: Vec<Option<Page>> = pages.iter().map(recount).collect();
+        let pages =
+            pages.iter().zip(&recounted).map(|((at, page), recounted)| (*at, recounted.as_ref().unwrap_or(page)));
+        samples(&pages.collect::<Vec<_>>(), metric, now - self.window)
     }
 }
 

@@ -9,8 +9,8 @@ use super::snapshot::{Device, Missing, Reading, Readings, Snapshot};
 use crate::core::metric::{GpuMetric, MetricSet};
 
 /// The largest numbers that a cell can hold stand for these.
-const MISSING: [Missing; 5] =
-    [Missing::Pending, Missing::Failed, Missing::Lost, Missing::NoPermission, Missing::Unsupported];
+const MISSING: [Missing; 6] =
+    [Missing::Pending, Missing::Failed, Missing::Lost, Missing::NoPermission, Missing::Unsupported, Missing::Slow];
 /// Readings are in thousandths, but NVML gives most of them in whole percent, which fit into one byte.
 const NARROW_UNIT: u32 = 1000;
 const WIDE_BYTES: usize = size_of::<u32>();

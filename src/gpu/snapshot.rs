@@ -66,8 +66,10 @@ pub enum Missing {
     NoPermission,
     Lost,
     Failed,
-    /// A rate needs a second sample.
+    /// A rate needs a second sample, or the driver has none for a process.
     Pending,
+    /// NVML has not answered for this card in time.
+    Slow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +116,7 @@ impl Device {
                 Missing::NoPermission => NoSampleReason::NoPermission(device),
                 Missing::Lost => NoSampleReason::Lost(device),
                 Missing::Failed => NoSampleReason::Failed(device),
+                Missing::Slow => NoSampleReason::Slow(device),
                 Missing::Pending => NoSampleReason::Pending,
             }
         })

@@ -1,4 +1,4 @@
-//! Writes a ScalingReport and Events for each object that KEDA asks this replica about. docs/reports.md has the rules.
+//! Writes a ScalingReport and Events for each object that KEDA asks this replica about. docs/reference/reports.md has the rules.
 //!
 //! Nothing here is in the path of a call. A report is read again before each write, so replicas need no watch and no
 //! leader: of two that write at once, the API server lets one through, and only that one records the Events.

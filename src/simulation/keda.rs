@@ -86,12 +86,19 @@ impl<'a> SimulatedKeda<'a> {
         let states: Vec<_> = asked.map(|scaling| Some(self.cluster.ask(scaling).ok()?.activity.is_active())).collect();
         let cooled =
             now.since(self.last_active) > self.manifest.cooldown && now > Moment(0) + self.manifest.first_cooldown;
-        if states.contains(&Some(true)) {
+        if states.contains(&Some(true)) || is_due && self.scheduled_replicas(now).is_some() {
             self.last_active = now;
             fleet.resize(fleet.size().max(1), now, self.model.start_up);
         } else if is_due && !states.contains(&None) && cooled {
             fleet.resize(0, now, self.model.start_up);
         }
+    }
+
+    /// What the cron triggers ask for, while any is active.
+    fn scheduled_replicas(&self, now: Moment) -> Option<u32> {
+        let clock = self.model.starts_at + now.since(Moment(0));
+        let active = self.manifest.schedules.iter().filter(|schedule| schedule.is_active(clock));
+        active.map(|schedule| schedule.replicas).max()
     }
 
     /// The highest proposal wins. While any metric fails, the others can add replicas but take none away.
@@ -104,7 +111,8 @@ impl<'a> SimulatedKeda<'a> {
             (0..self.manifest.triggers.len()).map(|position| self.propose(position, fleet, now)).collect();
         let complete = proposals.iter().all(Option::is_some);
         self.failed_reads += u32::from(!complete && now.since(Moment(0)) > self.model.warm_up);
-        let proposal = proposals.into_iter().flatten().max().filter(|highest| complete || *highest >= current);
+        let proposals = proposals.into_iter().flatten().chain(self.scheduled_replicas(now));
+        let proposal = proposals.max().filter(|highest| complete || *highest >= current);
         fleet.resize(self.hpa.sync(now, current, proposal), now, self.model.start_up);
     }
 

@@ -6,7 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::promql::{FORMS, Query};
+use super::{
+    cron::Schedule,
+    promql::{FORMS, Query},
+};
 use crate::{
     core::{
         goal::Goal,
@@ -44,6 +47,8 @@ pub struct Manifest {
     pub fallback: Option<Fallback>,
     /// At least one.
     pub triggers: Vec<Scaling>,
+    /// Its cron triggers. In `object`, they come after the others.
+    pub schedules: Vec<Schedule>,
 }
 
 #[derive(Clone)]
@@ -102,7 +107,7 @@ impl Manifest {
         let count = |key: &str, usual: u32| Ok::<_, anyhow::Error>(field(spec, key)?.unwrap_or(usual));
         // A cluster would have refused counts that are not numbers, which the parser leaves at their defaults.
         ["minReplicaCount", "maxReplicaCount"].into_iter().try_for_each(|key| count(key, 0).map(drop))?;
-        let parsed = ScaledObject::parse(object, &sources::lenient());
+        let mut parsed = ScaledObject::parse(object, &sources::lenient());
         let (min, max) = (parsed.min_replicas, parsed.max_replicas);
         ensure!(
             (min.max(1)..=MAX_REPLICAS).contains(&max),
@@ -122,11 +127,22 @@ impl Manifest {
             bail!("the annotation {} cannot be simulated", quoted(key));
         }
 
-        let read = |(position, declared)| {
-            scaling(declared, &spec["triggers"][position]).with_context(|| format!("trigger {position}"))
-        };
-        let triggers: Vec<_> = parsed.triggers.iter().enumerate().map(read).collect::<Result<_>>()?;
-        ensure!(!triggers.is_empty(), "the ScaledObject has no triggers");
+        let (mut triggers, mut schedules) = (Vec::new(), Vec::new());
+        for (position, declared) in parsed.triggers.iter().enumerate() {
+            let place = || format!("trigger {position}");
+            if declared.kind == "cron" {
+                ensure!(
+                    declared.metric_type != MetricType::Value,
+                    "{}: cron with metricType: Value cannot be simulated",
+                    place()
+                );
+                schedules.push(Schedule::read(&declared.metadata).with_context(place)?);
+            } else {
+                triggers.push(scaling(declared, &spec["triggers"][position]).with_context(place)?);
+            }
+        }
+        ensure!(!triggers.is_empty(), "the ScaledObject has no triggers that follow the load");
+        parsed.triggers.sort_by_key(|declared| declared.kind == "cron");
         let config = &spec["advanced"]["horizontalPodAutoscalerConfig"];
         let behavior: Option<Behavior> = field(config, "behavior")?;
         behavior.iter().try_for_each(Behavior::check).map_err(|problem| anyhow!("behavior: {problem}"))?;
@@ -139,6 +155,7 @@ impl Manifest {
             fallback: field(spec, "fallback")?,
             behavior,
             triggers,
+            schedules,
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod collector;
+mod cron;
 pub mod engines;
 pub mod fleet;
 mod gateway;
@@ -20,8 +21,13 @@ mod tests;
 
 use std::{ops::Range, time::Duration};
 
+use chrono::{DateTime, NaiveDateTime};
+
 pub use self::run::run;
 use self::{engines::batching::BatchingModel, load::Load};
+
+/// The fifth of January 1970 was a Monday.
+const MONDAY_MIDNIGHT: NaiveDateTime = DateTime::from_timestamp_nanos(4 * 86_400 * 1_000_000_000).naive_utc();
 
 /// Everything that neither the manifest nor the load says.
 #[derive(Clone, Debug)]
@@ -51,6 +57,8 @@ pub struct Model {
     pub gateway_limit: Option<u32>,
     /// This first part of the load is played, but left out of the figures.
     pub warm_up: Duration,
+    /// What a clock in the cron triggers' time zone shows when the load begins.
+    pub starts_at: NaiveDateTime,
     pub seed: u64,
 }
 
@@ -71,6 +79,7 @@ impl Model {
             clients: None,
             gateway_limit: None,
             warm_up: Duration::ZERO,
+            starts_at: MONDAY_MIDNIGHT,
             seed: 1,
         }
     }

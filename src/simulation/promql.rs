@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use regex_lite::Regex;
+use promql_parser::parser::{AggregateExpr, Expr, VectorSelector, token};
 
-use crate::core::time;
+use crate::diagnosis::promql;
 
 pub const FORMS: &str = "avg or sum of DCGM_FI_DEV_GPU_UTIL, or the sum of vllm:num_requests_running, \
     vllm:num_requests_waiting or both, with or without avg_over_time";
@@ -24,43 +24,62 @@ pub struct Query {
 }
 
 impl Query {
+    /// Label matchers are taken to pick the workload's own pods.
     pub fn parse(text: &str) -> Option<Self> {
-        let pattern = |pattern: &str| Regex::new(pattern).ok();
-        // Label matchers are taken to pick the workload's own pods.
-        let plain = pattern(r#"\{("(\\.|[^"\\])*"|[^{}"])*\}|\s"#)?.replace_all(text, "");
-        let whole = pattern(r"^avg_over_time\((.+)\[(\w+):\w*\]\)$")?.captures(&plain);
-        let inner = whole.as_ref().map_or(&*plain, |whole| &whole[1]);
-        let inner = inner.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(inner);
-
-        let form = pattern(r"^(avg|sum)\((?:avg_over_time\(([\w:]+)\[(\w+)\]\)|([\w:+]+))\)$")?;
+        let expr = promql::parse(text).ok()?;
+        let (total, outer_window) = match averaged_over_time(&expr) {
+            Some(Expr::Subquery(subquery)) if subquery.offset.is_none() => (&*subquery.expr, Some(subquery.range)),
+            _ => (&expr, None),
+        };
         let mut query = Self::default();
         let mut manner = None;
-        for term in inner.replace(")+", ") ").split(' ') {
-            let parts = form.captures(term)?;
-            let own = (&parts[1] == "avg", parts.get(3).map(|window| window.as_str().to_owned()));
-            if *manner.get_or_insert(own.clone()) != own {
+        for term in addends(total) {
+            let Expr::Aggregate(AggregateExpr { op, expr: inner, modifier: None, .. }) = term else { return None };
+            let (selectors, inner_window) = selectors_with_window(inner)?;
+            let own = ([token::T_SUM, token::T_AVG].into_iter().find(|known| *known == op.id())?, inner_window);
+            if *manner.get_or_insert(own) != own {
                 return None;
             }
-            for series in parts.get(2).or(parts.get(4))?.as_str().split('+') {
-                let flag = match series {
-                    "DCGM_FI_DEV_GPU_UTIL" => &mut query.utilization,
-                    "vllm:num_requests_running" => &mut query.running,
-                    "vllm:num_requests_waiting" => &mut query.waiting,
-                    _ => return None,
-                };
-                if std::mem::replace(flag, true) {
-                    return None;
-                }
-            }
+            selectors.into_iter().try_for_each(|selector| query.add(selector))?;
         }
-        let (per_pod, own_window) = manner?;
-        (query.per_pod, query.window_first) = (per_pod, own_window.is_some());
-        query.window = match (own_window, &whole) {
-            (Some(_), Some(_)) => return None,
-            (Some(window), None) => time::parse(&window)?,
-            (None, Some(whole)) => time::parse(&whole[2])?,
-            (None, None) => Duration::ZERO,
+        let (operator, inner_window) = manner?;
+        (query.per_pod, query.window_first) = (operator == token::T_AVG, inner_window.is_some());
+        query.window = inner_window.or(outer_window).unwrap_or_default();
+        let has_one_window = inner_window.and(outer_window).is_none();
+        (has_one_window && query.utilization != (query.running || query.waiting)).then_some(query)
+    }
+
+    fn add(&mut self, selector: &VectorSelector) -> Option<()> {
+        let flag = match promql::name_of(selector) {
+            "DCGM_FI_DEV_GPU_UTIL" => &mut self.utilization,
+            "vllm:num_requests_running" => &mut self.running,
+            "vllm:num_requests_waiting" => &mut self.waiting,
+            _ => return None,
         };
-        (query.utilization != (query.running || query.waiting)).then_some(query)
+        (!std::mem::replace(flag, true) && selector.offset.is_none()).then_some(())
+    }
+}
+
+fn selectors_with_window(expr: &Expr) -> Option<(Vec<&VectorSelector>, Option<Duration>)> {
+    if let Some(Expr::MatrixSelector(matrix)) = averaged_over_time(expr) {
+        return Some((vec![&matrix.vs], Some(matrix.range)));
+    }
+    let selectors = addends(expr).into_iter().map(|addend| match addend {
+        Expr::VectorSelector(selector) => Some(selector),
+        _ => None,
+    });
+    Some((selectors.collect::<Option<_>>()?, None))
+}
+
+fn averaged_over_time(expr: &Expr) -> Option<&Expr> {
+    let Expr::Call(call) = expr else { return None };
+    call.args.args.first().map(|argument| &**argument).filter(|_| call.func.name == "avg_over_time")
+}
+
+fn addends(expr: &Expr) -> Vec<&Expr> {
+    match expr {
+        Expr::Paren(paren) => addends(&paren.expr),
+        Expr::Binary(binary) if binary.op.id() == token::T_ADD => [addends(&binary.lhs), addends(&binary.rhs)].concat(),
+        other => vec![other],
     }
 }

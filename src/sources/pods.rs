@@ -1,10 +1,10 @@
 //! `source: pods`: reads inference servers' metrics straight from their pods.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{
     MetricSource, SourceReadings, Subscriber,
-    scraping::{Credentials, PageReader, PageRequest, Scraper, Wanted},
+    scraping::{Credentials, Endpoint, PageHistory, PageReader, PageRequest, Scraper, Wanted},
 };
 use crate::{
     core::{
@@ -16,7 +16,13 @@ use crate::{
         time::{FRESH, Moment},
         trigger::{DEFAULT_WINDOW, KeyReader, Signal, SourceKind, Trigger},
     },
-    engines::{page, page::EngineMetrics, table, timeline::PageQuery},
+    engines::{
+        page,
+        page::{EngineMetrics, Page},
+        table,
+        timeline::PageQuery,
+        unused,
+    },
     scaler::ScalerError,
 };
 
@@ -66,6 +72,18 @@ impl PodSource {
     pub fn new(allow_loopback: bool, credentials: Arc<Credentials>) -> reqwest::Result<Self> {
         Scraper::new(allow_loopback, credentials).map(Self)
     }
+
+    /// What a pod that has had no request stands for. `None` while no pod needs that, as is usual.
+    fn unused_pages(&self, query: &ScrapeQuery, pods: &[Arc<Pod>]) -> Option<HashMap<TwinKey, EngineMetrics>> {
+        let lacking = self.0.read(&query.request, pods, |_, history| lacks_series(history));
+        lacking.contains(&Ok(Some(true))).then(|| {
+            let pages = self.0.read(&query.request, pods, |pod, history| {
+                let (_, latest) = history.pages.back()?;
+                Some((twin_key(pod, history)?, unused::like(latest.as_ref().ok()?)))
+            });
+            pages.into_iter().filter_map(|page| page.ok()??).collect()
+        })
+    }
 }
 
 impl MetricSource for PodSource {
@@ -100,11 +118,40 @@ impl MetricSource for PodSource {
     }
 
     fn read(&self, query: &ScrapeQuery, pods: &[Arc<Pod>], _: Duration, now: Moment) -> SourceReadings {
-        let read = self.0.read(&query.request, pods, |_, history| PodReadings {
-            has_had_page: history.has_had_page,
-            ..query.pages.readings(&history.pages, now)
+        let unused_pages = self.unused_pages(query, pods);
+        let read = self.0.read(&query.request, pods, |pod, history| {
+            let unused = unused_pages.as_ref().and_then(|pages| pages.get(&twin_key(pod, history)?));
+            let readings = match unused.filter(|_| lacks_series(history)) {
+                Some(unused) => query.pages.readings(&idle_until_first_series(history, unused), now),
+                None => query.pages.readings(&history.pages, now),
+            };
+            PodReadings { has_had_page: history.has_had_page, ..readings }
         });
         let silent = |problem: String| PodReadings::failing(NoSampleReason::Fault(problem.into()), now);
         read.into_iter().map(|readings| readings.map_or_else(silent, Option::unwrap_or_default)).collect()
     }
+}
+
+/// Pods of one template, whose pages are at the same port and path, run the same server. If one shows series and
+/// another shows none, the second has had no request yet.
+type TwinKey = (String, Endpoint);
+
+fn twin_key(pod: &Pod, history: &PageHistory<EngineReader>) -> Option<TwinKey> {
+    Some((pod.revision()?.into(), history.endpoint.clone()?))
+}
+
+/// Whether it had no series before its first page that could be read, if any.
+fn lacks_series(history: &PageHistory<EngineReader>) -> bool {
+    let mut unread = history.pages.iter().map_while(|(_, page)| page.as_ref().err());
+    unread.any(|reason| matches!(reason, NoSampleReason::NoSeries(_)))
+}
+
+fn idle_until_first_series(history: &PageHistory<EngineReader>, unused: &EngineMetrics) -> Vec<(Moment, Page)> {
+    let mut pages: Vec<(Moment, Page)> = history.pages.iter().cloned().collect();
+    for (_, page) in pages.iter_mut().take_while(|(_, page)| page.is_err()) {
+        if matches!(page, Err(NoSampleReason::NoSeries(_))) {
+            *page = Ok(unused.clone());
+        }
+    }
+    pages
 }

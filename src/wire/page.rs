@@ -11,12 +11,13 @@ use crate::{
     },
     engines::{
         latency::{LatencyHistograms, MAX_BUCKETS},
+        models::{MAX_MODELS, ModelCounters},
         page::{EngineMetrics, Page, plausible},
     },
 };
 
 pub fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
-    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited, latency } =
+    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited, latency, models } =
         page.clone().unwrap_or_default();
     let fault = page.as_ref().err().map(ToString::to_string).unwrap_or_default();
     let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
@@ -33,6 +34,7 @@ pub fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
         first_token: latency.as_ref().map(|latency| encode_histogram(&latency.first_token)),
         between_tokens: latency.as_ref().map(|latency| encode_histogram(&latency.between_tokens)),
         mixes_unstreamed: latency.is_some_and(|latency| latency.mixes_unstreamed),
+        models: models.into_iter().map(encode_model).collect(),
     }
 }
 
@@ -53,10 +55,20 @@ pub fn decode_page(page: pb::Page) -> (Duration, Page) {
                 between_tokens: decode_histogram(between_tokens),
                 mixes_unstreamed: page.mixes_unstreamed,
             }),
+            models: page.models.into_iter().take(MAX_MODELS).map(decode_model).collect(),
         }),
         fault => Err(NoSampleReason::Fault(printable(fault, 500).into())),
     };
     (Duration::from_millis(page.age_ms.into()), figures)
+}
+
+fn encode_model(ModelCounters { name, requests, wait_ms, waited }: ModelCounters) -> pb::ModelCounters {
+    pb::ModelCounters { name, requests, wait_ms, waited }
+}
+
+fn decode_model(model: pb::ModelCounters) -> ModelCounters {
+    let [requests, wait_ms, waited] = [model.requests, model.wait_ms, model.waited].map(plausible);
+    ModelCounters { name: printable(&model.name, 200), requests, wait_ms, waited }
 }
 
 fn encode_histogram(histogram: &Histogram) -> pb::Histogram {

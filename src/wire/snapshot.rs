@@ -28,12 +28,13 @@ const MAX_NAME: usize = 253;
 #[error("a snapshot may have {MAX_DEVICES} devices, and {MAX_HOLDERS} claims and users in all")]
 pub struct TooLarge;
 
-const MISSING: [(Missing, pb::Missing); 5] = [
+const MISSING: [(Missing, pb::Missing); 6] = [
     (Missing::Failed, pb::Missing::Failed),
     (Missing::Unsupported, pb::Missing::Unsupported),
     (Missing::NoPermission, pb::Missing::NoPermission),
     (Missing::Lost, pb::Missing::Lost),
     (Missing::Pending, pb::Missing::Pending),
+    (Missing::Slow, pb::Missing::Slow),
 ];
 const POD_STATES: [(PodState, pb::PodState); 3] = [
     (PodState::Ready, pb::PodState::Ready),

@@ -129,3 +129,78 @@ async fn the_prometheus_values_give_settings_that_the_scaler_accepts() {
         crate::support::process::Process::start(gpu_scaler(&["serve", "--prometheus-config"]).arg(file.path()));
     scaler.keda().await.with(&[("prometheus", "a")]).fails(tonic::Code::InvalidArgument, "one of: b").await;
 }
+
+fn rendered_with(values: &Value) -> Result<Vec<Value>, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, values.to_string()).unwrap();
+    helm("template", &["-f", file.path().to_str().unwrap()]).map(|yaml| documents(&yaml))
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn the_values_for_a_clusters_policies_reach_both_parts_and_no_selector() {
+    let confined = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    let part = json!({
+        "extraEnv": [{"name": "TZ", "value": "UTC"}],
+        "extraVolumes": [{"name": "scratch", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+        "extraContainers": [{"name": "proxy", "image": "proxy:1", "securityContext": confined}],
+        "serviceAccount": {"annotations": {"example.com/role": "reader"}},
+        "securityContext": {"readOnlyRootFilesystem": false},
+        "podSecurityContext": {"fsGroup": 2000, "runAsGroup": null},
+        "updateStrategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
+    });
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let labels = json!({"team": "platform", "app.kubernetes.io/name": "other"});
+    let mut values = json!({"scaler": part, "agent": part, "commonLabels": labels, "image": {"digest": digest}});
+    values["agent"]["hostPID"] = false.into();
+    values["scaler"]["podDisruptionBudget"] = json!({"minAvailable": "50%"});
+    values["scaler"]["topologySpreadConstraints"] =
+        json!([{"topologyKey": "rack", "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}]);
+    let objects = rendered_with(&values).unwrap();
+    let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+
+    for object in &objects {
+        assert_eq!(object["metadata"]["labels"]["team"], "platform", "{object}");
+        assert!(!["platform", "other"].iter().any(|label| object["spec"]["selector"].to_string().contains(label)));
+    }
+    assert!(
+        of_kind("ServiceAccount").all(|account| account["metadata"]["annotations"]["example.com/role"] == "reader")
+    );
+    let space = Space::new(&SHARED).await;
+    for (kind, strategy) in [("Deployment", "strategy"), ("DaemonSet", "updateStrategy")] {
+        let (mut workload, pod) = (of_kind(kind).next().unwrap().clone(), pod_spec(&objects, kind));
+        let last = |list: &Value| list.as_array().unwrap().last().unwrap().clone();
+        let own = &pod["containers"][0];
+        assert_eq!(workload["spec"][strategy], part["updateStrategy"]);
+        assert_eq!(workload["spec"]["template"]["metadata"]["labels"]["team"], "platform");
+        assert_eq!(last(&own["env"]), part["extraEnv"][0]);
+        assert_eq!(last(&own["volumeMounts"]), part["extraVolumeMounts"][0]);
+        assert_eq!(last(&pod["volumes"]), part["extraVolumes"][0]);
+        assert_eq!(last(&pod["containers"]), part["extraContainers"][0]);
+        assert_eq!(
+            (&pod["securityContext"]["fsGroup"], pod["securityContext"].get("runAsGroup")),
+            (&json!(2000), None)
+        );
+        assert_eq!(own["securityContext"]["readOnlyRootFilesystem"], false);
+        assert_eq!(own["securityContext"]["capabilities"], confined["capabilities"]);
+        assert!(own["image"].as_str().unwrap().ends_with(&format!("@{digest}")) && pod["hostPID"] != true);
+        workload["metadata"]["namespace"] = json!(space.name);
+        space.admin.apply(&workload).await;
+    }
+    let scaler = pod_spec(&objects, "Deployment");
+    assert_restricted(&space, scaler).await;
+    let (budget, spread) =
+        (&of_kind("PodDisruptionBudget").next().unwrap()["spec"], &scaler["topologySpreadConstraints"]);
+    assert_eq!((&budget["minAvailable"], budget.get("maxUnavailable")), (&json!("50%"), None));
+    assert_eq!(
+        (&spread[0]["topologyKey"], &spread[0]["labelSelector"], spread.get(1)),
+        (&json!("rack"), &budget["selector"], None)
+    );
+
+    let with_budget = |budget: Value| rendered_with(&json!({"scaler": {"podDisruptionBudget": budget}}));
+    assert!(
+        with_budget(json!({"enabled": false})).unwrap().iter().all(|object| object["kind"] != "PodDisruptionBudget")
+    );
+    assert!(with_budget(json!({"minAvailable": 1, "maxUnavailable": 0})).unwrap_err().contains("not both"));
+}

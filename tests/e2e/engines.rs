@@ -214,3 +214,26 @@ async fn sidecars_share_their_own_servers_metrics_and_need_no_gpu_for_it() {
     let blind = Process::start(&mut gpus.command(&["sidecar"]));
     blind.keda().await.metric("requests").fails(Code::FailedPrecondition, "--metrics-url").await;
 }
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn x11_a_page_with_no_series_is_idle_only_beside_a_twin_that_has_them() {
+    let space = Space::new(&SHARED).await;
+    serve(&space, "chat", &[]).await;
+    space.admin.apply(&space.workload("Deployment", "chat", 2, 2)).await;
+    let used = Site::new("tgi_batch_current_size 1;tgi_queue_size 0").await;
+    let fresh = used.on_same_port("").await;
+    let place = async |name, site, revision: &str| {
+        let mut pod = pod_at(&space, name, site);
+        pod["metadata"]["labels"]["pod-template-hash"] = revision.into();
+        space.admin.apply(&pod).await;
+    };
+    place("chat-0", &used, "old").await;
+    place("chat-1", &fresh, "new").await;
+    let scaler = Process::start(&mut space.serve(&[]));
+    let keda = space.keda(&scaler, "chat").await.with(&[("metric", "requests"), ("targetValue", "10")]);
+    // A silent pod keeps its replica.
+    keda.becomes(11.0).await;
+    place("chat-1", &fresh, "old").await;
+    keda.becomes(1.0).await;
+}

@@ -11,6 +11,7 @@ mod gateways;
 mod goals;
 mod hpa;
 mod manifests;
+mod manual;
 mod monitoring;
 mod nvml;
 mod peers;

@@ -13,8 +13,21 @@ pub fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-pub fn files(folder: &str) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(in_project(folder)).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file())
+/// With those of the folders within it.
+pub fn files(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let entries = fs::read_dir(in_project("").join(folder)).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files(path) } else { vec![path] }).collect()
+}
+
+/// The contents of the manual's code blocks in that language.
+pub fn code_blocks(language: &str) -> Vec<String> {
+    let at_top = ["README.md", "SECURITY.md", "CONTRIBUTING.md"].map(in_project);
+    let pages = files("docs").into_iter().chain(at_top).filter(|path| path.extension().unwrap() == "md");
+    let blocks = |page: String| {
+        let starts = page.split(&format!("```{language}\n")).skip(1).map(String::from).collect::<Vec<_>>();
+        starts.into_iter().map(|rest| rest.split("```").next().unwrap().to_owned())
+    };
+    pages.flat_map(|path| blocks(fs::read_to_string(path).unwrap())).collect()
 }
 
 pub fn documents(yaml: &str) -> Vec<Value> {
@@ -35,15 +48,8 @@ fn triggers<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
 #[tokio::test]
 async fn every_example_trigger_is_valid() {
     let (_gpus, _process, mut keda) = sidecar("gpu GPU-a").await;
-    let mut examples = Vec::new();
-    for path in files("docs").chain(files("deploy/examples")).chain([in_project("README.md")]) {
-        let text = fs::read_to_string(&path).unwrap();
-        match path.extension().unwrap().to_str() {
-            Some("yaml") => examples.extend(documents(&text)),
-            _ => examples
-                .extend(text.split("```yaml").skip(1).flat_map(|block| documents(block.split("```").next().unwrap()))),
-        }
-    }
+    let in_files = files("deploy/examples").into_iter().map(|path| fs::read_to_string(path).unwrap());
+    let examples: Vec<Value> = in_files.chain(code_blocks("yaml")).flat_map(|text| documents(&text)).collect();
     let mut found = Vec::new();
     examples.iter().for_each(|example| triggers(example, &mut found));
     assert!(found.len() >= 3);

@@ -89,7 +89,7 @@ async fn every_query_of_the_dashboards_finds_data_and_the_docs_list_every_series
     }
 
     let (page, docs) =
-        (scaler.page("/metrics").await.1, std::fs::read_to_string(in_project("docs/monitoring.md")).unwrap());
+        (scaler.page("/metrics").await.1, std::fs::read_to_string(in_project("docs/reference/metrics.md")).unwrap());
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(docs.contains(name), "{name} is not documented");
     }

@@ -166,3 +166,50 @@ async fn an_agent_in_a_pod_without_the_library_is_unready_and_asks_for_a_restart
     })
     .await;
 }
+
+fn hardware_check(script: &str) -> String {
+    let output = Gpus::new(script).command(&["gpus"]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn x12_processes_are_read_through_either_call_and_a_missing_sample_is_called_so() {
+    for card in ["sized=1", "old_call=!3"] {
+        let text = hardware_check(&format!("gpu GPU-a util=81 mib=900 {card}; proc 1 sm=60 mib=512; proc 2 mib=256"));
+        assert!(text.contains("gpu_utilization 81 60 no sample"), "{text}");
+        assert!(text.contains("gpu_memory_used_mib 900 512 256"), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn x13_a_slow_gpu_silences_its_pod_and_no_other() {
+    let script = |slow: &str, load: u32| {
+        let others: String = (2..8).map(|number| format!("; gpu GPU-{number}")).collect();
+        format!("gpu GPU-0 util=50 {slow}; gpu GPU-1 util={load}{others}")
+    };
+    let gpus = Gpus::new(&script("", 20));
+    let [slow, other] = ["GPU-0", "GPU-1"].map(|own| Process::start(&mut gpus.command(&["sidecar", "--gpus", own])));
+    let (on_slow, on_other) = (slow.keda().await, other.keda().await);
+    tokio::join!(on_slow.becomes(50.0), on_other.becomes(20.0));
+    gpus.play(&script("util_ms=6000", 35));
+    tokio::join!(on_slow.fails(Code::Unavailable, "slow to answer for GPU-0"), on_other.becomes(35.0));
+    assert_eq!((on_other.value().await.unwrap(), slow.page("/healthz").await.0), (Some(35.0), 200));
+    gpus.play(&script("", 35));
+    on_slow.becomes(50.0).await;
+}
+
+#[tokio::test]
+async fn nvml_is_closed_while_the_pause_file_exists() {
+    let gpus = Gpus::new("gpu GPU-a util=50");
+    let (pause, open) = (gpus.path("pause"), gpus.path("script.open"));
+    let process = Process::start(gpus.command(&["sidecar", "--nvml-timeout=0s", "--nvml-pause-file"]).arg(&pause));
+    let keda = process.keda().await;
+    keda.becomes(50.0).await;
+    assert!(open.exists());
+    std::fs::write(&pause, "").unwrap();
+    keda.fails(Code::Unavailable, "closed for maintenance").await;
+    assert_eq!((open.exists(), process.page("/healthz").await.0), (false, 200));
+    gpus.play("gpu GPU-a gpm=1; mig MIG-a gi=1 graphics=30");
+    std::fs::remove_file(&pause).unwrap();
+    keda.becomes(30.0).await;
+}

@@ -62,3 +62,17 @@ fn a_sweep_of_the_example_recommends_a_target() {
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
     assert!(fs::read_to_string(folder.path().join("sweep.svg")).unwrap().contains("GPU-hours"));
 }
+
+#[test]
+fn d10_a_cron_trigger_wakes_the_workload_in_office_hours_only() {
+    let changes = |start: &str| {
+        let args = format!("--load=steps:0.2,0,0,0,0,0,0,0 --duration=16h --starts-at={start} -o json");
+        let output = printed(&mut simulate(&in_project("deploy/examples"), "office-hours.yaml", &args));
+        let json: Value = serde_json::from_str(&output).unwrap();
+        let change = |event: &Value| (event["second"].as_u64().unwrap() / 3600, event["to"].as_u64().unwrap());
+        json["events"].as_array().unwrap().iter().map(change).filter(|(hour, _)| *hour > 2).collect::<Vec<_>>()
+    };
+    // From 04:00 on a Monday, 07:00 is hour 3 and 19:00 is hour 15.
+    assert_eq!(changes("2026-03-02T04:00"), [(3, 1), (15, 0)]);
+    assert_eq!(changes("2026-03-07T04:00"), []);
+}

@@ -128,7 +128,7 @@ fn the_command_reference_is_the_help_text() {
             help(&[command]).lines().map(|line| line.trim_end().to_owned() + "\n").collect::<String>()
         );
     }
-    let path = in_project("docs/commands.md");
+    let path = in_project("docs/reference/commands.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(&path, &page).unwrap();
     }

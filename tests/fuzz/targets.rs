@@ -17,7 +17,7 @@ use crate::{
         share::Holder,
         snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
     },
-    simulation::load::{Pattern, table as load_table},
+    simulation::load::{Pattern, file as load_file},
     wire::{agent as pb, delta, snapshot, stopwatch::Stopwatch},
 };
 
@@ -63,9 +63,13 @@ fn load_tables() {
         "seconds\trps\n0\t2\n30\t1e1\n",
         "1772359200000\n1772359260000\n",
         "time,tokens\n3/1/2026 9:05 PM,7\n3/1/2026 9:06 PM,8\n",
+        "Series;Time;Value\na;10:00;4 req/s\na;10:01;1.2K req/min\nb;10:01;null\n",
+        "metric_name,timestamp\nhttp_reqs,1772359200\nvus,1772359201\n",
+        r#"{"timestamp": 0, "input_length": 5, "output_length": 1} {"timestamp": 1.5, "input_length": 2, "output_length": 9}"#,
+        r#"{"status": "success", "data": {"resultType": "matrix", "result": [{"metric": {}, "values": [[0, "1"], [15, "2"]]}]}}"#,
     ];
     fuzz(&seeds, |input| {
-        let read = load_table::read(&String::from_utf8_lossy(input));
+        let read = load_file::read(&String::from_utf8_lossy(input));
         let Ok((pattern, _)) = read.inspect_err(|error| assert_printable(&format!("{error:#}"))) else { return false };
         let (Pattern::Requests { each, .. } | Pattern::Rates { each, .. }) = pattern;
         assert!(each.is_sorted_by_key(|(at, _)| *at));

@@ -10,7 +10,9 @@
  *
  * Readings: util, bandwidth, mib, total, watts, celsius, enc, dec, pcie and nvlink (MiB/s each way); and through
  * GPM, graphics, sm, tensor, dram, gpm_pcie and gpm_nvlink. One that is not given reads as on an idle card.
- * pcie_ms makes the PCIe call take that long; on real cards it takes 20.
+ * pcie_ms and util_ms make those calls take that long; on real cards the PCIe call takes 20.
+ * On a card, old_call=!3 leaves only the newer call for processes' activity, and sized=1 answers a query for a list's
+ * size with success. The file STAND_IN_NVML.open exists while the library is initialized.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -26,6 +28,8 @@ typedef struct Line { char kind[8], name[96], text[512]; struct Line *parent; } 
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } Memory;
 typedef struct { unsigned pid; uint64_t memory; unsigned gi, ci; } Process;
 typedef struct { unsigned pid; uint64_t time; unsigned sm, memory, enc, dec; } Use;
+typedef struct { uint64_t time; unsigned pid, sm, memory, enc, dec, jpeg, flow; } NewUse;
+typedef struct { unsigned version, count; uint64_t since; NewUse *out; } UseRequest;
 typedef struct { unsigned id, scope; int64_t time, latency; int type, status; uint64_t value; } Field;
 typedef struct { Line *card; unsigned id, profile, start, size; } Instance;
 typedef struct { Line *device; uint64_t time; } Sample;
@@ -66,6 +70,12 @@ static int load(void) {
         const char *path = getenv("STAND_IN_NVML");
         FILE *script = path ? fopen(path, "r") : NULL;
         if (!script) return NO_DRIVER;
+        /* A slow call may still be reading the lines, so they are left alone unless the script has changed. */
+        static char played[1 << 16], latest[1 << 16];
+        latest[fread(latest, 1, sizeof latest - 1, script)] = 0;
+        if (!hang && line_count && !strcmp(played, latest)) return fclose(script);
+        strcpy(played, latest);
+        rewind(script);
         Line *card = NULL, *device = NULL;
         line_count = driver.text[0] = 0;
         for (Line *line = lines; line_count < MOST_LINES && fgets(line->text, sizeof line->text, script);) {
@@ -105,11 +115,21 @@ static int number(Line *device, const char *key, double usual, double scale, uns
 /* As on real cards, most activity readings do not exist under MIG. */
 static int whole_card(const Line *device) { return is(device, "mig") || child(device, "mig", 0) ? UNSUPPORTED : OK; }
 
-int nvmlInit_v2(void) { unsigned unused; TRY(load()); return number(&driver, "init", 0, 1, &unused); }
-int nvmlShutdown(void) { return OK; }
+static int start(void) { unsigned unused; TRY(load()); return number(&driver, "init", 0, 1, &unused); }
+
+static int mark(int is_open) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s.open", getenv("STAND_IN_NVML"));
+    FILE *marker = is_open ? fopen(path, "w") : NULL;
+    if (marker) fclose(marker); else unlink(path);
+    return OK;
+}
+
+int nvmlInit_v2(void) { TRY(start()); return mark(1); }
+int nvmlShutdown(void) { return mark(0); }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
-    TRY(nvmlInit_v2());
+    TRY(start());
     for (*count = 0; child(NULL, "gpu", *count);) ++*count;
     return OK;
 }
@@ -130,6 +150,8 @@ int nvmlDeviceGetMinorNumber(Line *card, unsigned *minor) {
 
 int nvmlDeviceGetUtilizationRates(Line *device, unsigned rates[2]) {
     TRY(whole_card(device));
+    READ(wait, device, "util_ms", 0);
+    if (wait) usleep(wait * 1000);
     TRY(number(device, "util", 0, 1, &rates[0]));
     return number(device, "bandwidth", 0, 1, &rates[1]);
 }
@@ -198,12 +220,13 @@ static int processes(Line *device, double wanted_mps, unsigned *count, Process *
         READ(mib, process, "mib", 0);
         if (mps == wanted_mps && ++*count <= room) *out++ = (Process){atoi(process->name), mib * MIB, UINT32_MAX, UINT32_MAX};
     }
-    return *count > room ? TOO_SMALL : OK;
+    READ(sized, device, "sized", 0);
+    return *count > room && (out || !sized) ? TOO_SMALL : OK;
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(Line *device, unsigned *count, Process *out) { return processes(device, 0, count, out); }
 int nvmlDeviceGetMPSComputeRunningProcesses_v3(Line *device, unsigned *count, Process *out) { return processes(device, 1, count, out); }
 
-int nvmlDeviceGetProcessUtilization(Line *device, Use *out, unsigned *count, uint64_t since) {
+static int uses(Line *device, Use *out, unsigned *count, uint64_t since) {
     TRY(whole_card(device));
     unsigned room = *count;
     Line *process;
@@ -214,6 +237,23 @@ int nvmlDeviceGetProcessUtilization(Line *device, Use *out, unsigned *count, uin
         if (sm + enc > 0 && ++*count <= room) *out++ = (Use){atoi(process->name), micros(), sm, 0, enc, 0};
     }
     return !*count ? NOT_FOUND : *count > room ? TOO_SMALL : OK;
+}
+
+int nvmlDeviceGetProcessUtilization(Line *device, Use *out, unsigned *count, uint64_t since) {
+    double unused;
+    TRY(get(device, "old_call", 0, &unused));
+    return uses(device, out, count, since);
+}
+
+int nvmlDeviceGetProcessesUtilizationInfo(Line *device, UseRequest *request) {
+    Use found[64];
+    unsigned room = request->count;
+    if (request->version != (sizeof *request | 1 << 24)) return INVALID;
+    request->count = room < 64 ? room : 64;
+    TRY(uses(device, found, &request->count, request->since));
+    for (unsigned n = 0; n < request->count; n++)
+        request->out[n] = (NewUse){found[n].time, found[n].pid, found[n].sm, 0, found[n].enc, 0, 0, 0};
+    return OK;
 }
 
 int nvmlGpmQueryDeviceSupport(Line *card, unsigned support[2]) { return number(card, "gpm", 0, 1, &support[1]); }

@@ -1,4 +1,4 @@
-# docs/install.md explains the presets and the certificates.
+# docs/reference/chart.md explains the presets, the certificates and how values combine.
 
 # How agents find GPU nodes and reach NVML there: gpu-operator, gpu-operator-client, gke, eks, aks or none.
 preset: gpu-operator
@@ -7,11 +7,16 @@ image:
   repository: gpu-scaler
   # Empty for the chart's appVersion.
   tag: ""
+  # Pins the image, as in sha256:0123….
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 # The start of every object's name, and the name of KEDA's Service. Empty for one made from the release's.
 fullnameOverride: ""
+
+# For every object and pod. They never enter a selector, so they can change in an upgrade.
+commonLabels: {}
 
 # Watch and answer for these namespaces only, with a Role in each. Empty for the whole cluster.
 namespaces: []
@@ -25,7 +30,7 @@ scaler:
   replicas: 2
   # Make KEDA rebuild an HPA that has lost the metric. It takes the right to patch HPAs.
   healHpa: true
-  # Enough for 500 nodes; docs/performance.md has the sizes for more.
+  # Enough for 500 nodes; docs/explanation/performance.md has the sizes for more.
   resources:
     requests: {cpu: 200m, memory: 256Mi}
   nodeSelector: {}
@@ -35,6 +40,25 @@ scaler:
   podAnnotations: {}
   podLabels: {}
   extraArgs: []
+  # Added to the container and the pod, in Kubernetes' own form.
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraContainers: []
+  serviceAccount:
+    annotations: {}
+  # Each field replaces the chart's own, and null removes it.
+  securityContext: {}
+  podSecurityContext: {}
+  # The Deployment's strategy. Empty for one new pod at a time, with none unavailable.
+  updateStrategy: {}
+  # null to prefer different nodes and zones. A constraint without a labelSelector gets the scaler's.
+  topologySpreadConstraints: null
+  podDisruptionBudget:
+    enabled: true
+    # Give one at most. With neither, maxUnavailable is 1.
+    maxUnavailable: null
+    minAvailable: null
   # TLS towards KEDA.
   tls:
     # A Secret with tls.crt and tls.key. Empty for plain gRPC.
@@ -42,7 +66,7 @@ scaler:
     # Require a client certificate from the authority in that Secret's ca.crt.
     mutual: false
 
-# A ScalingReport for each ScaledObject, and Events when something is wrong. docs/reports.md describes them.
+# A ScalingReport for each ScaledObject, and Events when something is wrong. docs/reference/reports.md describes them.
 reports:
   # null for true, except in an install with `namespaces` and no agents.
   enabled: null
@@ -52,7 +76,7 @@ reports:
 prometheus:
   # Adds Prometheus as a source. Without agents it is the default one.
   url: ""
-  # More servers, or one that needs credentials, as docs/prometheus.md describes them.
+  # More servers, or one that needs credentials, as docs/reference/prometheus.md describes them.
   servers: []
   # A Secret whose keys those servers can name, as /etc/gpu-scaler-prometheus/KEY.
   secretName: ""
@@ -61,7 +85,7 @@ prometheus:
   # Let triggers run their own PromQL, which can read any namespace's series.
   allowRawQueries: false
 
-# For the metrics pages of engines and gateways that need a token or TLS. docs/gateways.md describes them.
+# For the metrics pages of engines and gateways that need a token or TLS. docs/reference/gateways.md describes them.
 scraping:
   # Each has a name, the namespaces that may use it, and bearerTokenFile, tls or both.
   credentials: []
@@ -92,6 +116,20 @@ agent:
   podAnnotations: {}
   podLabels: {}
   extraArgs: []
+  # Added to the container and the pod, in Kubernetes' own form.
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraContainers: []
+  serviceAccount:
+    annotations: {}
+  # Each field replaces the chart's own, and null removes it.
+  securityContext: {}
+  podSecurityContext: {}
+  # Empty for new pods on a tenth of the nodes at a time, each starting before the old one stops.
+  updateStrategy: {}
+  # Without it the agent cannot tell whose a process is, so pods that share a GPU get equal parts of it.
+  hostPID: true
   # The certificate on the scaler's port for agents.
   tls:
     # generated: the scaler makes it. cert-manager: from issuerRef. secret: yours, in secretName.

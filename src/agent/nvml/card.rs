@@ -22,20 +22,24 @@ struct Counters<'nvml> {
     nvlink: HashMap<Arc<str>, (Instant, u64)>,
 }
 
+/// Readings that take long, and are left out unless something wants them.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    pub processes: bool,
+    pub pcie: bool,
+    pub nvlink: bool,
+}
+
 #[derive(Default)]
 pub struct CardReader<'nvml> {
-    pub with_processes: bool,
-    pub with_pcie: bool,
+    extras: Extras,
     earlier: Counters<'nvml>,
     kept: Counters<'nvml>,
 }
 
 impl<'nvml> CardReader<'nvml> {
-    pub fn begin_sweep(&mut self) {
-        self.earlier = mem::take(&mut self.kept);
-    }
-
-    pub fn read(&mut self, card: &Device<'nvml>, index: u32) -> Result<Vec<Gpu>, NvmlError> {
+    pub fn read(&mut self, card: &Device<'nvml>, index: u32, extras: Extras) -> Result<Vec<Gpu>, NvmlError> {
+        (self.extras, self.earlier) = (extras, mem::take(&mut self.kept));
         let mut gpu = Gpu::new(card.uuid()?.into(), index, Readings::all(Missing::Unsupported));
         gpu.model = card.name().unwrap_or_default();
         gpu.minor = card.minor_number().ok();
@@ -66,8 +70,9 @@ impl<'nvml> CardReader<'nvml> {
             }
         }
         readings[PcieMibps] =
-            counted[PcieMibps].or_else(|_| if self.with_pcie { pcie(card) } else { Err(Missing::Pending) });
-        let nvlink = self.nvlink(card, &gpu.id);
+            counted[PcieMibps].or_else(|_| if extras.pcie { pcie(card) } else { Err(Missing::Pending) });
+        let wants_counters = extras.nvlink && counted[NvlinkMibps].is_err();
+        let nvlink = if wants_counters { self.nvlink(card, &gpu.id) } else { Err(Missing::Pending) };
         gpu.readings[NvlinkMibps] = counted[NvlinkMibps].or(nvlink);
         self.read_own(card, &mut gpu);
         Ok(vec![gpu])
@@ -121,7 +126,7 @@ impl<'nvml> CardReader<'nvml> {
             device.encoder_utilization().map_err(refused_for_slice).and_then(|e| percent(e.utilization));
         readings[Decoder] =
             device.decoder_utilization().map_err(refused_for_slice).and_then(|d| percent(d.utilization));
-        if self.with_processes {
+        if self.extras.processes {
             gpu.processes = processes::list(device, memory.ok().map(|memory| memory.total));
         }
     }

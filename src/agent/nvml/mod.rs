@@ -1,15 +1,16 @@
-//! NVML. Its calls block and can hang for ever, so they run on a thread that nothing ever waits for.
+//! NVML. Its calls block and can hang for ever, so they run on threads that nothing ever waits for.
 
 mod card;
 mod gpm;
 mod processes;
 mod raw;
 mod reader;
+mod sweep;
 mod watchdog;
 
 use nvml_wrapper::error::NvmlError;
 
-pub use self::watchdog::{Monitor, Options};
+pub use self::watchdog::{HUNG, Monitor, Options};
 use crate::{
     core::metric::GpuMetric,
     gpu::snapshot::{Missing, Reading},

@@ -1,7 +1,6 @@
 //! The NVML thread: opens the library, sweeps the GPUs every second, and opens it again after a failure.
 
 use std::{
-    collections::BTreeMap,
     ops::ControlFlow,
     path::Path,
     thread,
@@ -11,15 +10,20 @@ use std::{
 use nvml_wrapper::{Nvml, error::NvmlError};
 use tokio::sync::mpsc;
 
-use super::{Options, card::CardReader, missing};
+use super::{
+    HUNG, Options,
+    card::Extras,
+    sweep::{KnownCards, Sweeper},
+};
 use crate::{
     agent::inventory::Gpu,
     core::{
-        metric::GpuMetric,
-        text::with_causes,
-        time::{FRESH, STEP},
+        metric::{GpuMetric, MetricSet},
+        text::{printable, with_causes},
+        time::STEP,
     },
-    gpu::snapshot::{Missing, Readings},
+    gpu::snapshot::Missing,
+    runtime::clock,
 };
 
 pub struct Fault {
@@ -29,20 +33,21 @@ pub struct Fault {
 
 pub type Outcome = Result<Vec<Gpu>, Fault>;
 
-/// What was last seen at each index, since a lost card can no longer say who it is.
-type Known = BTreeMap<u32, Vec<Gpu>>;
-
 /// Returns when nobody listens any more.
 pub fn run(options: &Options, outcomes: &mpsc::Sender<Outcome>) {
-    let mut known = Known::new();
+    let mut known = KnownCards::new();
     let mut has_worked = false;
     loop {
-        let fault = match open(&options.libraries) {
-            Ok(nvml) => match sweep_until_fault(&nvml, options, &mut known, outcomes) {
+        let fault = match pause(options).map_or_else(|| Ok(open(&options.libraries)), Err) {
+            Err(paused) => paused,
+            Ok(Err(error)) => opening_fault(&error, has_worked || options.injected),
+            // The scope waits for every card's thread, so hung threads cannot pile up.
+            Ok(Ok(nvml)) => match thread::scope(|scope| {
+                sweep_until_fault(&nvml, Sweeper::new(scope, &nvml), options, &mut known, outcomes)
+            }) {
                 ControlFlow::Continue(fault) => fault,
                 ControlFlow::Break(()) => return,
             },
-            Err(error) => opening_fault(&error, has_worked || options.injected),
         };
         has_worked |= !known.is_empty();
         if outcomes.blocking_send(Err(fault)).is_err() {
@@ -85,27 +90,28 @@ fn opening_fault(error: &NvmlError, library_is_overdue: bool) -> Fault {
     }
 }
 
+/// An open NVML blocks a GPU reset and a change of MIG mode, so it is closed while the pause file exists.
+fn pause(options: &Options) -> Option<Fault> {
+    let path = options.pause_file.as_ref().filter(|path| path.exists())?;
+    let text = format!("NVML is closed for maintenance; remove {} to go on", printable(&path.to_string_lossy(), 200));
+    Some(Fault { text, restart_helps: false })
+}
+
 fn sweep_until_fault(
     nvml: &Nvml,
+    mut sweeper: Sweeper<'_, '_>,
     options: &Options,
-    known: &mut Known,
+    known: &mut KnownCards,
     outcomes: &mpsc::Sender<Outcome>,
 ) -> ControlFlow<(), Fault> {
-    let mut reader = CardReader::default();
-    reader.with_processes = options.processes;
     loop {
         let began = Instant::now();
-        let wanted = options
-            .subscriptions
-            .as_ref()
-            .map(|subscriptions| subscriptions.lock().current(crate::runtime::clock::now()).metrics);
-        reader.with_pcie = wanted.is_none_or(|metrics| metrics.contains(GpuMetric::PcieMibps));
-        let gpus = match sweep(nvml, &mut reader, known) {
-            Ok(gpus) => gpus,
-            Err(fault) => return ControlFlow::Continue(fault),
+        let outcome = match pause(options).map_or_else(|| sweep(nvml, &mut sweeper, extras(options), known), Err) {
+            // A new start cannot help a call that hangs, and the cards may yet answer.
+            Err(fault) if fault.text != HUNG => return ControlFlow::Continue(fault),
+            outcome => outcome,
         };
-        // What was read before a long stall is no longer news.
-        if began.elapsed() < FRESH && outcomes.blocking_send(Ok(gpus)).is_err() {
+        if outcomes.blocking_send(outcome).is_err() {
             return ControlFlow::Break(());
         }
         // GPM needs its samples more than 100 ms apart.
@@ -113,30 +119,33 @@ fn sweep_until_fault(
     }
 }
 
-fn sweep<'nvml>(nvml: &'nvml Nvml, reader: &mut CardReader<'nvml>, known: &mut Known) -> Outcome {
+fn extras(options: &Options) -> Extras {
+    let subscribed =
+        options.subscriptions.as_ref().map(|subscriptions| subscriptions.lock().current(clock::now()).metrics);
+    let wanted = subscribed.unwrap_or(MetricSet::ALL);
+    Extras {
+        processes: options.processes,
+        pcie: wanted.contains(GpuMetric::PcieMibps),
+        nvlink: wanted.contains(GpuMetric::NvlinkMibps),
+    }
+}
+
+fn sweep(nvml: &Nvml, sweeper: &mut Sweeper<'_, '_>, extras: Extras, known: &mut KnownCards) -> Outcome {
     let broken = |cause: String| Fault { text: format!("NVML has stopped working ({cause})"), restart_helps: true };
     let count = nvml.device_count().map_err(|error| broken(with_causes(&error)))?;
-    reader.begin_sweep();
-    known.retain(|index, _| *index < count);
-    for index in 0..count {
-        let gpus = match nvml.device_by_index(index).and_then(|card| reader.read(&card, index)).map_err(missing) {
-            Ok(gpus) => gpus,
-            // NVML also counts cards that were not given to this container.
-            Err(Missing::NoPermission) if !known.contains_key(&index) => continue,
-            Err(why) => {
-                let nameless = || vec![Gpu::new(format!("GPU {index}").into(), index, Readings::all(why))];
-                known.remove(&index).unwrap_or_else(nameless).into_iter().map(|gpu| gpu.without_readings(why)).collect()
-            }
-        };
-        known.insert(index, gpus);
-    }
+    sweeper.sweep(count, extras, known).map_err(|error| broken(with_causes(&error)))?;
 
     let gpus: Vec<Gpu> = known.values().flatten().cloned().collect();
     let readings = || gpus.iter().flat_map(|gpu| GpuMetric::ALL.map(|metric| gpu.readings[metric]));
+    let has_any = |why| readings().any(|reading| reading == Err(why));
     if gpus.is_empty() {
         let text = "NVML shows no GPU or MIG slice; check NVIDIA_VISIBLE_DEVICES and nvidia-smi".into();
         Err(Fault { text, restart_helps: false })
-    } else if readings().all(|reading| reading.is_err()) && readings().any(|reading| reading == Err(Missing::Failed)) {
+    } else if readings().any(|reading| reading.is_ok()) {
+        Ok(gpus)
+    } else if has_any(Missing::Slow) {
+        Err(Fault { text: HUNG.into(), restart_helps: true })
+    } else if has_any(Missing::Failed) {
         Err(broken("every reading fails".into()))
     } else {
         Ok(gpus)

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{agent::inventory::Sweep, core::time::STEP, gpu::subscription::RecentSubscriptions, runtime::supervisor};
 
+pub const HUNG: &str = "NVML does not answer; the driver may be hung";
 const STALL: Duration = Duration::from_secs(3);
 
 pub struct Options {
@@ -23,6 +24,8 @@ pub struct Options {
     /// A container runtime supplies the library, which it does only when it creates the container.
     pub injected: bool,
     pub processes: bool,
+    /// While it exists, NVML is closed.
+    pub pause_file: Option<PathBuf>,
     /// `None` reads everything, however costly.
     pub subscriptions: Option<Arc<Mutex<RecentSubscriptions>>>,
     /// How long a fault that only a restart can mend may last before liveness fails.
@@ -63,7 +66,7 @@ async fn watch_over(
                 tokio::time::sleep(STEP).await;
                 (stuck("the NVML thread has crashed"), STEP)
             }
-            Err(_) => (stuck("NVML does not answer; the driver may be hung"), STEP),
+            Err(_) => (stuck(HUNG), STEP),
         };
         match (&outcome, &*sweeps.borrow()) {
             (Ok(gpus), Err(_)) => info!(gpus = gpus.len(), "reading GPUs"),

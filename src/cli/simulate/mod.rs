@@ -18,7 +18,7 @@ use crate::{
     diagnosis::files,
     simulation,
     simulation::{
-        load::{Load, Shape, SizeMix, table},
+        load::{Load, Shape, SizeMix, file},
         manifest::Manifest,
         plot,
         sleep::SleepSummary,
@@ -92,7 +92,7 @@ fn load(options: &Options) -> Result<(Load, Vec<String>)> {
     let (pattern, columns) = match Shape::parse(&options.load).filter(|_| !Path::new(&options.load).exists()) {
         Some(shape) => (shape.and_then(|shape| shape.pattern(options.duration)).context("--load")?, Vec::new()),
         None => read_file(&options.load, Shape::EXAMPLES)
-            .and_then(|text| table::read(&text))
+            .and_then(|text| file::read(&text))
             .with_context(|| options.load.clone())?,
     };
     let mixes: Vec<SizeMix> = options
@@ -115,15 +115,15 @@ fn load(options: &Options) -> Result<(Load, Vec<String>)> {
 
 fn size_mix(sizes: &str) -> Result<SizeMix> {
     SizeMix::parse(sizes)
-        .unwrap_or_else(|| table::read_sizes(&read_file(sizes, "INPUT/OUTPUT in tokens, such as 1000/200")?))
+        .unwrap_or_else(|| file::read_sizes(&read_file(sizes, "INPUT/OUTPUT in tokens, such as 1000/200")?))
 }
 
 /// `alternatives` are what else the flag takes.
 fn read_file(path: &str, alternatives: &str) -> Result<String> {
     let mut bytes = Vec::new();
-    let file = File::open(path).map_err(|error| anyhow!("{error}; give a CSV file, or {alternatives}"))?;
+    let opened = File::open(path).map_err(|error| anyhow!("{error}; give a CSV or JSON file, or {alternatives}"))?;
     let too_large = || format!("it is larger than {} GiB; cut out a part", MAX_FILE_BYTES >> 30);
-    ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, too_large());
-    ensure!(file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE_BYTES, too_large());
+    ensure!(opened.metadata()?.len() <= MAX_FILE_BYTES, too_large());
+    ensure!(opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE_BYTES, too_large());
     Ok(text::decode(&bytes)?)
 }

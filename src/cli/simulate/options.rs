@@ -2,6 +2,7 @@
 
 use std::{ops::Range, path::PathBuf, time::Duration};
 
+use chrono::{DateTime, NaiveDateTime};
 use clap::{Args, builder::BoolishValueParser, value_parser};
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     simulation::{
         Model,
         engines::batching::BatchingModel,
-        load::Load,
+        load::{Load, cells},
         manifest::{MAX_REPLICAS, Manifest},
     },
 };
@@ -19,10 +20,10 @@ use crate::{
 pub struct Options {
     /// A file with one ScaledObject, or - for standard input
     pub manifest: PathBuf,
-    /// A CSV file, or a shape in requests a second: steps:2,10,4, ramp:1,20, bursts:2,20 or daily:1,20
+    /// A CSV or JSON file, or a shape in requests a second: steps:2,10,4, ramp:1,20, bursts:2,20 or daily:1,20
     #[arg(long, env = "GPU_SCALER_LOAD", value_name = "LOAD", help_heading = "Load")]
     pub load: String,
-    /// For a load without token counts: INPUT/OUTPUT, such as 1000/200, or a CSV file. Several share the run in equal parts
+    /// For a load without token counts: INPUT/OUTPUT, such as 1000/200, or a file of them. Several share the run in equal parts
     #[arg(long, env = "GPU_SCALER_SIZES", value_name = "SIZES", value_delimiter = ',', help_heading = "Load")]
     pub sizes: Vec<String>,
     /// How long a shape lasts, or where to cut a file off [default: 1h, 24h for daily, and all of a file]
@@ -31,6 +32,9 @@ pub struct Options {
     /// Play this many times as much traffic
     #[arg(long, env = "GPU_SCALER_MULTIPLY", value_name = "N", default_value = "1", value_parser = positive, help_heading = "Load")]
     pub multiply: f64,
+    /// For cron triggers: when the load begins, in their time zone, such as "2026-03-02 06:00" [default: a Monday at 00:00]
+    #[arg(long, env = "GPU_SCALER_STARTS_AT", value_name = "DATE", value_parser = date_and_time, help_heading = "Load")]
+    starts_at: Option<NaiveDateTime>,
     /// The same seed gives the same run
     #[arg(long, env = "GPU_SCALER_SEED", value_name = "N", default_value = "1", help_heading = "Load")]
     pub seed: u64,
@@ -99,6 +103,7 @@ impl Options {
             gateway_limit: self.gateway_limit.or(manifest.has_gateway().then_some(self.concurrency)),
             outage: self.outage.clone().unwrap_or_default(),
             warm_up: self.warm_up,
+            starts_at: self.starts_at.unwrap_or(replicas.starts_at),
             seed: self.seed,
             ..replicas
         }
@@ -111,6 +116,15 @@ fn speed(text: &str) -> Result<f64, &'static str> {
 
 fn span(text: &str) -> Result<Duration, &'static str> {
     time::parse(text.trim()).ok_or("write a time such as 90s, 5m or 2h")
+}
+
+fn date_and_time(text: &str) -> Result<NaiveDateTime, &'static str> {
+    let [day_first, month_first] = cells::moment(text.trim());
+    // A time alone would fall on the first day of 1970, and a zone would shift the clock.
+    let is_plain = text.matches('-').count() == 2 && !text.contains('+');
+    let seconds = day_first.filter(|_| day_first == month_first && is_plain);
+    let time = seconds.and_then(|seconds| DateTime::from_timestamp(seconds as i64, 0));
+    time.map(|time| time.naive_utc()).ok_or("write a date and a time with no zone, such as \"2026-03-02 06:00\"")
 }
 
 fn period(text: &str) -> Result<Duration, &'static str> {

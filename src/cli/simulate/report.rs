@@ -65,9 +65,13 @@ impl Scenario {
             let source = trigger.source.name;
             format!("{} from {source}, with a target of {}{policy}", trigger.signal.name(), trigger.target)
         };
+        let start = model.starts_at.format("%A at %H:%M");
+        let schedules = manifest.schedules.iter().map(|schedule| {
+            format!("cron for {}, with the load beginning on a {start}", counted(schedule.replicas.into(), "replica"))
+        });
         Self {
             name: manifest.name.clone(),
-            triggers: manifest.triggers.iter().map(describe).collect(),
+            triggers: manifest.triggers.iter().map(describe).chain(schedules).collect(),
             seconds: load.seconds,
             columns,
             max_replicas: manifest.object.max_replicas,

@@ -36,9 +36,6 @@ const TOO_SLOW_REPLICAS: f64 = 1.5;
 const LARGE_BATCH: f64 = 32.0;
 /// A stored model is taken only by a learner that has had no more rounds than this, which is 10 minutes.
 const MAX_ROUNDS_BEFORE_RESTORE: u32 = 40;
-/// The labels by which LeaderWorkerSets, Deployments and StatefulSets tell pod templates apart.
-const REVISION_LABELS: [&str; 3] =
-    [crate::core::groups::REVISION_LABEL, "pod-template-hash", "controller-revision-hash"];
 
 #[derive(Default)]
 pub struct Learner {
@@ -119,12 +116,7 @@ impl Learner {
 
     /// Returns whether a pod template has come or gone.
     fn follow_revisions(&mut self, pods: &[ObservedPod]) -> bool {
-        let revision = |pod: &ObservedPod| match &pod.origin {
-            PodOrigin::Kubernetes(details) => {
-                REVISION_LABELS.iter().find_map(|label| details.labels.get(label)).map(String::from)
-            }
-            _ => None,
-        };
+        let revision = |pod: &ObservedPod| pod.revision().map(String::from);
         let serving: BTreeSet<_> = pods.iter().filter(|pod| pod.is_serving()).filter_map(revision).collect();
         // At zero replicas, the last templates are remembered.
         !serving.is_empty() && std::mem::replace(&mut self.revisions, serving) != self.revisions

@@ -1,4 +1,4 @@
-//! Demand on an engine that batches, and what is learned about its replicas. docs/goals.md has the reasoning.
+//! Demand on an engine that batches, and what is learned about its replicas. docs/explanation/goals.md has the reasoning.
 //!
 //! A request runs more slowly in a larger batch, so the same traffic has many more in flight on few replicas than on
 //! many. The time between tokens shows how full a replica really is, and that adds up across pods.

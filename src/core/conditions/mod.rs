@@ -1,4 +1,4 @@
-//! What is wrong with a workload, in words that say what to do. docs/reports.md lists the conditions.
+//! What is wrong with a workload, in words that say what to do. docs/reference/reports.md lists the conditions.
 //!
 //! A symptom is what one observation shows. It becomes a condition once it has lasted longer than it would in an
 //! ordinary cold start or roll-out.

@@ -1,7 +1,7 @@
 //! The decision: what to tell KEDA about one workload.
 //!
 //! The HPA computes `ceil(value / target)` and makes no allowance for starting or silent pods, so this does.
-//! docs/scaling.md has the rules as a table.
+//! docs/explanation/scaling.md has the rules as a table.
 
 mod arithmetic;
 mod decision;

@@ -20,6 +20,7 @@ pub enum Key {
     Query,
     ScaleToZero,
     Series,
+    TritonModel,
     Ttft,
     Itl,
     Percentile,
@@ -50,6 +51,7 @@ pub const SPELLINGS: &[(&str, Key)] = &[
     ("activationQueryName", Key::Optional(OptionalKey::ActivationQueryName)),
     ("prometheus", Key::Optional(OptionalKey::Prometheus)),
     ("series", Key::Series),
+    ("tritonModel", Key::TritonModel),
     ("port", Key::Optional(OptionalKey::Port)),
     ("path", Key::Optional(OptionalKey::Path)),
     ("credentials", Key::Optional(OptionalKey::Credentials)),
@@ -142,6 +144,15 @@ impl<'a> Entries<'a> {
     }
 }
 
+pub fn is_foreign(key: &str, value: &str) -> bool {
+    let entry = Entry { key, value };
+    let is_near_ours =
+        values::nearest(entry.env_stem().unwrap_or(key), SPELLINGS.iter().map(|(name, _)| *name)).is_some();
+    let is_unknown = matches!(entry.identify(), Err(InvalidTrigger::UnknownKey { .. })) && !is_near_ours;
+    // KEDA's own field of that name has these values, and can slip in by its indentation.
+    is_unknown || key == "metricType" && !["AverageValue", "Value"].contains(&value)
+}
+
 impl Entry<'_> {
     /// The key without `FromEnv`, if it ends so.
     fn env_stem(&self) -> Option<&str> {
@@ -168,7 +179,7 @@ impl Entry<'_> {
         let fix = match values::nearest(stem, SPELLINGS.iter().map(|(name, _)| *name)) {
             Some(name) if self.env_stem().is_some() => format!("did you mean {name}FromEnv?"),
             Some(name) => format!("did you mean {name}?"),
-            None => "remove it; docs/trigger.md lists the keys".into(),
+            None => "remove it; docs/reference/trigger.md lists the keys".into(),
         };
         Err(InvalidTrigger::UnknownKey { entry: self.to_string(), fix })
     }

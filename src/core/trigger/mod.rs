@@ -50,6 +50,8 @@ pub struct Trigger {
     pub window: Duration,
     pub policy: Policy,
     pub scale_to_zero: ScaleToZero,
+    /// The models of a Triton server that clients call, once each. Empty if the trigger names none.
+    pub triton_models: Vec<String>,
     /// Its PromQL comes from the environment, so it may be a Secret, and no error may quote it.
     pub has_secret_query: bool,
     /// Only a `KeyReader` gives them out, so that a key which nothing reads can be refused.
@@ -101,6 +103,9 @@ impl Trigger {
             None if matches!(signal, Signal::Goal(_)) => super::goal::GOAL_TARGET,
             None => return Err(InvalidTrigger::NoTarget(signal.name())),
         };
+        if !matches!(signal, Signal::Engine(metric) if metric.counts_requests_served()) {
+            entries.forbid(Key::TritonModel, "it applies only to request_rate and queue_wait_ms; remove it")?;
+        }
         let optional = OptionalKeys::read(&entries)?;
         let named_source = entries.get(Key::Source, |text| catalog.named(text, &signal))?;
         let source =
@@ -114,6 +119,7 @@ impl Trigger {
             window: entries.get(Key::Window, values::window)?.unwrap_or(source.default_window),
             policy: entries.get(Key::Policy, |text| values::policy(text, &signal))?.unwrap_or(Policy::Plain),
             scale_to_zero: entries.get(Key::ScaleToZero, values::scale_to_zero)?.unwrap_or(ScaleToZero::Auto),
+            triton_models: entries.get(Key::TritonModel, values::names)?.unwrap_or_default(),
             has_secret_query: metadata.keys().any(|key| key.trim().to_ascii_lowercase().ends_with("queryfromenv")),
             signal,
             target,
@@ -159,6 +165,11 @@ impl Trigger {
     pub fn can_wake(&self) -> bool {
         !self.signal.is_per_pod() || self.optional_keys().activation_query().is_some()
     }
+}
+
+/// For metadata from a ScaledObject: whether a key is so unlike ours that it is probably another scaler's.
+pub fn has_foreign_key(metadata: &Metadata) -> bool {
+    metadata.iter().any(|(key, value)| entries::is_foreign(key.trim(), value.trim()))
 }
 
 /// For metadata from a ScaledObject: whether what to read, and not just the target, is in a `…FromEnv` key.

@@ -152,7 +152,7 @@ fn port_and_path_cannot_name_another_host() {
 
 #[test]
 fn the_reference_lists_every_key_and_metric() {
-    let reference = include_str!("../../../docs/trigger.md");
+    let reference = include_str!("../../../docs/reference/trigger.md");
     for name in entries::SPELLINGS.iter().map(|(name, _)| *name).chain(Metric::all().map(Metric::name)) {
         assert!(reference.contains(&format!("`{name}`")), "{name}");
     }

@@ -165,3 +165,11 @@ pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| name)
 }
+
+pub fn names(text: &str) -> Result<Vec<String>, String> {
+    let names: std::collections::BTreeSet<&str> = text.split(',').map(str::trim).collect();
+    if names.contains("") {
+        return Err("write one name, or several with commas between them".into());
+    }
+    Ok(names.into_iter().map(Into::into).collect())
+}

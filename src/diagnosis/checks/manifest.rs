@@ -193,6 +193,18 @@ fn metric_choice(section: &mut Section, object: &Object, at: &str, trigger: &Tri
         (Signal::Gpu(MemoryUsed | MemoryUsedMib), Some(server)) => {
             format!("an LLM server ({server}) reserves its memory at the start")
         }
+        (signal, Some("trtllm" | "tensorrt-llm")) if signal.counts_waiting_requests() && words.contains("triton") => {
+            let cause = format!(
+                "{at} scales on {}, but Triton does not export TensorRT-LLM's own queue, so the value is capped at the \
+                 engine's batch limit",
+                signal.name()
+            );
+            return section.warn(
+                "metric",
+                cause,
+                "keep targetValue below 70% of max_batch_size, or name a gateway that queues",
+            );
+        }
         (Signal::Gpu(TemperatureCelsius), _) => "temperature hardly falls when replicas are added".into(),
         _ => return,
     };
@@ -201,7 +213,7 @@ fn metric_choice(section: &mut Section, object: &Object, at: &str, trigger: &Tri
     section.warn(
         "metric",
         cause,
-        "give an LLM server a goal such as ttft: 2s, or metric: requests; docs/engines.md helps to choose",
+        "give an LLM server a goal such as ttft: 2s, or metric: requests; docs/README.md helps to choose",
     );
 }
 
@@ -256,6 +268,6 @@ pub fn rollout<'a>(section: &mut Section, object: &Object, mut rollouts: impl It
 pub fn one_hpa(section: &mut Section, rivals: &[&str]) {
     if !rivals.is_empty() {
         let cause = format!("the HPA {} scales the same target, and two HPAs undo each other's work", some_of(rivals));
-        section.fail("one-hpa", cause, "delete it, or have KEDA take it over as docs/migration.md describes");
+        section.fail("one-hpa", cause, "delete it, or have KEDA take it over as docs/guides/migrate.md describes");
     }
 }

@@ -77,7 +77,7 @@ fn metrics_api(section: &mut Section, api: &Result<Value, Failure>) {
         api.condition("Available"),
     );
     if !owner.contains("keda") {
-        let fix = "a cluster has only one such adapter; hand it to KEDA as docs/migration.md describes";
+        let fix = "a cluster has only one such adapter; hand it to KEDA as docs/guides/migrate.md describes";
         section.fail(CHECK, format!("external.metrics.k8s.io belongs to {owner}, so no HPA reaches KEDA"), fix);
     } else if available["status"] == "True" {
         section.ok(CHECK, format!("served by {owner}"));
@@ -152,7 +152,7 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
             Ok(denied) => section.fail(
                 "rbac",
                 format!("the scaler may not {}", some_of(denied)),
-                "run helm upgrade, or grant what docs/security.md lists",
+                "run helm upgrade, or grant what SECURITY.md lists",
             ),
             Err(failure) => section.skip("rbac", failure),
         }

@@ -262,6 +262,7 @@ impl BatchingEngine {
                 between_tokens: self.between_tokens.export(with_buckets),
                 mixes_unstreamed: false,
             }),
+            models: Vec::new(),
         }
     }
 }

@@ -82,7 +82,7 @@ impl SlotEngine {
             requests: Some(self.finished as f64),
             wait_ms: Some(self.waited as f64 / 1000.0),
             waited: Some(self.started as f64),
-            latency: None,
+            ..EngineMetrics::default()
         }
     }
 }

@@ -37,6 +37,20 @@ pub fn number(text: &str) -> Either {
     })
 }
 
+/// `4 req/s` or `1.2K req/min`, as Grafana shows a rate: its number, and the factor to requests a second.
+pub fn rate_with_unit(text: &str) -> Option<(&str, f64)> {
+    const PER_SECOND: [&str; 9] = ["req/s", "reqps", "rps", "ops/s", "ops", "c/s", "cps", "evt/s", "qps"];
+    const PER_MINUTE: [&str; 7] = ["req/min", "req/m", "reqpm", "rpm", "ops/min", "ops/m", "c/m"];
+    let units = PER_SECOND.iter().map(|unit| (unit, 1.0)).chain(PER_MINUTE.iter().map(|unit| (unit, 1.0 / 60.0)));
+    let (rest, factor) =
+        units.into_iter().find_map(|(unit, factor)| Some((text.strip_suffix(unit)?.trim_end(), factor)))?;
+    let prefixed = [('K', 1e3), ('k', 1e3), ('M', 1e6)]
+        .into_iter()
+        .find_map(|(prefix, size)| Some((rest.strip_suffix(prefix)?, size)));
+    let (digits, size) = prefixed.unwrap_or((rest, 1.0));
+    (number(digits.trim_end()) != [None; 2]).then_some((digits.trim_end(), factor * size))
+}
+
 /// Seconds since 1970, with the day first and with the month first. A clock time alone is on the first day.
 pub fn moment(text: &str) -> Either {
     let text = text.to_ascii_lowercase();

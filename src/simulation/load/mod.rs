@@ -1,11 +1,15 @@
 //! The requests to play, from a file or from a built-in shape.
 
-mod cells;
+pub mod cells;
 mod column;
+mod columns;
+pub mod file;
+mod grafana;
+mod json;
 mod roles;
 mod shapes;
 mod sizes;
-pub mod table;
+mod table;
 #[cfg(test)]
 mod tests;
 

@@ -72,6 +72,10 @@ impl Role {
         matches!(self, Self::Time(_) | Self::Date)
     }
 
+    pub fn counts_tokens_apart(self) -> bool {
+        matches!(self, Self::Input | Self::Output)
+    }
+
     pub fn is_amount(self) -> bool {
         matches!(self, Self::Rate(_) | Self::Count)
     }

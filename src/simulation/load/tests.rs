@@ -1,14 +1,14 @@
 use super::*;
 
 fn requests(text: &str) -> Vec<(f64, f64)> {
-    match table::read(text).unwrap_or_else(|error| panic!("{text:?}: {error}")).0 {
+    match file::read(text).unwrap_or_else(|error| panic!("{text:?}: {error}")).0 {
         Pattern::Requests { each, .. } => each,
         rates => panic!("{text:?} gave {rates:?}"),
     }
 }
 
 fn refusal(text: &str) -> String {
-    format!("{:#}", table::read(text).err().unwrap_or_else(|| panic!("{text:?} was accepted")))
+    format!("{:#}", file::read(text).err().unwrap_or_else(|| panic!("{text:?} was accepted")))
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("time\n01/02/2026 10:00\n02/02/2026 10:00\n", "the day or the month first"),
         ("time\n13/02/2026\n02/13/2026\n", "line 3: \"02/13/2026\" in \"time\" is written one way, and line 2"),
         ("time;rate\n0;1,250\n60;2\n", "decimals or thousands"),
-        ("time,sum(rate(x))\n0,1\n15,4\n30,2\n", "call it rate"),
+        ("time,in_flight\n0,1\n15,4\n30,2\n", "call it rate"),
         ("time,rate\n23:59,1\n00:00,1\n", "pass midnight"),
         ("time\n1.70016E+09\n", "line 2: \"1.70016E+09\" in \"time\" has lost"),
         ("date,seconds\n2026-03-01,5\n", "line 2: \"5\" beside a date"),
@@ -84,7 +84,7 @@ fn a_series_gives_as_many_requests_as_it_says() {
         "minute,rpm\n3,6000\n2,6000\n1,0\n0,3000\n",
         "time,requests\n10:00,3000\n10:02,2000\n10:02,4000\n10:03,6000\n",
     ] {
-        let load = table::read(text).unwrap().0.play(1.0, None, 1).unwrap();
+        let load = file::read(text).unwrap().0.play(1.0, None, 1).unwrap();
         let in_minute = |minute| load.requests.iter().filter(|request| request.at().0 / 60_000 == minute).count();
         assert_eq!(
             (load.seconds, [0, 1, 2, 3].map(|minute| (in_minute(minute) + 250) / 500)),
@@ -96,7 +96,7 @@ fn a_series_gives_as_many_requests_as_it_says() {
 
 #[test]
 fn requests_stamped_to_the_minute_are_spread_over_it() {
-    let load = table::read(&format!("time\n{}10:01", "10:00\n".repeat(600))).unwrap().0.play(2.5, None, 1).unwrap();
+    let load = file::read(&format!("time\n{}10:01", "10:00\n".repeat(600))).unwrap().0.play(2.5, None, 1).unwrap();
     let early = load.requests.iter().filter(|request| request.at().0 < 30_000).count();
     assert!(
         load.seconds == 120 && (1450..1550).contains(&load.requests.len()) && (680..820).contains(&early),
@@ -124,5 +124,95 @@ fn shapes_have_their_rates_and_limits_are_kept() {
         ("steps:1", 1.0, Some(0), "under 10s"),
     ] {
         assert!(play(shape, times, seconds).unwrap_err().to_string().contains(cause), "{shape}");
+    }
+}
+
+#[test]
+fn d7_only_the_http_reqs_rows_of_k6_are_requests() {
+    let request = |at| {
+        ["http_reqs", "http_req_duration", "data_sent"].map(|metric| format!("{metric},{at},1.000000,,200\n")).concat()
+    };
+    let rows: String = (1_772_388_000..1_772_388_012).map(request).collect();
+    let header = "metric_name,timestamp,metric_value,check,status\n";
+    assert_eq!(
+        requests(&format!("{header}vus,1772387990,5,,\n{rows}")),
+        (0..12).map(|at| (f64::from(at), 1.0)).collect::<Vec<_>>()
+    );
+    assert!(refusal(&format!("{header}vus,1772387990,5,,\n")).contains("no http_reqs rows"));
+
+    let point = |metric, second| {
+        format!(
+            r#"{{"type":"Point","metric":"{metric}","data":{{"time":"2026-03-01T10:00:{second}+01:00","value":1}}}}"#
+        )
+    };
+    assert_eq!(
+        requests(&[point("http_reqs", "00.5"), point("vus", "07"), point("http_reqs", "20.5")].join("\n")),
+        [(0.0, 1.0), (20.0, 1.0)]
+    );
+}
+
+#[test]
+fn d8_a_trace_in_json_lines_means_the_same_however_it_was_saved() {
+    let lines = |keys: [&str; 3], times: [&str; 3], end: &str| {
+        let [time, input, output] = keys;
+        let rows = times.into_iter().zip([(1000, 10), (50, 2000), (0, 7)]);
+        rows.map(|(at, (inputs, outputs))| {
+            format!(r#"{{"{time}": {at}, "{input}": {inputs}, "{output}": {outputs}, "ids": [1]}}{end}"#)
+        })
+        .collect::<String>()
+    };
+    let mooncake = ["timestamp", "input_length", "output_length"];
+    for text in [
+        lines(mooncake, ["0", "1500", "20000"], "\n"),
+        format!("\u{feff}{}", lines(mooncake, ["0", "1500.0", "2e4"], "\r\n\r\n")),
+        lines(mooncake, ["1772388000000", "1772388001500", "1772388020000"], "\n"),
+        lines(["time", "prompt_tokens", "completion_tokens"], ["0", "1.5", "20"], "\n"),
+        lines(["ms", "input_tokens", "output_tokens"], ["0", "1500", "20000"], "\n"),
+    ] {
+        assert_eq!(requests(&text), [(0.0, 30.0), (1.5, 2001.0), (20.0, 7.0)], "{text}");
+        assert!(matches!(file::read_sizes(&text).unwrap(), SizeMix::Sampled(sizes) if sizes.len() == 3));
+    }
+}
+
+fn range_answer(result: &str) -> String {
+    format!(r#"{{"status": "success",{}"data": {{"resultType": "matrix", "result": [{result}]}}}}"#, "\n")
+}
+
+#[test]
+fn d8_and_d9_exports_of_a_rate_add_their_series_up() {
+    for text in [
+        &range_answer(
+            r#"{"metric": {"pod": "a"}, "values": [[1772388000.5, "3"], [1772388060.5, "1200"]]},
+               {"metric": {"pod": "b"}, "values": [[1772388000.5, "1"]]}"#,
+        ),
+        "sep=;\r\nSeries;Time;Value\r\n\"a\";2026-03-01T10:00:00Z;3\r\n\"a\";2026-03-01T10:01:00Z;1200\r\nb;2026-03-01T10:00:00Z;1\r\nb;2026-03-01T10:01:00Z;null",
+        "\u{feff}\"Time\",\"chat\",\"p95\"\n2026-03-01 10:00:00,4 req/s,80 ms\n2026-03-01 10:01:00,1.20K req/s,90 ms\n",
+        "Time;a;b\n2026-03-01 10:00:00;150 req/min;1,5 req/s\n2026-03-01 10:01:00;72K req/min;\n",
+        "Time,\"sum(rate(requests_total{a=\"\"b\"\"}[1m]))\"\n1772388000000,4\n1772388060000,1200\n",
+    ] {
+        let pattern = file::read(text).unwrap_or_else(|error| panic!("{text}: {error}")).0;
+        assert_eq!(pattern, Pattern::Rates { each: vec![(0.0, 4.0), (60.0, 1200.0)], end: 120.0 }, "{text}");
+    }
+}
+
+#[test]
+fn an_export_that_may_mean_something_else_is_refused() {
+    let counter: Vec<String> = (0..40).map(|step| format!("[{}, \"{}\"]", step * 15, 5000 + step * 60)).collect();
+    for (text, cause) in [
+        (r#"{"timestamp": 0, "tokens": 5} {"timestamp": 900, "tokens": 5}"#, "seconds or in milliseconds"),
+        ("{\"seconds\": 0, \"tokens\": 5}\n\n{\"delay\": 9, \"tokens\": 5}", "line 3: it has no \"seconds\""),
+        ("{\"seconds\": 0}\n{\"seconds\": ", "line 2"),
+        (r#"[{"timestamp": 0}]"#, "JSON array"),
+        (r#"{"status": "error", "errorType": "bad_data", "error": "parse error"}"#, "parse error"),
+        (r#"{"status": "success", "data": {"resultType": "vector", "result": []}}"#, "query_range"),
+        (&range_answer(""), "found no series"),
+        (&range_answer(r#"{"metric": {"__name__": "requests_total"}, "values": [[0, "1"]]}"#), "sum(rate("),
+        (&range_answer(r#"{"metric": {}, "values": [[0, "NaN"]]}"#), "is no rate"),
+        (&range_answer(&format!(r#"{{"metric": {{}}, "values": [{}]}}"#, counter.join(","))), "counter"),
+        ("Series;Time;Value\na;10:00;80 ms\n", "line 2: \"80 ms\""),
+        ("Time,a,Total\n10:00,1 req/s,1 req/s\n", "\"Total\" should not be added"),
+        ("Time,a\n02:30,1 req/s\n02:30,2 req/s\n", "line 3: \"a\" has a value"),
+    ] {
+        assert!(refusal(text).contains(cause), "{text:?}: {}", refusal(text));
     }
 }

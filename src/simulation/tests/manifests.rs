@@ -38,7 +38,8 @@ fn what_cannot_be_followed_is_refused_by_name() {
     let behavior = |rules| json!({"advanced": {"horizontalPodAutoscalerConfig": {"behavior": {"scaleDown": rules}}}});
     let plain = || ours(json!({}));
     for (trigger, spec, cause) in [
-        (json!({"type": "cron"}), json!({}), "trigger 0: the type \"cron\""),
+        (json!({"type": "kafka"}), json!({}), "trigger 0: the type \"kafka\""),
+        (json!({"type": "cron"}), json!({}), "trigger 0: it has no desiredReplicas"),
         (ours(json!({"metric": "gpu_power_watts", "targetValue": 300})), json!({}), "no gpu_power_watts"),
         (ours(json!({"targetVaule": "3"})), json!({}), "did you mean targetValue?"),
         (ours(json!({"targetValueFromEnv": "T"})), json!({}), "write it out"),

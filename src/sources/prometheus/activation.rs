@@ -25,7 +25,7 @@ pub struct ActivationSource(PrometheusSource);
 
 impl ActivationSource {
     pub fn new(servers: Arc<PrometheusServers>) -> Self {
-        Self(PrometheusSource::new(servers))
+        Self(PrometheusSource::new(servers, Arc::new(|_| None)))
     }
 }
 

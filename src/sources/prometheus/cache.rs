@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     PrometheusServers,
     answer::QueryError,
+    ended_pods::PodLister,
     fetch::{QueryKind, QueryResult},
     refresh::{Needs, QueryState, keep_refreshing},
 };
@@ -41,14 +42,15 @@ struct RunningQuery {
 
 pub struct QueryCache {
     servers: Arc<PrometheusServers>,
+    list_pods: PodLister,
     running: RwLock<HashMap<QueryKey, RunningQuery>>,
     /// The namespaces that want more queries than they may have, with that number.
     limited: RwLock<HashMap<String, usize>>,
 }
 
 impl QueryCache {
-    pub fn new(servers: Arc<PrometheusServers>) -> Self {
-        Self { servers, running: RwLock::default(), limited: RwLock::default() }
+    pub fn new(servers: Arc<PrometheusServers>, list_pods: PodLister) -> Self {
+        Self { servers, list_pods, running: RwLock::default(), limited: RwLock::default() }
     }
 
     /// Each request comes with whether it is urgent. Queries that are not among them stop.
@@ -95,10 +97,11 @@ impl QueryCache {
 
     fn start(&self, key: QueryKey, needs: Needs) -> RunningQuery {
         let state = Arc::new(QueryState { needs: watch::Sender::new(needs), outcome: Mutex::default() });
-        let (servers, shared) = (self.servers.clone(), state.clone());
+        let (servers, shared, list_pods) = (self.servers.clone(), state.clone(), self.list_pods.clone());
         let refreshing = move || {
             let (servers, (server, kind), state) = (servers.clone(), key.clone(), shared.clone());
-            async move { keep_refreshing(servers.get(server), &kind, &state).await }
+            let list_pods = list_pods.clone();
+            async move { keep_refreshing(servers.get(server), &kind, &state, &list_pods).await }
         };
         RunningQuery {
             state,

@@ -2,18 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::try_join_all;
-
 use super::{
     answer::QueryError,
-    dcgm, pages, promql,
+    ended_pods,
+    ended_pods::PodLister,
+    families, gpus, pages, promql,
     scrapes::{ByPod, NAMESPACE_LABELS, RawSeries, TARGET_NAMESPACE_LABELS},
+    selection,
+    selection::Selection,
     server::Asker,
 };
 use crate::{
     core::{metric::GpuMetric, observation::NoSampleReason, series_selector::SeriesSelector},
-    engines::{page, page::Page, table},
-    gpu::snapshot::Snapshot,
+    engines::{page, page::Page},
+    gpu::{exporters::usual_names, snapshot::Snapshot},
 };
 
 /// VictoriaMetrics refuses a query of more than 16 KiB.
@@ -51,99 +53,127 @@ impl QueryResult {
     }
 }
 
-pub async fn fetch(asker: Asker<'_>, kind: &QueryKind, range: Duration) -> Result<QueryResult, QueryError> {
-    let unscraped = |what: &str| {
-        NoSampleReason::Fault(
-            format!("Prometheus has no recent {what} with its pod and namespace labels; check that it scrapes the pod")
-                .into(),
-        )
-    };
-    Ok(match kind {
-        QueryKind::Gpus(namespace, metric) => gpus(asker, namespace, *metric, range).await?,
-        QueryKind::Pages { namespace, series: wanted, with_buckets } => {
-            let (names, what) = match wanted {
-                Some(series) => (vec![series.name.clone()], "such series"),
-                None => (table::all_names(*with_buckets).map(Into::into).collect(), "series of a known engine"),
-            };
-            let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).collect();
-            let series = matching(asker, &names, matchers, range, wanted.is_none()).await?;
-            let advice = "have Prometheus keep the engine's series, or name a series";
-            let read = || pages::read(&series, namespace, |samples| page::interpret(samples, wanted.as_ref(), advice));
-            QueryResult::Pages(tokio::task::block_in_place(read), unscraped(what))
-        }
-        QueryKind::Instant(query) => {
-            let answer = asker.query(query, false).await?;
-            let values =
-                answer.series.iter().map(|series| Some(series.samples.first().filter(|_| !answer.is_range)?.1));
-            QueryResult::Values(
-                values
-                    .collect::<Option<_>>()
-                    .ok_or("the query's result is a range or a histogram, and not a number")?,
-            )
-        }
-    })
+/// Runs one kind of query, again and again.
+pub struct Fetcher<'a> {
+    kind: &'a QueryKind,
+    list_pods: &'a PodLister,
+    selection: Selection,
 }
 
-async fn matching(
-    asker: Asker<'_>,
-    names: &[String],
-    matchers: Vec<String>,
-    range: Duration,
-    built_here: bool,
-) -> Result<Vec<RawSeries>, QueryError> {
-    let queries: Vec<_> = matchers.iter().map(|matcher| promql::samples(names, matcher, range)).collect();
-    let answers = try_join_all(queries.iter().map(|query| asker.query(query, built_here))).await?;
-    Ok(answers.into_iter().flat_map(|answer| answer.series).collect())
+impl<'a> Fetcher<'a> {
+    pub fn new(kind: &'a QueryKind, list_pods: &'a PodLister) -> Self {
+        Self { kind, list_pods, selection: Selection::default() }
+    }
+
+    pub async fn fetch(&mut self, asker: Asker<'_>, range: Duration) -> Result<QueryResult, QueryError> {
+        match self.kind {
+            QueryKind::Gpus(namespace, metric) => self.gpus(asker, namespace, *metric, range).await,
+            QueryKind::Pages { namespace, series, with_buckets } => {
+                self.pages(asker, namespace, series.as_ref(), *with_buckets, range).await
+            }
+            QueryKind::Instant(query) => instant(asker, query).await,
+        }
+    }
+
+    async fn pages(
+        &mut self,
+        asker: Asker<'_>,
+        namespace: &str,
+        wanted: Option<&SeriesSelector>,
+        with_buckets: bool,
+        range: Duration,
+    ) -> Result<QueryResult, QueryError> {
+        let (families, what) = match wanted {
+            Some(series) => (families::of_series(&series.name), "such series"),
+            None => (families::of_engines(with_buckets), "series of a known engine"),
+        };
+        let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).map(|matchers| matchers.join(",")).collect();
+        self.selection.search(asker, &families, matchers, range).await?;
+        // A tenant's own series may be vast, and must not hold up the queries that are built for its namespace.
+        let series = self.selection.fetch(asker, range, wanted.is_none()).await?;
+
+        let advice = "have Prometheus keep the engine's series, or name a series";
+        let read = || pages::read(&series, namespace, |samples| page::interpret(samples, wanted, advice));
+        let unscraped =
+            format!("Prometheus has no recent {what} with its pod and namespace labels; check that it scrapes the pod");
+        Ok(QueryResult::Pages(tokio::task::block_in_place(read), NoSampleReason::Fault(unscraped.into())))
+    }
+
+    async fn gpus(
+        &mut self,
+        asker: Asker<'_>,
+        namespace: &str,
+        metric: GpuMetric,
+        range: Duration,
+    ) -> Result<QueryResult, QueryError> {
+        let trusted = asker.server.config.dcgm_labels.iter();
+        let trusted: Vec<String> = trusted.map(|(label, value)| format!("{label}={}", promql::string(value))).collect();
+        let and_trusted = |matchers: Vec<String>| [matchers, trusted.clone()].concat().join(",");
+        let matchers = in_namespace(&NAMESPACE_LABELS, namespace).map(and_trusted).collect();
+        self.selection.search(asker, &families::of_gpus(metric), matchers, range).await?;
+        let mut series = self.selection.fetch(asker, range, true).await?;
+
+        let shared = gpus::shared_cards(&series, metric);
+        let mut by_card = Vec::new();
+        for (label, cards) in &shared {
+            for cards in Vec::from_iter(cards.iter().map(String::as_str)).chunks(CARDS_PER_QUERY) {
+                by_card.push(and_trusted(vec![format!("{label}=~{}", promql::one_of(cards.iter().copied()))]));
+            }
+        }
+        let is_shared = |series: &RawSeries| shared.iter().any(|(label, cards)| cards.contains(series.label(label)));
+        series.retain(|series| !is_shared(series));
+        series.extend(self.selection.fetch_matching(asker, &by_card, range).await?);
+
+        let is_mapped = !series.is_empty();
+        let pods = tokio::task::block_in_place(|| {
+            ended_pods::drop_their_samples(&mut series, self.list_pods);
+            gpus::read(&series, namespace, metric)
+        });
+        Ok(QueryResult::Gpus(pods, NoSampleReason::Fault(why_unnamed(asker, metric, is_mapped, range).await?.into())))
+    }
 }
 
-/// Range selectors cannot be joined with `or`, so there is a matcher for each layout. They exclude each other.
-fn in_namespace(labels: &[&str], namespace: &str) -> impl Iterator<Item = String> {
+async fn instant(asker: Asker<'_>, query: &str) -> Result<QueryResult, QueryError> {
+    let answer = asker.query(query, false).await?;
+    let values = answer.series.iter().map(|series| Some(series.samples.first().filter(|_| !answer.is_range)?.1));
+    let values =
+        values.collect::<Option<_>>().ok_or("the query's result is a range or a histogram, and not a number")?;
+    Ok(QueryResult::Values(values))
+}
+
+/// Range selectors cannot be joined with `or`, so there are matchers for each layout. They exclude each other.
+fn in_namespace(labels: &[&str], namespace: &str) -> impl Iterator<Item = Vec<String>> {
     labels.iter().enumerate().map(|(rank, label)| {
-        let absent: String = labels[..rank].iter().map(|better| format!(",{better}=\"\"")).collect();
-        format!("{label}={}{absent}", promql::string(namespace))
+        let absent = labels[..rank].iter().map(|better| format!("{better}=\"\""));
+        [format!("{label}={}", promql::string(namespace))].into_iter().chain(absent).collect()
     })
 }
 
-async fn gpus(
+/// What to say of a pod that no series names. `is_mapped` is whether any names a pod of its namespace.
+async fn why_unnamed(
     asker: Asker<'_>,
-    namespace: &str,
     metric: GpuMetric,
+    is_mapped: bool,
     range: Duration,
-) -> Result<QueryResult, QueryError> {
-    let names = dcgm::names(metric);
-    let trusted: String = asker
-        .server
-        .config
-        .dcgm_labels
-        .iter()
-        .map(|(label, value)| format!(",{label}={}", promql::string(value)))
-        .collect();
-    let matchers = in_namespace(&NAMESPACE_LABELS, namespace).map(|matcher| matcher + &trusted);
-    let mut series = matching(asker, &names, matchers.collect(), range, true).await?;
-    let shared: Vec<String> = dcgm::shared_cards(&series, metric).into_iter().map(Into::into).collect();
-    let by_card = shared
-        .chunks(CARDS_PER_QUERY)
-        .map(|cards| format!("UUID=~{}{trusted}", promql::one_of(cards.iter().map(String::as_str))));
-    let whole_cards = matching(asker, &names, by_card.collect(), range, true).await?;
-    series.retain(|series| shared.binary_search_by(|card| card.as_str().cmp(series.label("UUID"))).is_err());
-    series.extend(whole_cards);
-
-    let pods = tokio::task::block_in_place(|| dcgm::read(&series, namespace, metric));
-    let any = format!("count({{__name__=~{}}})", promql::one_of(names.iter().map(String::as_str)));
-    let first = &names[0];
-    let why = if !pods.is_empty() {
-        format!(
-            "Prometheus has no recent {first} that names it; check dcgm-exporter on its node, and that its pod mapping is on"
-        )
-    } else if asker.query(&any, true).await?.series.is_empty() {
-        format!(
-            "Prometheus has no {first} at all; check that it scrapes dcgm-exporter, and that the exporter's counters list it"
-        )
-    } else {
-        format!(
-            "no {first} names a pod in this namespace, so dcgm-exporter's pod mapping is off; set \
-             DCGM_EXPORTER_KUBERNETES=true, and on GKE DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name"
-        )
-    };
-    Ok(QueryResult::Gpus(pods, NoSampleReason::Fault(why.into())))
+) -> Result<String, QueryError> {
+    if is_mapped {
+        return Ok(format!(
+            "Prometheus has no recent series for {metric} that names it; check the GPU exporter on its node, and that \
+             its pod mapping is on"
+        ));
+    }
+    let anywhere = selection::present(asker, &families::of_gpus(metric), "", range).await?;
+    Ok(match anywhere.first().and_then(|family| family.0.first()) {
+        None => format!(
+            "Prometheus has no series for {metric} at all; check that it scrapes the GPU exporter, and that the \
+             exporter's counters list {}",
+            usual_names(metric)
+        ),
+        Some(name) if name.listed.starts_with("DCGM") => format!(
+            "no {} names a pod in this namespace, so dcgm-exporter's pod mapping is off; set \
+             DCGM_EXPORTER_KUBERNETES=true, and on GKE DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name",
+            name.stored
+        ),
+        Some(name) => format!("no {} names a pod in this namespace; turn on the exporter's pod labels", name.stored),
+    })
 }

@@ -6,14 +6,18 @@ mod activation;
 mod answer;
 mod cache;
 pub mod config;
-pub mod dcgm;
+mod devices;
+mod ended_pods;
+mod families;
 mod fetch;
+mod gpus;
 mod instant;
 mod pages;
 mod probe;
 mod promql;
 mod refresh;
 mod scrapes;
+mod selection;
 mod server;
 mod servers;
 mod slots;
@@ -22,7 +26,7 @@ mod tests;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-pub use self::{activation::ActivationSource, servers::PrometheusServers};
+pub use self::{activation::ActivationSource, ended_pods::PodLister, servers::PrometheusServers};
 use self::{
     cache::{QueryCache, QueryRequest},
     fetch::{QueryKind, QueryResult},
@@ -77,8 +81,8 @@ fn namespace_of(object: &ObjectName) -> &str {
 }
 
 impl PrometheusSource {
-    pub fn new(servers: Arc<PrometheusServers>) -> Self {
-        Self { cache: Arc::new(QueryCache::new(servers.clone())), servers }
+    pub fn new(servers: Arc<PrometheusServers>, list_pods: PodLister) -> Self {
+        Self { cache: Arc::new(QueryCache::new(servers.clone(), list_pods)), servers }
     }
 
     /// `None` unless the trigger is a raw query.
@@ -170,7 +174,7 @@ fn pod_readings(reader: &Reader, result: &QueryResult, pod: &Pod, now: Moment) -
     let (readings, silence_reason) = match (reader, result) {
         (Reader::Gpus(query), QueryResult::Gpus(pods, reason)) => {
             let read = |scrapes| PodReadings {
-                samples: dcgm::samples(scrapes, pod, query),
+                samples: gpus::samples(scrapes, pod, query),
                 fresh: scrapes.fresh(),
                 ..PodReadings::default()
             };

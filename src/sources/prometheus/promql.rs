@@ -7,15 +7,28 @@ pub fn string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// A literal for `=~` that matches exactly these texts, with `:` and `_` alike.
+/// In the answer to `which_exist`, it has the position of each group that does.
+pub const POSITION_LABEL: &str = "position";
+
+/// A literal for `=~` that matches exactly these texts.
 pub fn one_of<'a>(texts: impl Iterator<Item = &'a str>) -> String {
-    let alike = |text| regex_lite::escape(text).replace(':', "[:_]");
-    string(&texts.map(alike).collect::<Vec<_>>().join("|"))
+    string(&texts.map(regex_lite::escape).collect::<Vec<_>>().join("|"))
 }
 
-/// The raw samples of the last `range`. `matcher` is a label with its operator and literal.
-pub fn samples(names: &[String], matcher: &str, range: Duration) -> String {
-    format!("{{__name__=~{},{matcher}}}[{}s]", one_of(names.iter().map(String::as_str)), range.as_secs() + 1)
+/// The raw samples of the last `range`. `matchers` are labels with their operators and literals, or nothing.
+pub fn samples(name: &str, matchers: &str, range: Duration) -> String {
+    let comma = if matchers.is_empty() { "" } else { "," };
+    format!("{{__name__={}{comma}{matchers}}}[{}s]", string(name), range.as_secs() + 1)
+}
+
+/// Gives a series for each group of names of which any had a sample within `range`.
+pub fn which_exist<'a>(groups: impl Iterator<Item = Vec<&'a str>>, matchers: &str, range: Duration) -> String {
+    let exists = |(position, names): (usize, Vec<&str>)| {
+        let counts: Vec<_> =
+            names.iter().map(|name| format!("count_over_time({})", samples(name, matchers, range))).collect();
+        format!(r#"label_replace(count({}),"{POSITION_LABEL}","{position}","job",".*")"#, counts.join(" or "))
+    };
+    groups.enumerate().map(exists).collect::<Vec<_>>().join(" or ")
 }
 
 /// Fills `$namespace` and `$name` into an operator's query, in which they stand inside string literals.
@@ -33,7 +46,7 @@ mod tests {
     #[test]
     fn text_cannot_leave_its_literal() {
         assert_eq!(string("a\"} or up{b=\"\\\n"), r#""a\"} or up{b=\"\\\n""#);
-        assert_eq!(one_of(["a.b|c", "x:y"].into_iter()), r#""a\\.b\\|c|x[:_]y""#);
+        assert_eq!(one_of(["a.b|c", "x:y"].into_iter()), r#""a\\.b\\|c|x:y""#);
         assert_eq!(fill("q{ns=\"$namespace\",n=\"$name\"}", "ml", "chat").unwrap(), "q{ns=\"ml\",n=\"chat\"}");
         for (namespace, name) in [("ml\"}", "chat"), ("ml", "a|.*"), ("..", "chat"), ("", "chat"), ("$name", "chat")] {
             assert_eq!(fill("$namespace $name", namespace, name), None);

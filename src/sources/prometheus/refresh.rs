@@ -10,7 +10,8 @@ use tokio::{
 
 use super::{
     answer::QueryError,
-    fetch::{QueryKind, QueryResult, fetch},
+    ended_pods::PodLister,
+    fetch::{Fetcher, QueryKind, QueryResult},
     scrapes::MAX_FRESH,
     server::{Asker, Server},
 };
@@ -53,14 +54,15 @@ pub struct LatestResult {
     pub result: Arc<QueryResult>,
 }
 
-pub async fn keep_refreshing(server: &Server, kind: &QueryKind, state: &QueryState) {
+pub async fn keep_refreshing(server: &Server, kind: &QueryKind, state: &QueryState, list_pods: &PodLister) {
     let mut error_log = ErrorLog::about(format!("querying Prometheus {:?}", server.config.name));
     let (mut rhythm, mut backoff) = (None, None);
+    let mut fetcher = Fetcher::new(kind, list_pods);
     loop {
         let (began, asked, needs) = (Instant::now(), clock::now(), state.needs.borrow().clone());
         // Enough to hold the scrape in force when the window begins, and the one before it for a rate.
         let range = needs.window + rhythm.map_or(MAX_FRESH, |(_, fresh)| fresh * 2);
-        let result = fetch(Asker { server, namespace: &needs.owner }, kind, range).await;
+        let result = fetcher.fetch(Asker { server, namespace: &needs.owner }, range).await;
         // A tenant's query is the tenant's to mend, and its error may quote it.
         if !matches!(kind, QueryKind::Instant(_)) {
             error_log.note(result.as_ref().err().map(ToString::to_string).as_deref());

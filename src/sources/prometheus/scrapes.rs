@@ -1,20 +1,22 @@
 //! Raw series, regrouped into the scrapes that they came from, and those into each pod's history.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
 use crate::core::time::Moment;
 
 /// The labels that may name a workload's pod and namespace, most specific first. When a target has a `pod` label
-/// of its own, Prometheus moves the exporter's to `exported_pod`, and it does so label by label.
-pub const POD_LABELS: [&str; 4] = ["exported_pod", "pod_name", "pod", "kubernetes_pod_name"];
-pub const NAMESPACE_LABELS: [&str; 4] = ["exported_namespace", "pod_namespace", "namespace", "kubernetes_namespace"];
+/// of its own, Prometheus moves the exporter's to `exported_pod`, and it does so label by label. The last spelling is
+/// OpenTelemetry's.
+pub const POD_LABELS: [&str; 5] = ["exported_pod", "pod_name", "pod", "kubernetes_pod_name", "k8s_pod_name"];
+pub const NAMESPACE_LABELS: [&str; 5] =
+    ["exported_namespace", "pod_namespace", "namespace", "kubernetes_namespace", "k8s_namespace_name"];
 /// For a pod's own metrics only its target's labels count. Any page can put what it likes into `exported_*`.
-pub const TARGET_POD_LABELS: [&str; 2] = ["pod", "kubernetes_pod_name"];
-pub const TARGET_NAMESPACE_LABELS: [&str; 2] = ["namespace", "kubernetes_namespace"];
-pub const CONTAINER_LABELS: [&str; 3] = ["exported_container", "container_name", "container"];
+pub const TARGET_POD_LABELS: [&str; 3] = ["pod", "kubernetes_pod_name", "k8s_pod_name"];
+pub const TARGET_NAMESPACE_LABELS: [&str; 3] = ["namespace", "kubernetes_namespace", "k8s_namespace_name"];
+pub const CONTAINER_LABELS: [&str; 4] = ["exported_container", "container_name", "container", "k8s_container_name"];
 
 /// For a target that has been scraped only once.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
@@ -28,6 +30,14 @@ pub struct RawSeries {
 }
 
 impl RawSeries {
+    pub fn name(&self) -> &str {
+        self.label("__name__")
+    }
+
+    pub fn rename(&mut self, name: &str) {
+        self.labels.insert("__name__".into(), name.into());
+    }
+
     pub fn label(&self, name: &str) -> &str {
         self.labels.get(name).map_or("", String::as_str)
     }
@@ -77,7 +87,22 @@ fn streams(series: &[RawSeries]) -> impl Iterator<Item = Scrapes<'_>> {
         streams.resize_with(streams.len().max(own + 1), Scrapes::new);
         series.samples.iter().for_each(|(at, value)| streams[own].entry(*at).or_default().push((series, *value)));
     }
-    targets.into_values().flatten()
+    targets.into_values().flatten().map(without_partial_scrapes)
+}
+
+/// Each name is fetched by a query of its own, so a scrape that is stored meanwhile shows in only some answers. Such a
+/// scrape waits for the next fetch. One whose series have really ended is read two scrapes late.
+fn without_partial_scrapes(mut scrapes: Scrapes<'_>) -> Scrapes<'_> {
+    fn names<'a>(scrape: &[(&'a RawSeries, f64)]) -> BTreeSet<&'a str> {
+        scrape.iter().map(|(series, _)| series.name()).collect()
+    }
+    let recent: BTreeSet<&str> = scrapes.values().rev().take(3).flat_map(|scrape| names(scrape)).collect();
+    for _ in 0..2 {
+        if scrapes.len() > 1 && scrapes.values().next_back().is_some_and(|last| names(last) != recent) {
+            scrapes.pop_last();
+        }
+    }
+    scrapes
 }
 
 /// For each pod, its part of each stream. `read` gets the samples of one scrape, and says what they mean for which pods.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{dcgm, pages, scrapes::RawSeries};
+use super::{gpus, pages, scrapes::RawSeries};
 use crate::{
     core::{
         metric::{EngineMetric, GpuMetric},
@@ -71,7 +71,7 @@ fn gpu(all: &[RawSeries], pod: &str, metric: GpuMetric) -> Samples {
         container: None,
         history: Duration::ZERO,
     };
-    dcgm::samples(&dcgm::read(all, "ml", metric)[pod], &Pod { name: pod.into(), ready, ..Pod::default() }, &query)
+    gpus::samples(&gpus::read(all, "ml", metric)[pod], &Pod { name: pod.into(), ready, ..Pod::default() }, &query)
 }
 
 #[test]
@@ -107,4 +107,43 @@ fn what_the_exporter_collected_before_a_pod_was_ready_is_not_load() {
         [series("DCGM_FI_DEV_GPU_UTIL,UUID=a,namespace=ml,pod=p", [(-25_000, 100.0), (-10_000, 100.0), (5_000, 40.0)])];
     let values: Vec<_> = gpu(&all, "p", GpuMetric::Utilization).into_iter().map(|(_, value)| value).collect();
     assert_eq!(values, [Err(NoSampleReason::Settling), Err(NoSampleReason::Settling), Ok(Milli::whole(40))]);
+}
+
+#[test]
+fn a_scrape_that_only_some_queries_saw_waits_for_the_next_fetch() {
+    let all = [
+        series("sglang:num_queue_reqs,namespace=ml,pod=p", [(0, 1.0), (15_000, 1.0), (30_000, 1.0)]),
+        series("sglang:num_grammar_queue_reqs,namespace=ml,pod=p", [(0, 9.0), (15_000, 9.0)]),
+    ];
+    assert_eq!(engine(&all, EngineMetric::RequestsWaiting).0, [Milli::whole(10)]);
+}
+
+#[test]
+fn cards_with_one_number_on_two_nodes_are_two_cards() {
+    let all = [
+        series("gpu_gfx_activity,gpu_id=0,instance=a,namespace=ml,pod=p", [(0, 64.0)]),
+        series("gpu_gfx_activity,gpu_id=0,instance=b,namespace=ml,pod=q", [(500, 10.0)]),
+    ];
+    assert_eq!(gpu(&all, "p", GpuMetric::Utilization), [(Moment(0), Ok(Milli::whole(64)))]);
+}
+
+#[test]
+fn an_amd_partition_has_its_memory_but_no_activity() {
+    for labels in ["gpu_partition_id=1", "gpu_partition_id=0,gpu_compute_partition_type=CPX"] {
+        let of = |name, value| series(&format!("{name},gpu_id=1,namespace=ml,pod=p,{labels}"), [(0, value)]);
+        assert!(gpu(&[of("gpu_gfx_activity", 0.0)], "p", GpuMetric::Utilization)[0].1.is_err());
+        let memory = [of("gpu_used_vram", 6000.0), of("gpu_total_vram", 24_000.0)];
+        assert_eq!(gpu(&memory, "p", GpuMetric::MemoryUsed)[0].1, Ok(Milli::whole(25)));
+    }
+}
+
+/// VictoriaMetrics refuses more than 16 KiB.
+#[test]
+fn the_search_for_engines_is_short_enough_in_the_longest_namespace() {
+    let families = super::families::of_engines(true);
+    let signs =
+        families.iter().map(|family| family.0.iter().filter(|name| name.is_sign).map(|name| &*name.stored).collect());
+    let matchers = format!(r#"k8s_namespace_name="{}",namespace="",kubernetes_namespace="""#, "n".repeat(63));
+    let query = super::promql::which_exist(signs, &matchers, Duration::from_secs(500));
+    assert!(query.len() < 16 * 1024, "{}", query.len());
 }

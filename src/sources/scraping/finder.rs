@@ -23,6 +23,8 @@ const EAGER_SEARCHES: u32 = 12;
 const LONG_SEARCH_PAUSE: Duration = Duration::from_secs(30);
 const FAILURES_UNTIL_SEARCH: u32 = 3;
 
+/// A port and a path.
+pub type Endpoint = (u16, String);
 type Outcome = Result<Vec<Sample>, Failure>;
 
 /// One second's requests to one pod. A page that several triggers want is fetched once.
@@ -45,7 +47,9 @@ impl Round<'_> {
 
 #[derive(Default)]
 pub struct Finder {
-    found: Option<(u16, String)>,
+    found: Option<Endpoint>,
+    /// Where the latest outcome came from.
+    pub answered_at: Option<Endpoint>,
     failures: u32,
     fruitless_searches: u32,
     last_search: Option<(Instant, Result<Vec<Sample>, NoSampleReason>)>,
@@ -66,6 +70,7 @@ impl Finder {
         match (&self.found, paused) {
             (Some((port, path)), _) if self.failures < FAILURES_UNTIL_SEARCH || paused.is_some() => {
                 let outcome = fetch(*port, path).await;
+                self.answered_at.clone_from(&self.found);
                 self.failures = if good(&outcome) { 0 } else { self.failures + 1 };
                 return outcome.map_err(|failure| explain(*port, &failure, round.keys));
             }
@@ -103,6 +108,7 @@ impl Finder {
             Err(_) => 4,
         });
         let Some((port, path, outcome)) = best else { return Err(NoSampleReason::Pending) };
+        self.answered_at = Some((port, path.clone()));
         if good(&outcome) {
             (self.found, self.failures, self.fruitless_searches) = (Some((port, path)), 0, 0);
         } else if self.found.is_none() {

@@ -11,7 +11,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
 
-pub use self::{credentials::Credentials, target::PageHistory};
+pub use self::{credentials::Credentials, finder::Endpoint, target::PageHistory};
 use self::{
     endpoints::Candidates,
     target::{ScrapeClient, ScrapeSlots, ScrapeTarget},

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Credentials, PageReader, PageRequest,
     endpoints::Candidates,
-    finder::{Finder, Round},
+    finder::{Endpoint, Finder, Round},
 };
 use crate::{
     core::{
@@ -94,6 +94,8 @@ pub struct PageHistory<Reader: PageReader> {
     pub pages: VecDeque<(Moment, Result<Reader::Figures, NoSampleReason>)>,
     /// Whether any page could be read, however long ago.
     pub has_had_page: bool,
+    /// Where the latest page came from.
+    pub endpoint: Option<Endpoint>,
 }
 
 impl<Reader: PageReader> ScrapeTarget<Reader> {
@@ -163,6 +165,7 @@ impl<Reader: PageReader> TargetState<Reader> {
                     keep_for,
                     pages,
                     has_had_page: false,
+                    endpoint: None,
                 });
             }
             None => {}
@@ -174,9 +177,11 @@ impl<Reader: PageReader> TargetState<Reader> {
         Some((self.candidates.clone()?, wanted.map(|history| history.reader.clone()).collect()))
     }
 
-    fn record(&mut self, reader: &Reader, page: Result<Reader::Figures, NoSampleReason>, now: Moment) {
+    fn record(&mut self, reader: &Reader, page: Result<Reader::Figures, NoSampleReason>, endpoint: &Option<Endpoint>) {
+        let now = clock::now();
         if let Some(history) = self.histories.iter_mut().find(|history| history.reader == *reader) {
             while history.pages.pop_front_if(|(at, _)| now.since(*at) > history.keep_for).is_some() {}
+            history.endpoint.clone_from(endpoint);
             history.has_had_page |= page.is_ok();
             history.pages.push_back((now, page));
         }
@@ -223,7 +228,7 @@ async fn scrape<Reader: PageReader>(
                 }
                 join_all(scrapes).await;
             }
-            Err(why) => readers.iter().for_each(|reader| state.lock().record(reader, Err(why.clone()), clock::now())),
+            Err(why) => readers.iter().for_each(|reader| state.lock().record(reader, Err(why.clone()), &None)),
         }
         was_slow = began.elapsed() >= STEP / 2;
         drop(slot);
@@ -245,5 +250,5 @@ async fn scrape_for<Reader: PageReader>(
 ) {
     let samples = finder.scrape(round, |samples: &[Sample]| reader.fits(samples)).await;
     let page = samples.and_then(|samples| reader.read(&samples));
-    state.lock().record(reader, page, clock::now());
+    state.lock().record(reader, page, &finder.answered_at);
 }

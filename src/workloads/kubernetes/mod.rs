@@ -28,6 +28,7 @@ use crate::{
     core::{
         hpa::MetricType,
         observation::{Replicas, Staleness},
+        pod::Pod,
         push::Sleep,
         scaled_object::ObjectName,
         time::Moment,
@@ -149,6 +150,13 @@ impl Cluster {
     pub fn view<'a>(&'a self, state: &'a ClusterState, namespace: &str, now: Moment) -> Option<StateView<'a>> {
         let scope = self.scope_of(namespace)?;
         Some(StateView { state, proof: scope.probe.proof(), scope: &scope.namespace, now })
+    }
+
+    /// With those that ended lately. `None` unless the namespace's watch is current.
+    pub fn pods_in(&self, namespace: &str) -> Option<Vec<Arc<Pod>>> {
+        let state = self.state.read();
+        self.view(&state, namespace, clock::now())?.check_watch::<Pods>().ok()?;
+        Some(state.index.pods_in(namespace).cloned().collect())
     }
 
     fn scope_of(&self, namespace: &str) -> Option<&Scope> {

@@ -161,3 +161,81 @@ fn l11_each_of_thousands_of_workloads_gets_its_finding() {
     let found = check((0..3000).map(workload).collect::<String>());
     assert_eq!(found.iter().filter(|finding| finding.contains("can never scale up")).count(), 3000);
 }
+
+/// The findings on a trigger of KEDA's Prometheus type, and the keys of the equivalent, which must pass in turn.
+fn check_query(query: &str, threshold: &str) -> (Vec<String>, Value) {
+    let metadata = json!({"query": query, "threshold": threshold, "ignoreNullValues": "false"});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(
+        &file,
+        object(json!({}), json!({"triggers": [{"type": "prometheus", "metadata": metadata}]})).to_string(),
+    )
+    .unwrap();
+    let output = gpu_scaler(&["doctor", "-o", "json", "-f"]).arg(file.path()).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let mut all =
+        report["sections"].as_array().unwrap().iter().flat_map(|section| section["findings"].as_array().unwrap());
+    let equivalent = all.find(|finding| finding["check"] == "equivalent").and_then(|finding| finding["fix"].as_str());
+    let triggers = equivalent.map(|yaml| crate::manifests::documents(yaml).remove(0)).unwrap_or_default();
+    if !triggers.is_null() {
+        let found = check(object(json!({}), json!({"triggers": triggers})).to_string());
+        assert!(found.iter().all(|finding| finding.contains("warning metric")), "{query}: {found:?}");
+    }
+    (findings(gpu_scaler(&["doctor", "-f"]).arg(file.path())), triggers[0]["metadata"].clone())
+}
+
+#[test]
+fn d1_to_d5_a_query_is_judged_by_its_parsed_form_and_its_series_units() {
+    let used = "sum(DCGM_FI_DEV_FB_USED$)";
+    let share = format!("100 * {used} / ({used} + sum(DCGM_FI_DEV_FB_FREE$))");
+    for (query, threshold, finding, equivalent) in [
+        ("sum(rate(DCGM_FI_DEV_GPU_UTIL$[1m]))", "1", "failure rate-of-gauge", "gpu_utilization 70"),
+        ("avg(DCGM_FI_DEV_GPU_UTIL[30s])", "70", "failure promql", ""),
+        ("sum(DCGM_FI_DEV_GPU_UTIL)", "70", "warning whole-cluster", "gpu_utilization 70"),
+        ("sum(DCGM_FI_DEV_FB_USED_BYTES$)", "8589934592", "reserve at their start", "gpu_memory_used_mib 8192"),
+        ("sum(DCGM_FI_DEV_FB_USED_BYTES$) / (1024 * 1024 * 1024)", "8", "reserve", "gpu_memory_used_mib 8192"),
+        (&share, "80", "divided-twice", "gpu_memory_used 80"),
+        ("vllm:num_requests_waiting$", "5", "failure many-series", "requests_waiting 5"),
+        ("avg(vllm:num_requests_waiting$)", "5", "failure divided-twice", "requests_waiting 5"),
+        ("sum by (pod) (vllm:num_requests_waiting$)", "5", "failure many-series", "requests_waiting 5"),
+        ("sum(vllm:num_requests_waiting$) or vector(0)", "5", "warning no-data", "requests_waiting 5"),
+        ("max(vllm:kv_cache_usage_perc$)", "0.8", "divided-twice", "kv_cache_used 80"),
+        ("sum(vllm:num_requests_running$ + vllm:num_requests_waiting$)", "24", "", "requests 24"),
+        ("sum(rate(vllm:request_success_total$[1m])) * 60", "120", "", "request_rate 2"),
+        ("sum(avg_over_time(DCGM_FI_DEV_GPU_UTIL_RATIO$[1m]))", "1", "", "gpu_utilization 90"),
+        ("sum(DCGM_FI_DEV_GPU_UTIL$)", "280", "", "gpu_utilization 280"),
+        ("sum(amd_gpu_gfx_activity$)", "60", "", "gpu_utilization 60"),
+        ("sum(DCGM_FI_DEV_SM_CLOCK$)", "900", "", ""),
+        (
+            &format!("{}DCGM_FI_DEV_GPU_UTIL{}", "(".repeat(1000), ")".repeat(1000)),
+            "70",
+            "many-series",
+            "gpu_utilization 70",
+        ),
+    ] {
+        let (found, keys) = check_query(&query.replace('$', "{exported_pod=~\"chat-.*\"}"), threshold);
+        let printed = ["metric", "targetValue"].map(|key| keys[key].as_str().unwrap_or_default()).join(" ");
+        assert_eq!(printed.trim(), equivalent, "{query}");
+        if finding.is_empty() { assert_eq!(found, [""; 0], "{query}") } else { assert_has(&found, &[finding]) }
+    }
+}
+
+#[test]
+fn d6_another_products_trigger_is_skipped_but_a_slip_in_ours_is_not() {
+    let at = |address: &str, key: &str, value: &str| {
+        check(object(json!({"scalerAddress": address, key: value}), json!({})).to_string())
+    };
+    assert_eq!(at("keda-gpu-scaler.keda:6000", "profile", "vllm-inference"), [""; 0]);
+    assert_eq!(at("keda-gpu-scaler.keda:6000", "metricType", "gpu_utilization"), [""; 0]);
+    assert_has(&at("keda-gpu-scaler.keda:6000", "targetVaule", "70"), &["did you mean targetValue"]);
+    assert_has(&at("gpu-scaler.keda:6000", "profile", "vllm-inference"), &["unknown key"]);
+}
+
+#[test]
+fn x8_requests_on_triton_with_tensorrt_llm_is_called_capped() {
+    let spec = json!({"template": {"spec": {"containers": [{"image": "tritonserver:25.01-trtllm-python-py3"}]}}});
+    let deployment = json!({"kind": "Deployment", "metadata": {"name": "chat"}, "spec": spec});
+    let found =
+        check(format!("{deployment}\n{}", object(json!({"metric": "requests", "targetValue": "6"}), json!({}))));
+    assert_has(&found, &["warning metric", "capped"]);
+}

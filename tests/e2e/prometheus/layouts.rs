@@ -118,7 +118,7 @@ async fn every_gpu_metric_is_converted_to_its_unit() {
     ];
     futures::future::join_all(cases.map(async |(metric, value)| keda.metric(metric).becomes(value).await)).await;
     keda.about("ml", "mig").metric("gpu_power_watts").becomes(150.0).await;
-    keda.fails(Code::Unavailable, "no DCGM_FI_DEV_GPU_UTIL at all").await;
+    keda.fails(Code::Unavailable, "no series for gpu_utilization at all").await;
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! `source: prometheus`, against a real server.
 
+mod exporters;
 mod layouts;
 mod queries;
 mod servers;

@@ -29,8 +29,18 @@ pub struct Site {
 
 impl Site {
     pub async fn new(page: &str) -> Self {
+        Self::at(spare_address(), page).await
+    }
+
+    /// Another site at another IP address, as a second pod of one template is.
+    pub async fn on_same_port(&self, page: &str) -> Self {
+        let (spare, port) = (spare_address(), self.address.split_once(':').unwrap().1);
+        Self::at(format!("{}:{port}", spare.split_once(':').unwrap().0), page).await
+    }
+
+    async fn at(address: String, page: &str) -> Self {
         let nothing: Handler = Arc::new(|_| Box::pin(async { Response::default() }));
-        let site = Self { address: spare_address(), handler: Arc::new(Mutex::new(nothing)), requests: Arc::default() };
+        let site = Self { address, handler: Arc::new(Mutex::new(nothing)), requests: Arc::default() };
         site.show(page);
         let this = site.clone();
         let router = axum::Router::new().fallback(async move |request: Request| {

@@ -15,14 +15,40 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end -}}
 
-{{/* Takes (list $ COMPONENT SUFFIX). */}}
+{{/* Takes (list $ COMPONENT MORE_LABELS). The selector's labels win over those, and those over commonLabels. */}}
+{{- define "gpu-scaler.labels" -}}
+{{- $ := first . -}}
+{{- $selector := include "gpu-scaler.selector" (initial .) | fromYaml -}}
+{{- mergeOverwrite (deepCopy ($.Values.commonLabels | default dict)) (last . | default dict) $selector | toYaml -}}
+{{- end -}}
+
+{{/* Takes (list $ COMPONENT SUFFIX), and perhaps more labels after those. */}}
 {{- define "gpu-scaler.metadata" -}}
 {{- $ := first . -}}
 metadata:
-  name: {{ include "gpu-scaler.name" $ }}{{ last . }}
+  name: {{ include "gpu-scaler.name" $ }}{{ index . 2 }}
   namespace: {{ $.Release.Namespace | quote }}
-  labels:
-    {{- include "gpu-scaler.selector" (initial .) | nindent 4 }}
+  labels: {{- include "gpu-scaler.labels" (list $ (index . 1) (slice . 3 | first)) | nindent 4 }}
+{{- end -}}
+
+{{/* Takes (list $ COMPONENT SUFFIX). */}}
+{{- define "gpu-scaler.serviceAccount" -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "gpu-scaler.metadata" . }}
+  {{- with ((get (first .).Values (index . 1)).serviceAccount).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end -}}
+
+{{/* Takes (list DEFAULTS GIVEN). Each given field replaces the default one, and null removes it. */}}
+{{- define "gpu-scaler.overridden" -}}
+{{- $fields := first . -}}
+{{- range $name, $value := last . -}}
+{{- $_ := unset $fields $name -}}
+{{- if not (kindIs "invalid" $value) }}{{ $_ := set $fields $name $value }}{{ end -}}
+{{- end -}}
+{{- toYaml $fields -}}
 {{- end -}}
 
 {{/* The top of a pod template, the same for both components. Takes (list $ COMPONENT). */}}
@@ -30,9 +56,7 @@ metadata:
 {{- $ := first . -}}
 {{- $own := get $.Values (last .) -}}
 metadata:
-  labels:
-    {{- include "gpu-scaler.selector" . | nindent 4 }}
-    {{- with $own.podLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+  labels: {{- include "gpu-scaler.labels" (append . $own.podLabels) | nindent 4 }}
   {{- $annotations := deepCopy $own.podAnnotations }}
   {{- with and (eq (last .) "scaler") (include "gpu-scaler.prometheusConfig" $) }}
   {{- $_ := set $annotations "checksum/prometheus" (sha256sum .) }}
@@ -57,7 +81,9 @@ spec:
 {{- end -}}
 
 {{- define "gpu-scaler.image" -}}
-image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $image := printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+{{- with .Values.image.digest }}{{ $image = printf "%s@%s" $image . }}{{ end -}}
+image: {{ $image | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end -}}
 

@@ -3,11 +3,9 @@
 {{- $self := list . "agent" }}
 {{- $agent := .Values.agent }}
 {{- $preset := get (.Files.Get "presets.yaml" | fromYaml) .Values.preset }}
-{{- $privileged := or $agent.privileged $preset.privileged -}}
+{{- $privileged := or $agent.privileged $preset.privileged ($agent.securityContext).privileged -}}
 # It has no permissions. Its token only proves to the scaler which node is speaking.
-apiVersion: v1
-kind: ServiceAccount
-{{ include "gpu-scaler.metadata" (append $self "-agent") }}
+{{ include "gpu-scaler.serviceAccount" (append $self "-agent") }}
 automountServiceAccountToken: false
 ---
 apiVersion: apps/v1
@@ -16,8 +14,7 @@ kind: DaemonSet
 spec:
   # The old agent reports until the new one has been heard for a while, so a roll-out leaves no gap.
   minReadySeconds: 5
-  updateStrategy:
-    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
+  updateStrategy: {{- $agent.updateStrategy | default (dict "rollingUpdate" (dict "maxSurge" "10%" "maxUnavailable" 0)) | toYaml | nindent 4 }}
   selector:
     matchLabels: {{- include "gpu-scaler.selector" $self | nindent 6 }}
   template:
@@ -25,7 +22,10 @@ spec:
       serviceAccountName: {{ $name }}-agent
       terminationGracePeriodSeconds: 5
       # NVML names processes by the host's PIDs, and their cgroups say whose they are.
-      hostPID: true
+      hostPID: {{ ne (toString $agent.hostPID) "false" }}
+      {{- with $agent.podSecurityContext }}
+      securityContext: {{- include "gpu-scaler.overridden" (list dict .) | nindent 8 }}
+      {{- end }}
       {{- with ternary $agent.runtimeClassName $preset.runtimeClassName (kindIs "string" $agent.runtimeClassName) }}
       runtimeClassName: {{ . | quote }}
       {{- end }}
@@ -59,33 +59,31 @@ spec:
           env:
             - name: GPU_SCALER_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            # It sees every GPU without taking one, and gets NVML but not CUDA.
+            # The kubelet's folder is the only one of the host that the agent can see.
+            - {name: GPU_SCALER_NVML_PAUSE_FILE, value: /var/lib/kubelet/pod-resources/gpu-scaler.pause}
+            # It sees every GPU without taking one, and asks for NVML alone. Under CDI it gets CUDA as well.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             {{- if $privileged }}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
             {{- end }}
+            {{- with $agent.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: http, containerPort: 6002}
           {{- include "gpu-scaler.probes" . | nindent 10 }}
           resources: {{- toYaml $agent.resources | nindent 12 }}
-          securityContext:
-            # The kubelet's socket belongs to root.
-            runAsUser: 0
-            readOnlyRootFilesystem: true
-            {{- if $privileged }}
-            privileged: true
-            {{- else }}
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
-            {{- end }}
+          {{- $confined := dict "allowPrivilegeEscalation" false "capabilities" (dict "drop" (list "ALL")) "seccompProfile" (dict "type" "RuntimeDefault") }}
+          {{- $defaults := merge (dict "runAsUser" 0 "readOnlyRootFilesystem" true) (ternary (dict "privileged" true) $confined (not (empty $privileged))) }}
+          # The kubelet's socket belongs to root.
+          securityContext: {{- include "gpu-scaler.overridden" (list $defaults $agent.securityContext) | nindent 12 }}
           volumeMounts:
             - {name: credentials, mountPath: /etc/gpu-scaler, readOnly: true}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             {{- if $preset.driverPath }}
             - {name: driver, mountPath: /usr/local/nvidia, readOnly: true}
             {{- end }}
+            {{- with $agent.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+        {{- with $agent.extraContainers }}{{ toYaml . | nindent 8 }}{{ end }}
       volumes:
         - name: credentials
           projected:
@@ -102,4 +100,5 @@ spec:
         - name: driver
           hostPath: {path: {{ . }}}
         {{- end }}
+        {{- with $agent.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- end }}

@@ -4,8 +4,7 @@
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ include "gpu-scaler.metadata" (append $self "") }}
-    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "gpu-scaler.metadata" (list . "scaler" "" $monitoring.labels) }}
 spec:
   # The alerts and the dashboard know the job as gpu-scaler.
   jobLabel: app.kubernetes.io/name
@@ -18,16 +17,14 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-{{ include "gpu-scaler.metadata" (append $self "") }}
-    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "gpu-scaler.metadata" (list . "scaler" "" $monitoring.labels) }}
 spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "gpu-scaler.metadata" (append $self "-dashboard") }}
-    grafana_dashboard: "1"
+{{ include "gpu-scaler.metadata" (list . "scaler" "-dashboard" (dict "grafana_dashboard" "1")) }}
 data:
   gpu-scaler.json: | {{- .Files.Get "files/dashboard.json" | nindent 4 }}
   gpu-scaler-workload.json: | {{- .Files.Get "files/workload-dashboard.json" | nindent 4 }}

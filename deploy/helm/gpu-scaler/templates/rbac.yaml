@@ -24,7 +24,7 @@
 {{- define "gpu-scaler.role" }}
 {{- $ := first . }}
 {{- $kind := index . 1 }}
-{{- $metadata := dict "name" (index . 2) "labels" (include "gpu-scaler.selector" (list $ "scaler") | fromYaml) }}
+{{- $metadata := dict "name" (index . 2) "labels" (include "gpu-scaler.labels" (list $ "scaler" dict) | fromYaml) }}
 {{- with last . }}{{ $_ := set $metadata "namespace" . }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -40,9 +40,7 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 rules:
 {{- end -}}
 
-apiVersion: v1
-kind: ServiceAccount
-{{ include "gpu-scaler.metadata" (append $self "") }}
+{{ include "gpu-scaler.serviceAccount" (append $self "") }}
 
 {{- if or .Values.agent.enabled (not .Values.namespaces) }}
 {{- include "gpu-scaler.role" (list . "ClusterRole" $global "") }}

@@ -11,6 +11,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: {{ $name }}
+  {{- with .Values.commonLabels }}
+  labels: {{- toYaml . | nindent 4 }}
+  {{- end }}
   annotations:
     # Removing it would remove every report, those of other installs too.
     helm.sh/resource-policy: keep
@@ -23,9 +26,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ include "gpu-scaler.globalName" . }}:view
-  labels:
-    {{- include "gpu-scaler.selector" (list . "scaler") | nindent 4 }}
-    rbac.authorization.k8s.io/aggregate-to-view: "true"
+  labels: {{- include "gpu-scaler.labels" (list . "scaler" (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) | nindent 4 }}
 rules:
   - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, list, watch]}
 {{- end }}

@@ -1,6 +1,7 @@
 {{- $name := include "gpu-scaler.name" . }}
 {{- $self := list . "scaler" }}
-{{- $tls := .Values.scaler.tls }}
+{{- $scaler := .Values.scaler }}
+{{- $tls := $scaler.tls }}
 {{- $prometheus := .Values.prometheus }}
 {{- $hasPrometheus := or $prometheus.url $prometheus.servers }}
 {{- $source := .Values.defaultSource | default (and $hasPrometheus (not .Values.agent.enabled) "prometheus") }}
@@ -24,33 +25,34 @@ kind: Deployment
 {{ include "gpu-scaler.metadata" (append $self "") }}
 spec:
   replicas: {{ .Values.scaler.replicas }}
-  strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  strategy: {{- $scaler.updateStrategy | default (dict "rollingUpdate" (dict "maxSurge" 1 "maxUnavailable" 0)) | toYaml | nindent 4 }}
   selector:
     matchLabels: {{- include "gpu-scaler.selector" $self | nindent 6 }}
   template:
     {{- include "gpu-scaler.pod" $self | nindent 4 }}
       serviceAccountName: {{ $name }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- $podDefaults := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{- include "gpu-scaler.overridden" (list $podDefaults $scaler.podSecurityContext) | nindent 8 }}
       {{- with .Values.scaler.nodeSelector }}
       nodeSelector: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- with .Values.scaler.affinity }}
       affinity: {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- $spread := $scaler.topologySpreadConstraints }}
+      {{- if kindIs "invalid" $spread }}
+      {{- $spread = list }}
+      {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+      {{- $spread = append $spread (dict "topologyKey" . "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" "matchLabelKeys" (list "pod-template-hash")) }}
+      {{- end }}
+      {{- end }}
+      {{- with $spread }}
       topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels: {{- include "gpu-scaler.selector" $self | nindent 14 }}
+        {{- range . }}
+        {{- $ownPods := dict "labelSelector" (dict "matchLabels" (include "gpu-scaler.selector" $self | fromYaml)) }}
+        - {{- include "gpu-scaler.overridden" (list $ownPods .) | nindent 10 }}
         {{- end }}
+      {{- end }}
       containers:
         - name: scaler
           {{- include "gpu-scaler.image" . | nindent 10 }}
@@ -103,25 +105,31 @@ spec:
             - --tls-client-ca-file=/etc/gpu-scaler-tls/ca.crt
             {{- end }}
             {{- with .Values.scaler.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- with $scaler.extraEnv }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: grpc, containerPort: 6000}
             - {name: agents, containerPort: 6001}
             - {name: http, containerPort: 6002}
           {{- include "gpu-scaler.probes" . | nindent 10 }}
           resources: {{- toYaml .Values.scaler.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-      {{- with $volumes }}
+          {{- $defaults := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+          securityContext: {{- include "gpu-scaler.overridden" (list $defaults $scaler.securityContext) | nindent 12 }}
+          {{- if or $volumes $scaler.extraVolumeMounts }}
           volumeMounts:
-            {{- range $volume, $_ := . }}
+            {{- range $volume, $_ := $volumes }}
             - {name: {{ $volume }}, mountPath: /etc/gpu-scaler-{{ $volume }}, readOnly: true}
             {{- end }}
+            {{- with $scaler.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- end }}
+        {{- with $scaler.extraContainers }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- if or $volumes $scaler.extraVolumes }}
       volumes:
-        {{- range $volume, $from := . }}
+        {{- range $volume, $from := $volumes }}
         - {{ set $from "name" $volume | toJson }}
         {{- end }}
+        {{- with $scaler.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- end }}
 ---
 # KEDA's address.
@@ -144,12 +152,3 @@ spec:
   ports:
     - {name: tls-agents, port: 6001, targetPort: agents}
     - {name: http, port: 6002, targetPort: http}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-{{ include "gpu-scaler.metadata" (append $self "") }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {{- include "gpu-scaler.selector" $self | nindent 6 }}

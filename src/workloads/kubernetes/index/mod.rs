@@ -71,6 +71,10 @@ impl Index {
         self.0.iter_mut()
     }
 
+    pub fn pods_in(&self, namespace: &str) -> impl Iterator<Item = &Arc<Pod>> {
+        self.0.get(namespace).into_iter().flat_map(|namespace| namespace.pods.all())
+    }
+
     pub fn object(&self, name: &ObjectName) -> Option<&ScaledObject> {
         self.0.get(&name.namespace)?.objects.get(&name.name)
     }

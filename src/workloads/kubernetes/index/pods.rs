@@ -45,6 +45,10 @@ impl PodIndex {
         self.by_uid.is_empty()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.slots.iter().flatten()
+    }
+
     pub fn uids(&self) -> impl Iterator<Item = &str> {
         self.by_uid.keys().map(|uid| &**uid)
     }

@@ -43,6 +43,8 @@ pub struct GatewayReading {
     pub traits: Option<GatewayTraits>,
     /// Of all its pods, for each recent second, latest first. `None` where no pod was read.
     pub gauges: Vec<Option<GatewayGauges>>,
+    /// How long ago one of its pods last held requests that those gauges lack, or may have.
+    pub last_gap: Option<Duration>,
     /// It has held, refused or passed on a request lately.
     pub has_demand: bool,
     pub evicted_per_second: f64,
@@ -61,7 +63,8 @@ pub struct GatewayReading {
 impl GatewayReading {
     /// Why a part of the last `window`'s demand is not known.
     pub fn why_unknown(&self, window: Duration) -> Option<Arc<str>> {
-        let has_gap = self.gauges.iter().take(window.as_secs() as usize).any(Option::is_none);
+        let has_gap = self.gauges.iter().take(window.as_secs() as usize).any(Option::is_none)
+            || self.last_gap.is_some_and(|ago| ago < window);
         self.problem.clone().or_else(|| has_gap.then(|| "the gateway has not been read for a whole window yet".into()))
     }
 
@@ -83,7 +86,9 @@ impl GatewayReading {
             amount / measured.max(1) as f64
         };
         let shares: Vec<f64> = (0..).zip(&amounts).map(share_at).collect();
-        let share = |at: Moment| shares.get(now.since(at).as_secs() as usize).copied().unwrap_or_default();
+        // A sample from Prometheus can be older than the gateway's oldest second, and still stand for a later one.
+        let share =
+            |at: Moment| shares.get(now.since(at).as_secs() as usize).or(shares.last()).copied().unwrap_or_default();
         let add_share = |samples: &mut Samples| {
             for (at, value) in samples.iter_mut().filter_map(|(at, value)| Some((*at, value.as_mut().ok()?))) {
                 *value = *value + Milli::from_f64(share(at)).unwrap_or_default();
@@ -122,15 +127,16 @@ fn is_measured(pod: &ObservedPod, at: Moment) -> bool {
     pod.ready.contains(at) && pod.readings.value_at(at).is_some()
 }
 
-/// A pod that drains is no longer read, and has no more than when it last was. Any other unread pod is taken to be
-/// as busy as the rest.
+/// A pod that drains is no longer read, and has no more than when it last was. A Ready pod that is unread is taken
+/// to be as busy as the rest.
 fn at_engines(pods: &[ObservedPod], at: Moment) -> f64 {
     let (mut sum, mut known, mut unknown) = (0.0, 0.0, 0.0);
     for pod in pods.iter().filter(|pod| pod.ready.contains(at) || pod.phase == Phase::Terminating) {
         let earlier = pod.readings.samples.iter().rev().filter(|(taken, _)| *taken <= at);
         match earlier.filter_map(|(_, value)| value.as_ref().ok()).next() {
             Some(value) => (sum, known) = (sum + value.to_f64(), known + 1.0),
-            None => unknown += 1.0,
+            None if pod.ready.contains(at) => unknown += 1.0,
+            None => {}
         }
     }
     if known > 0.0 { sum + unknown * sum / known } else { 0.0 }

@@ -60,10 +60,16 @@ impl Groups {
         };
         let mut combined = Vec::new();
         for members in groups.values() {
+            // A leader that only routes has no GPU, and that is no silence.
+            let some_request_gpus = members.iter().any(|member| member.requested_gpus() > 0);
+            let is_counted = |member: &&ObservedPod| {
+                !matches!(signal, Signal::Gpu(_)) || !some_request_gpus || member.requested_gpus() > 0
+            };
+            let counted: Vec<&ObservedPod> = members.iter().copied().filter(is_counted).collect();
             for pod in members.iter().filter(|pod| keeps_workers || !is_worker(pod)) {
                 let readings = match keeps_workers || self.are_workers_headless {
                     true => pod.readings.clone(),
-                    false => with_workers(pod, members, how),
+                    false => with_workers(first_counted(pod, &counted), &counted, how),
                 };
                 combined.push(ObservedPod { record: as_part_of_group(pod, members), readings });
             }
@@ -86,13 +92,21 @@ fn as_part_of_group(pod: &Pod, members: &[&ObservedPod]) -> Arc<Pod> {
     Arc::new(Pod { ready, start_up, ..pod.clone() })
 }
 
-/// Each of the leader's samples, with the workers' of the same time. Without one of those, the group is silent.
-fn with_workers(leader: &ObservedPod, members: &[&ObservedPod], how: Aggregation) -> PodReadings {
-    let mut readings = leader.readings.clone();
+/// The leader, or else a worker that has ended or not, as the leader has.
+fn first_counted<'a>(leader: &'a ObservedPod, counted: &[&'a ObservedPod]) -> &'a ObservedPod {
+    let has_ended = |pod: &ObservedPod| pod.phase == Phase::Gone;
+    let best = counted.iter().min_by_key(|pod| (pod.id != leader.id, has_ended(pod) != has_ended(leader)));
+    best.copied().unwrap_or(leader)
+}
+
+/// Each of `first`'s samples, with the other workers' of the same time. Without one of those, the group is silent.
+fn with_workers(first: &ObservedPod, members: &[&ObservedPod], how: Aggregation) -> PodReadings {
+    let mut readings = first.readings.clone();
     for (at, value) in &mut readings.samples {
         let Ok(own) = *value else { continue };
         let of_worker = |worker: &&ObservedPod| worker.readings.value_at(*at).ok_or_else(|| why_silent(worker, *at));
-        let workers = members.iter().filter(|member| is_worker(member) && member.ready.contains(*at));
+        let workers =
+            members.iter().filter(|member| is_worker(member) && member.id != first.id && member.ready.contains(*at));
         let values: Result<Vec<_>, _> = workers.map(of_worker).collect();
         *value = values.map(|values| how.apply(values.into_iter().chain([own])).unwrap_or(own));
     }

@@ -1,7 +1,7 @@
 //! What a PromQL query of KEDA's own Prometheus trigger measures.
 
 use promql_parser::{
-    label::MatchOp,
+    label::{MatchOp, Matcher},
     parser::{AggregateExpr, BinaryExpr, Call, Expr, LabelModifier, VectorSelector, token},
 };
 
@@ -37,8 +37,10 @@ const NEUTRAL_FUNCTIONS: [&str; 14] = [
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
     Gpu(GpuMetric),
-    /// A GPU's free, reserved or total memory.
+    /// A GPU's total memory.
     GpuCapacity,
+    /// Its free or reserved memory.
+    GpuMemoryLeft,
     Running,
     Waiting,
     KvCache,
@@ -52,10 +54,9 @@ impl Quantity {
         let of_exporter = EXPORTERS.iter().find_map(|exporter| {
             let lists = |names: &[&str]| names.iter().any(|listed| exporter.spells(listed, name));
             let gauge = exporter.gauges.iter().find(|gauge| lists(gauge.names));
-            let is_capacity = exporter.capacity.iter().any(|names| lists(names));
-            gauge
-                .map(|gauge| (Self::Gpu(gauge.metric), gauge.factor))
-                .or(is_capacity.then_some((Self::GpuCapacity, 1.0)))
+            let capacity = exporter.capacity.iter().find(|names| lists(names));
+            let memory = capacity.map(|names| if names.len() == 1 { Self::GpuCapacity } else { Self::GpuMemoryLeft });
+            gauge.map(|gauge| (Self::Gpu(gauge.metric), gauge.factor)).or(memory.map(|memory| (memory, 1.0)))
         });
         let lists = |terms: &[Term]| {
             terms.iter().any(|(listed, label)| label.is_none() && same_name(listed.as_bytes(), name.as_bytes()))
@@ -73,7 +74,7 @@ impl Quantity {
     }
 
     pub fn is_of_gpus(self) -> bool {
-        matches!(self, Self::Gpu(_) | Self::GpuCapacity)
+        matches!(self, Self::Gpu(_) | Self::GpuCapacity | Self::GpuMemoryLeft)
     }
 }
 
@@ -166,12 +167,31 @@ pub fn spread(expr: &Expr) -> Option<Spread> {
         Expr::Binary(binary) => match spread(&binary.lhs)? {
             Spread::Total if binary.op.id() == token::T_DIV && selectors(&binary.rhs).next().is_some() => {
                 let is_share = selectors(&binary.rhs).all(|selector| Quantity::of(name_of(selector)).is_some());
-                is_share.then_some(Spread::OnePod)
+                (is_share || counts_pods(&binary.rhs)).then_some(Spread::OnePod)
+            }
+            Spread::OnePod if binary.op.id() == token::T_MUL && selectors(&binary.rhs).next().is_some() => {
+                counts_pods(&binary.rhs).then_some(Spread::Total)
             }
             left => Some(left),
         },
         _ => None,
     }
+}
+
+/// Whether a pod with several GPUs counts for their sum, and not for their mean.
+pub fn adds_up_a_pods_gpus(expr: &Expr) -> bool {
+    let by_pod = parts(expr).into_iter().rev().find_map(|part| match part {
+        Expr::Aggregate(aggregate) if keeps_pods_apart(aggregate) && !keeps_gpus_apart(aggregate) => Some(aggregate),
+        _ => None,
+    });
+    by_pod.map_or(spread(expr) == Some(Spread::Total), |aggregate| aggregate.op.id() == token::T_SUM)
+}
+
+/// The one model of a Triton that the query selects.
+pub fn triton_model(expr: &Expr) -> Option<&str> {
+    let selector = selectors(expr).find(|selector| name_of(selector).starts_with("nv_inference_"))?;
+    let is_model = |matcher: &&Matcher| matcher.name == "model" && matcher.op == MatchOp::Equal;
+    selector.matchers.matchers.iter().find(is_model).map(|matcher| matcher.value.as_str())
 }
 
 fn keeps_series(call: &Call) -> bool {
@@ -180,10 +200,18 @@ fn keeps_series(call: &Call) -> bool {
 
 fn keeps_pods_apart(aggregate: &AggregateExpr) -> bool {
     let names_pod = |label: &String| label.contains("pod") && !label.contains("namespace") || label == "instance";
+    match &aggregate.modifier {
+        Some(LabelModifier::Include(by)) => by.labels.iter().any(names_pod) || keeps_gpus_apart(aggregate),
+        Some(LabelModifier::Exclude(without)) => !without.labels.iter().any(names_pod),
+        None => false,
+    }
+}
+
+fn keeps_gpus_apart(aggregate: &AggregateExpr) -> bool {
     let names_gpu = |label: &String| ["UUID", "gpu"].contains(&label.as_str());
     match &aggregate.modifier {
-        Some(LabelModifier::Include(by)) => by.labels.iter().any(|label| names_pod(label) || names_gpu(label)),
-        Some(LabelModifier::Exclude(without)) => !without.labels.iter().any(names_pod),
+        Some(LabelModifier::Include(by)) => by.labels.iter().any(names_gpu),
+        Some(LabelModifier::Exclude(without)) => !without.labels.iter().any(names_gpu),
         None => false,
     }
 }
@@ -209,14 +237,17 @@ pub fn measure(expr: &Expr) -> Option<Measure> {
         Gpu(metric) => Metric::Gpu(metric),
         KvCache => Metric::Engine(EngineMetric::KvCacheUsed),
         RequestCount => Metric::Engine(EngineMetric::RequestRate),
-        GpuCapacity => return None,
+        GpuCapacity | GpuMemoryLeft => return None,
     };
     (is_rate == (first == RequestCount) && multiplier > 0.0).then_some(Measure { metric, factor: unit / multiplier })
 }
 
 fn sum_in(expr: &Expr) -> Option<Sum> {
     if let Some(selector) = as_selector(expr) {
-        return Some(Sum { terms: vec![Quantity::of(name_of(selector))?], multiplier: 1.0, is_rate: false });
+        let by_outcome = selector.matchers.matchers.iter().any(|matcher| matcher.name == "finished_reason");
+        let counts_some_requests = by_outcome || name_of(selector).ends_with("_failure");
+        let term = Quantity::of(name_of(selector)).filter(|_| !counts_some_requests)?;
+        return Some(Sum { terms: vec![term], multiplier: 1.0, is_rate: false });
     }
     match expr {
         Expr::Paren(paren) => sum_in(&paren.expr),
@@ -245,11 +276,13 @@ fn combined(binary: &BinaryExpr) -> Option<Sum> {
         (token::T_MUL, ..) if selectors(&binary.rhs).all(|info| name_of(info).starts_with("kube_pod_")) => {
             sum_in(&binary.lhs)
         }
-        (token::T_DIV, ..) if is_count(&binary.rhs) => sum_in(&binary.lhs),
+        (token::T_DIV, ..) if counts_pods(&binary.rhs) => sum_in(&binary.lhs),
         (token::T_DIV, ..) => {
             let (used, capacity) = (sum_in(&binary.lhs)?, sum_in(&binary.rhs)?);
-            let is_share = matches!(used.terms[..], [(Quantity::Gpu(GpuMetric::MemoryUsedMib), _)])
-                && capacity.terms.iter().any(|(quantity, _)| *quantity == Quantity::GpuCapacity);
+            let has = |wanted| capacity.terms.iter().any(|(quantity, _)| *quantity == wanted);
+            let is_whole = has(Quantity::GpuCapacity)
+                || has(Quantity::GpuMemoryLeft) && has(Quantity::Gpu(GpuMetric::MemoryUsedMib));
+            let is_share = is_whole && matches!(used.terms[..], [(Quantity::Gpu(GpuMetric::MemoryUsedMib), _)]);
             let terms = vec![(Quantity::Gpu(GpuMetric::MemoryUsed), 100.0)];
             is_share.then_some(Sum { terms, multiplier: used.multiplier / capacity.multiplier, ..used })
         }
@@ -262,8 +295,11 @@ fn combined(binary: &BinaryExpr) -> Option<Sum> {
     }
 }
 
-fn is_count(expr: &Expr) -> bool {
-    matches!(expr, Expr::Aggregate(aggregate) if aggregate.op.id() == token::T_COUNT)
+/// Whether it is a number of series, or kube-state-metrics' number of replicas.
+fn counts_pods(expr: &Expr) -> bool {
+    let is_count = |part: &&Expr| matches!(part, Expr::Aggregate(aggregate) if aggregate.op.id() == token::T_COUNT);
+    let is_replicas = |name: &str| name.starts_with("kube_") && name.contains("_replicas");
+    parts(expr).iter().any(is_count) || selectors(expr).map(name_of).any(is_replicas)
 }
 
 fn constant(expr: &Expr) -> Option<f64> {
@@ -284,7 +320,9 @@ pub fn parse(query: &str) -> Result<Expr, ParseError> {
     if query.len() > MAX_BYTES {
         return Err(ParseError::TooLong(MAX_BYTES));
     }
-    promql_parser::parser::parse(query).map_err(ParseError::Invalid)
+    // The parser panics on a duration that is out of range, as in [1e30].
+    let parsed = std::panic::catch_unwind(|| promql_parser::parser::parse(query));
+    parsed.unwrap_or_else(|_| Err("a duration or a number in it is out of range".into())).map_err(ParseError::Invalid)
 }
 
 #[derive(Debug, thiserror::Error)]

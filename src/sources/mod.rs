@@ -57,6 +57,10 @@ impl<'a, Query> Subscriber<'a, Query> {
     pub fn pods(&self) -> &'a [Arc<Pod>] {
         self.workload.map_or(&[], |workload| &workload.pods)
     }
+
+    pub fn is_stale(&self) -> bool {
+        self.workload.is_some_and(|workload| workload.staleness.is_some())
+    }
 }
 
 #[derive(Default)]

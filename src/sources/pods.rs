@@ -9,6 +9,7 @@ use super::{
 use crate::{
     core::{
         exposition::Sample,
+        groups,
         observation::{NoSampleReason, PodReadings},
         pod::Pod,
         scaled_object::ObjectName,
@@ -112,8 +113,12 @@ impl MetricSource for PodSource {
     }
 
     fn subscribe(&self, subscribers: &[Subscriber<'_, ScrapeQuery>], now: Moment) {
-        let wanted =
-            subscribers.iter().map(|own| Wanted { request: &own.query.request, pods: own.pods(), is_urgent: false });
+        let wanted = subscribers.iter().map(|own| Wanted {
+            request: &own.query.request,
+            pods: own.pods(),
+            is_urgent: false,
+            are_pods_stale: own.is_stale(),
+        });
         self.0.subscribe(wanted, now);
     }
 
@@ -125,7 +130,7 @@ impl MetricSource for PodSource {
                 Some(unused) => query.pages.readings(&idle_until_first_series(history, unused), now),
                 None => query.pages.readings(&history.pages, now),
             };
-            PodReadings { has_had_page: history.has_had_page, ..readings }
+            PodReadings { has_had_page: history.first_read.is_some(), ..readings }
         });
         let silent = |problem: String| PodReadings::failing(NoSampleReason::Fault(problem.into()), now);
         read.into_iter().map(|readings| readings.map_or_else(silent, Option::unwrap_or_default)).collect()
@@ -134,24 +139,35 @@ impl MetricSource for PodSource {
 
 /// Pods of one template, whose pages are at the same port and path, run the same server. If one shows series and
 /// another shows none, the second has had no request yet.
-type TwinKey = (String, Endpoint);
-
-fn twin_key(pod: &Pod, history: &PageHistory<EngineReader>) -> Option<TwinKey> {
-    Some((pod.revision()?.into(), history.endpoint.clone()?))
+#[derive(PartialEq, Eq, Hash)]
+struct TwinKey {
+    revision: String,
+    /// A group's leader and workers share a revision, but not a template.
+    is_worker: bool,
+    endpoint: Endpoint,
 }
 
-/// Whether it had no series before its first page that could be read, if any.
+fn twin_key(pod: &Pod, history: &PageHistory<EngineReader>) -> Option<TwinKey> {
+    Some(TwinKey {
+        revision: pod.revision()?.into(),
+        is_worker: groups::is_worker(pod),
+        endpoint: history.endpoint.clone()?,
+    })
+}
+
+/// A page that has lost its series is no proof of an idle pod, so only those before its first series count.
+fn is_before_first_series(history: &PageHistory<EngineReader>, (at, page): &(Moment, Page)) -> bool {
+    matches!(page, Err(NoSampleReason::NoSeries(_))) && history.first_read.is_none_or(|first| *at < first)
+}
+
 fn lacks_series(history: &PageHistory<EngineReader>) -> bool {
-    let mut unread = history.pages.iter().map_while(|(_, page)| page.as_ref().err());
-    unread.any(|reason| matches!(reason, NoSampleReason::NoSeries(_)))
+    history.pages.iter().take_while(|(_, page)| page.is_err()).any(|dated| is_before_first_series(history, dated))
 }
 
 fn idle_until_first_series(history: &PageHistory<EngineReader>, unused: &EngineMetrics) -> Vec<(Moment, Page)> {
-    let mut pages: Vec<(Moment, Page)> = history.pages.iter().cloned().collect();
-    for (_, page) in pages.iter_mut().take_while(|(_, page)| page.is_err()) {
-        if matches!(page, Err(NoSampleReason::NoSeries(_))) {
-            *page = Ok(unused.clone());
-        }
-    }
-    pages
+    let idle_or_own = |dated: &(Moment, Page)| match is_before_first_series(history, dated) {
+        true => (dated.0, Ok(unused.clone())),
+        false => dated.clone(),
+    };
+    history.pages.iter().map(idle_or_own).collect()
 }

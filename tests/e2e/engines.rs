@@ -236,4 +236,11 @@ async fn x11_a_page_with_no_series_is_idle_only_beside_a_twin_that_has_them() {
     keda.becomes(11.0).await;
     place("chat-1", &fresh, "old").await;
     keda.becomes(1.0).await;
+    // A pod that loses its series is silent, and stays so after the pages that had them have left the window.
+    fresh.show("tgi_batch_current_size 3;tgi_queue_size 0");
+    keda.becomes(4.0).await;
+    fresh.show("");
+    keda.becomes(11.0).await;
+    tokio::time::sleep(std::time::Duration::from_secs(8)).await;
+    assert_eq!(keda.value().await.unwrap(), Some(11.0));
 }

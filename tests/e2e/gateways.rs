@@ -257,18 +257,43 @@ async fn a_leaderworkerset_scales_on_its_leaders_pages() {
             json!({"spec": {"replicas": 2}, "status": status}),
         ))
         .await;
+    let leaders = Site::new(&vllm(20, 0)).await;
+    let workers = leaders.on_same_port("").await;
     for (group, worker) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-        let site = Site::new(&if worker == 0 { vllm(20, 0) } else { String::new() }).await;
-        let mut pod = pod_at(&space, &format!("chat-{group}-{worker}"), &site);
-        let labels =
-            [("name", "chat".into()), ("group-index", group.to_string()), ("worker-index", worker.to_string())];
+        let mut pod = pod_at(&space, &format!("chat-{group}-{worker}"), if worker == 0 { &leaders } else { &workers });
+        let labels = [
+            ("name", "chat".into()),
+            ("group-index", group.to_string()),
+            ("worker-index", worker.to_string()),
+            ("template-revision-hash", "a".into()),
+        ];
         pod["metadata"]["labels"] =
             json!(BTreeMap::from(labels.map(|(key, value)| (format!("{PREFIX}/{key}"), value))));
         pod["metadata"]["annotations"] = json!({format!("{PREFIX}/size"): "2"});
         space.admin.apply(&pod).await;
     }
     let scaler = start(&space, &[]);
-    apply_example(&space, &scaler, "leaderworkerset.yaml").await[0].becomes(40.0).await;
+    let keda = apply_example(&space, &scaler, "leaderworkerset.yaml").await.remove(0);
+    keda.becomes(40.0).await;
+    // A worker's empty page is no idle engine, which would halve its group's mean.
+    keda.with(&[("metric", "kv_cache_used")]).becomes(180.0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_named_series_is_not_taken_for_zero_on_another_page() {
+    let space = Space::new(&SHARED).await;
+    serve(&space, "chat", &[]).await;
+    gateway(&space, "proxy", "held 0").await;
+    let scaler = start(&space, &[]);
+    let keda =
+        space.keda(&scaler, "chat").await.with(&[("ttft", "2s"), ("gateway", "proxy"), ("gatewaySeries", "held")]);
+    becomes_active(&keda, false).await;
+    space.admin.apply(&pod_at(&space, "proxy-1", &Site::new("something_else 1").await)).await;
+    let is_refused = |active: &Result<bool, tonic::Status>| {
+        active.as_ref().is_err_and(|status| status.message().contains("where gatewaySeries was last found"))
+    };
+    eventually(async || ensure(keda.active().await, is_refused)).await.unwrap_err();
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -80,6 +80,11 @@
 - [query, 5, {query: sum(jobs), threshold: "5", serverAddress: $URL, ignoreNullValues: "true"}]
 - [query, 5, {query: sum(jobs), threshold: "5", serverAddress: $URL, ignoreNullValues: "false"}]
 
+# Latency goals, and chained models.
+- [latency_goal, 100, {ttft: 2s, source: prometheus}]
+- [latency_goal, 100, {ttft: 1.5s, itl: 50ms, percentile: p99, source: prometheus}]
+- [request_rate, 5, {metric: request_rate, targetValue: "5", tritonModel: "a,b", source: prometheus}]
+
 # Waking from zero.
 - [gpu_utilization, 70, {activationQuery: sum(pending)}]
 - [gpu_utilization, 70, {activationQueryName: gateway, prometheus: local}]

@@ -8,7 +8,7 @@ use promql_parser::{
 use super::{Level, Section};
 use crate::{
     core::{
-        metric::{GpuMetric, Metric},
+        metric::{EngineMetric, GpuMetric, Metric},
         text::printable,
         units::Milli,
     },
@@ -23,6 +23,7 @@ use crate::{
 const USUAL_PERCENT: Milli = Milli::whole(70);
 /// A higher target lies within the HPA's tolerance of a full GPU.
 const MAX_PERCENT: Milli = Milli::whole(90);
+const MAX_GPUS_PER_POD: f64 = 16.0;
 /// These say which exporter or cluster a series is from, and not whose it is.
 const BROAD_LABELS: [&str; 3] = ["__name__", "cluster", "modelName"];
 
@@ -59,7 +60,7 @@ pub fn check(section: &mut Section, trigger: &Declared<'_>, pod_labels: &[String
         let cause = format!("{at} reads an empty answer as 0, so an outage of its series shrinks a busy workload");
         section.warn("no-data", cause, "set ignoreNullValues: \"false\", and give the query no \"or vector(0)\"");
     }
-    let measure = promql::measure(&expr);
+    let measure = promql::measure(&expr).map(|measure| check_unit(section, &at, trigger, &expr, measure));
     if measure
         .as_ref()
         .is_some_and(|measure| matches!(measure.metric, Metric::Gpu(GpuMetric::MemoryUsed | GpuMetric::MemoryUsedMib)))
@@ -111,6 +112,29 @@ fn check_arithmetic(section: &mut Section, at: &str, expr: &Expr, is_by_value: b
     }
 }
 
+/// Finds a threshold in percent on a series that goes from 0 to 1, and returns the measure that was meant.
+fn check_unit(section: &mut Section, at: &str, trigger: &Declared<'_>, expr: &Expr, measure: Measure) -> Measure {
+    let gpus = if adds_gpus(measure.metric, expr) { MAX_GPUS_PER_POD } else { 1.0 };
+    let is_out_of_reach = |threshold: f64| threshold <= 100.0 && threshold * measure.factor > 100.0 * gpus;
+    if !measure.metric.is_percent() || !number(trigger, "threshold").is_some_and(is_out_of_reach) {
+        return measure;
+    }
+    let cause = format!(
+        "{at}.metadata.threshold looks like a percentage, but the query gives 1 for 100%, so it never scales up"
+    );
+    section.fail("unit", cause, "divide the threshold by 100, or use the trigger below");
+    Measure { factor: 1.0, ..measure }
+}
+
+fn number(trigger: &Declared<'_>, key: &str) -> Option<f64> {
+    trigger.metadata.get(key)?.trim().parse().ok()
+}
+
+fn adds_gpus(metric: Metric, expr: &Expr) -> bool {
+    matches!(metric, Metric::Gpu(metric) if metric != GpuMetric::TemperatureCelsius)
+        && promql::adds_up_a_pods_gpus(expr)
+}
+
 fn check_selection(section: &mut Section, at: &str, expr: &Expr, pod_labels: &[String]) {
     fn narrowing_labels(selector: &VectorSelector) -> impl Iterator<Item = &str> {
         let positive =
@@ -144,10 +168,10 @@ fn equivalent(trigger: &Declared<'_>, expr: &Expr, measure: Option<Measure>) -> 
     let mut add_amount = |key, amount: Milli| keys.push((key, format!("\"{amount}\"")));
     let (metric, is_summed) = match (measure, promql::rate_of_gauge(expr)) {
         (Some(Measure { metric, factor }), _) => {
-            let amount = |key: &str| Milli::from_f64(trigger.metadata.get(key)?.trim().parse::<f64>().ok()? * factor);
+            let amount = |key: &str| Milli::from_f64(number(trigger, key)? * factor);
             let threshold =
                 amount("threshold").filter(|threshold| (Milli::new(1)..=Milli::LARGEST).contains(threshold))?;
-            let (target, is_summed) = target_for(metric, threshold, promql::spread(expr) == Some(Spread::Total));
+            let (target, is_summed) = target_for(metric, threshold, adds_gpus(metric, expr));
             add_amount("targetValue", target);
             let activation =
                 amount("activationThreshold").filter(|activation| *activation > Milli::ZERO && *activation < target);
@@ -164,13 +188,14 @@ fn equivalent(trigger: &Declared<'_>, expr: &Expr, measure: Option<Measure>) -> 
     };
     keys.insert(1, ("metric", metric.to_string()));
     keys.extend(is_summed.then(|| ("aggregation", "sum".into())));
+    let model = promql::triton_model(expr).filter(|_| metric == Metric::Engine(EngineMetric::RequestRate));
+    keys.extend(model.map(|model| ("tritonModel", serde_json::json!(printable(model, 200)).to_string())));
     let lines: String = keys.iter().map(|(key, value)| format!("\n    {key}: {value}")).collect();
     Some(format!("- type: external-push\n  metadata:{lines}"))
 }
 
 /// A target that can be reached, and whether it is for the sum of a pod's GPUs.
-fn target_for(metric: Metric, threshold: Milli, is_total: bool) -> (Milli, bool) {
-    let adds_gpus = is_total && matches!(metric, Metric::Gpu(metric) if metric != GpuMetric::TemperatureCelsius);
+fn target_for(metric: Metric, threshold: Milli, adds_gpus: bool) -> (Milli, bool) {
     match threshold {
         _ if !metric.is_percent() => (threshold, adds_gpus),
         // A pod with several GPUs.

@@ -12,6 +12,7 @@ struct Set {
     world: World,
     scaler: TestScaler,
     entries: Value,
+    only_workers_have_gpus: bool,
 }
 
 impl Set {
@@ -19,7 +20,7 @@ impl Set {
     fn new(entries: Value) -> Self {
         let world = World::default();
         world.declare("ml", "chat", &entries, Value::Null);
-        let set = Self { scaler: world.start_scaler(), world, entries };
+        let set = Self { scaler: world.start_scaler(), world, entries, only_workers_have_gpus: false };
         set.scale(3, 3);
         (0..9).for_each(|number| set.pod("old", number / 3, number % 3, true));
         set
@@ -41,7 +42,9 @@ impl Set {
             format!("{PREFIX}/name"): "chat", format!("{PREFIX}/group-index"): group.to_string(),
             format!("{PREFIX}/worker-index"): worker.to_string(), format!("{PREFIX}/template-revision-hash"): revision,
         });
+        let gpus = u32::from(worker > 0 || !self.only_workers_have_gpus).to_string();
         let pod = json!({
+            "spec": {"containers": [{"name": "server", "resources": {"limits": {"nvidia.com/gpu": gpus}}}]},
             "metadata": {"name": name, "uid": format!("ml/{revision}{group}{worker}"), "labels": labels, "annotations": {format!("{PREFIX}/size"): "3"}},
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]},
         });
@@ -75,6 +78,16 @@ fn a_groups_gpus_count_like_one_pods() {
 fn a_worker_with_no_gpu_reading_silences_its_group() {
     let decision = Set::new(json!({})).after(Some(30), |pod| (*pod.name != *"chat-1-2").then_some(30));
     assert_eq!(outcome(decision), (Rule::SilentPods, 130.0));
+}
+
+#[test]
+fn a_leader_that_requests_no_gpu_is_left_out_of_a_gpu_metric() {
+    let set = Set { only_workers_have_gpus: true, ..Set::new(json!({})) };
+    (0..9).for_each(|number| set.pod("old", number / 3, number % 3, true));
+    assert_eq!(
+        outcome(set.after(None, |pod| Some(if pod.name.ends_with('1') { 40 } else { 60 }))),
+        (Rule::Measured, 150.0)
+    );
 }
 
 #[test]

@@ -80,6 +80,8 @@ impl Column {
             && !matches!(self.role, Role::Input | Role::Output | Role::Tokens | Role::Count)
         {
             bail!("the commas in {name} could mark decimals or thousands; write 1.234 or 1234");
+        } else if self.role == Role::Count && self.cells.iter().any(|[point, comma]| point < comma) {
+            bail!("the points in {name} could mark decimals or thousands; write 1234 with no point");
         } else if matches!(self.role, Role::Input | Role::Output | Role::Tokens) {
             // Nobody counts tokens to three decimals, so 2.000 is two thousand.
             return Ok(self.cells.iter().map(|[point, comma]| point.max(*comma)).collect());
@@ -100,7 +102,8 @@ impl Column {
         let guessed = [(1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3)].into_iter().find(|(least, _)| first > *least);
         let unit = match self.role {
             _ if !self.numbers => 1.0,
-            Role::Time(Some(unit)) => unit,
+            // A column called timestamps is not one called timestamp (s).
+            Role::Time(Some(unit)) if unit != 1.0 => unit,
             Role::Date => bail!("{} has plain numbers; write dates, or call it seconds", quoted(&self.name)),
             _ => guessed.map_or(1.0, |(_, unit)| unit),
         };

@@ -2,7 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Pattern, Tokens, column::Column, roles::Role};
+use super::{
+    Pattern, Tokens,
+    column::Column,
+    roles::{Role, plain_name},
+};
 use crate::core::text::quoted;
 
 /// How many input tokens take as long as one output token. Input is read in one pass, and output made one by one.
@@ -25,10 +29,12 @@ pub fn named<'a>(names: impl Iterator<Item = &'a str>, line: u64, is_wanted: fn(
 
 /// Whether a query, or the name of a recording rule, is plainly a count's rate in its own unit.
 pub fn names_a_rate(name: &str) -> bool {
-    let is_derived = ["histogram_quantile", "_sum", "_bucket", "bytes", "tokens", ")*", ") *", ")/", ") /"]
+    let without_labels: String = name.split(['{', '}']).step_by(2).collect();
+    let is_derived = ["histogram_quantile", "_sum", "_bucket", "bytes", "tokens", "*", "/"]
         .iter()
-        .any(|part| name.contains(part));
-    (name.contains("rate(") || name.contains(":rate")) && !is_derived
+        .any(|part| without_labels.contains(part));
+    let is_query = without_labels.contains("rate(") && without_labels.contains('[');
+    (is_query || without_labels.contains(":rate")) && !is_derived
 }
 
 /// Requests a second as a monitoring system has them: each with its time, in any order.
@@ -84,13 +90,16 @@ fn requests_or_series(columns: &[Column], unread: &[String]) -> Result<Pattern> 
         work.iter_mut().zip(column.values()?).for_each(|(work, tokens)| *work += tokens * weight);
     }
     let each = sorted(work.into_iter().map(|work| work.max(1.0)).collect());
-    if let Some(name) = unread.first().filter(|_| columns.len() == 1 && each.len() > 2) {
+    // Beside columns of tokens, only a name that suggests it can be the amount.
+    let may_be_amount = |name: &&String| columns.len() == 1 || plain_name(name).contains("requests");
+    if let Some(name) = unread.iter().find(may_be_amount).filter(|_| each.len() > 2) {
         let steps: Vec<_> = each.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
         let even =
             steps.iter().filter(|step| **step > 0.0 && (**step - steps[0]).abs() < 0.01).count() * 2 > steps.len();
         ensure!(
             !even,
-            "its times are evenly spaced, as in a series; if {name} is requests a second, call it rate, and otherwise remove it"
+            "its times are evenly spaced, as in a series; if {name} is requests a second, call it rate; if it counts each \
+             row's requests, call it requests; and otherwise remove it"
         );
     }
     let grain = [3600.0, 60.0, 1.0].into_iter().find(|grain| each.iter().all(|(at, _)| at % grain == 0.0));

@@ -79,7 +79,7 @@ fn cell(value: &Value) -> String {
 
 /// Tools disagree on the unit of a plain number that counts from the trace's start.
 fn settle_unit(time: &mut Column, first: &Row) -> Result<()> {
-    let counts_from_start = first[&time.name].as_f64().is_some_and(|number| number < EPOCH);
+    let counts_from_start = cell(&first[&time.name]).parse().is_ok_and(|number: f64| number < EPOCH);
     if time.role != Role::Time(None) || !counts_from_start {
         return Ok(());
     }

@@ -59,11 +59,15 @@ const NAMES: &[(Role, &[&str])] = &[
     (Role::Count, &["requests", "reqs", "count", "requestcount"]),
 ];
 
+/// Without what people change in a header: letter case, spaces and punctuation.
+pub fn plain_name(name: &str) -> String {
+    name.replace('/', "per").chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
 impl Role {
-    /// Letter case, spaces and punctuation do not matter, nor does `UTC` at the end.
+    /// `UTC` at the end of a name does not matter.
     pub fn of(name: &str) -> Option<Self> {
-        let plain: String =
-            name.replace('/', "per").chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+        let plain = plain_name(name);
         let plain = plain.strip_suffix("utc").unwrap_or(&plain);
         NAMES.iter().find(|(_, names)| names.contains(&plain)).map(|(role, _)| *role)
     }

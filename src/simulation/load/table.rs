@@ -3,7 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
-use super::{Pattern, cells, column::Column, columns, grafana, roles::Role};
+use super::{
+    Pattern, cells,
+    column::Column,
+    columns, grafana,
+    roles::{Role, plain_name},
+};
 use crate::core::text::quoted;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -32,8 +37,12 @@ pub fn read(text: &str) -> Result<(Pattern, Vec<String>)> {
         ensure!(!times.iter().any(Column::is_empty), "it has a metric_name column, as from k6, but no http_reqs rows");
         return Ok((columns::pattern(&times, &[])?.0, vec!["the times of http_reqs".into()]));
     }
+    // Locust's history has a row for each endpoint, and one more for their sum.
+    let endpoint = table.position_of("name");
+    let is_sum = |row: &StringRecord| endpoint.and_then(|position| row.get(position)) == Some("Aggregated");
+    let has_sums = table.first_rows().any(|row| is_sum(&row));
     let unread = table.names.iter().filter(|name| !name.is_empty() && Role::of(name).is_none());
-    columns::pattern(&table.columns(|_| true, |_| true)?, &unread.map(quoted).collect::<Vec<_>>())
+    columns::pattern(&table.columns(|_| true, |row| !has_sums || is_sum(row))?, &unread.map(quoted).collect::<Vec<_>>())
 }
 
 /// The file needs no times.
@@ -49,7 +58,12 @@ impl<'a> Table<'a> {
     }
 
     pub fn position_of(&self, name: &str) -> Option<usize> {
-        self.names.iter().position(|own| own.eq_ignore_ascii_case(name))
+        self.names.iter().position(|own| plain_name(own) == plain_name(name))
+    }
+
+    /// Enough to tell what kind of table it is.
+    pub fn first_rows(&self) -> impl Iterator<Item = StringRecord> {
+        self.rows().map_while(Result::ok).map(|(_, row)| row).take(1000)
     }
 
     /// Each with its line.

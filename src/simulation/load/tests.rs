@@ -138,6 +138,7 @@ fn d7_only_the_http_reqs_rows_of_k6_are_requests() {
         requests(&format!("{header}vus,1772387990,5,,\n{rows}")),
         (0..12).map(|at| (f64::from(at), 1.0)).collect::<Vec<_>>()
     );
+    assert_eq!(requests(&format!("Metric Name,Timestamp,Metric Value,Check,Status\n{rows}")).len(), 12);
     assert!(refusal(&format!("{header}vus,1772387990,5,,\n")).contains("no http_reqs rows"));
 
     let point = |metric, second| {
@@ -164,6 +165,7 @@ fn d8_a_trace_in_json_lines_means_the_same_however_it_was_saved() {
     let mooncake = ["timestamp", "input_length", "output_length"];
     for text in [
         lines(mooncake, ["0", "1500", "20000"], "\n"),
+        lines(mooncake, [r#""0""#, r#""1500""#, r#""20000""#], "\n"),
         format!("\u{feff}{}", lines(mooncake, ["0", "1500.0", "2e4"], "\r\n\r\n")),
         lines(mooncake, ["1772388000000", "1772388001500", "1772388020000"], "\n"),
         lines(["time", "prompt_tokens", "completion_tokens"], ["0", "1.5", "20"], "\n"),
@@ -187,6 +189,9 @@ fn d8_and_d9_exports_of_a_rate_add_their_series_up() {
         ),
         "sep=;\r\nSeries;Time;Value\r\n\"a\";2026-03-01T10:00:00Z;3\r\n\"a\";2026-03-01T10:01:00Z;1200\r\nb;2026-03-01T10:00:00Z;1\r\nb;2026-03-01T10:01:00Z;null",
         "\u{feff}\"Time\",\"chat\",\"p95\"\n2026-03-01 10:00:00,4 req/s,80 ms\n2026-03-01 10:01:00,1.20K req/s,90 ms\n",
+        "Time,rps,error_rate(%)\n10:00,4,1\n10:01,1200,1\n",
+        "timestamps,rps\n1772388000000,4\n1772388060000,1200\n",
+        "Timestamp,Name,Requests/s\n0,/chat,4\n0,Aggregated,4\n60,/chat,1200\n60,Aggregated,1200\n",
         "Time;a;b\n2026-03-01 10:00:00;150 req/min;1,5 req/s\n2026-03-01 10:01:00;72K req/min;\n",
         "Time,\"sum(rate(requests_total{a=\"\"b\"\"}[1m]))\"\n1772388000000,4\n1772388060000,1200\n",
     ] {
@@ -211,6 +216,13 @@ fn an_export_that_may_mean_something_else_is_refused() {
         (&range_answer(&format!(r#"{{"metric": {{}}, "values": [{}]}}"#, counter.join(","))), "counter"),
         ("Series;Time;Value\na;10:00;80 ms\n", "line 2: \"80 ms\""),
         ("Time,a,Total\n10:00,1 req/s,1 req/s\n", "\"Total\" should not be added"),
+        ("Time,a,b\n10:00,1 req/s,NaN\n10:01,1 req/s,2 req/s\n", "\"NaN\""),
+        ("Time,sum(rate(a[1m])),b\n10:00,1,2\n10:01,1,2\n", "\"b\" has numbers with no unit"),
+        ("Time,a\n10:00,120 req/m\n10:01,120\n", "\"a\" has numbers with no unit"),
+        ("Time,60 * sum(rate(a[1m]))\n10:00,120\n10:01,120\n10:02,120\n", "evenly spaced"),
+        ("Series;Time;Value\na;10:00:00;4\na;10:01:00;4\nb;10:00:15;6\nb;10:01:15;6\n", "at different times"),
+        ("Time;requests\n10:00;980\n10:01;1.200\n", "decimals or thousands"),
+        ("time,num_model_requests,tokens\n0,400,9\n60,400,9\n120,400,9\n", "call it requests"),
         ("Time,a\n02:30,1 req/s\n02:30,2 req/s\n", "line 3: \"a\" has a value"),
     ] {
         assert!(refusal(text).contains(cause), "{text:?}: {}", refusal(text));

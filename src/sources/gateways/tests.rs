@@ -1,14 +1,14 @@
 //! Each gateway's page, and its pages over time.
 
 use super::{
-    page::GatewayReader,
+    page::{GatewayFigures, GatewayReader},
     timeline::{DatedPage, PodPart, add_up},
     *,
 };
 use crate::{
     core::{
         exposition::{Names, Parser},
-        gateway::GatewayReading,
+        gateway::{GatewayGauges, GatewayReading},
         metric::EngineMetric,
         observation::{ObservedPod, PodReadings},
         pod::Phase,
@@ -114,10 +114,64 @@ fn dynamos_requests_count_once_with_those_of_a_draining_pod() {
             with_samples(ready_pod(), 16, 50),
             with_samples(ready_pod(), 16, 30),
             with_samples(draining.into(), 2, 20),
+            with_samples(Pod { phase: Phase::Terminating, ..Pod::default() }.into(), 0, 0),
         ];
         reading.add_to(&mut pods, &Signal::Engine(EngineMetric::Requests), Moment(15_000));
         assert!(!reading.can_wake());
         pods.iter().filter_map(|pod| pod.readings.value_at(Moment(15_000))).sum::<Milli>().to_f64()
     };
     assert_eq!([total(100), total(104), total(300)], [80.0, 80.0, 280.0]);
+}
+
+/// A page for each of these seconds, on which the gateway holds and has evicted this many.
+fn pages(seconds: impl Iterator<Item = i64>, count: f64) -> Vec<DatedPage> {
+    let gauges = GatewayGauges { in_flight: count, before_first_token: count };
+    let figures = GatewayFigures { gauges, evictions: count, ..GatewayFigures::empty(table::GATEWAYS[0].traits) };
+    seconds.map(|second| (Moment(second * 1000), Ok(figures.clone()))).collect()
+}
+
+/// At second 30, beside a pod that has always been read and holds nothing.
+fn beside_an_idle_pod(pod: Pod, own_pages: &[DatedPage]) -> GatewayReading {
+    let (pod, other, now) = (Arc::new(pod), ready_pod(), Moment(30_000));
+    let parts = vec![
+        (&pod, PodPart::of(&pod, own_pages, SPAN, now)),
+        (&other, PodPart::of(&other, &pages(0..=30, 0.0), SPAN, now)),
+    ];
+    add_up(parts, true, SPAN)
+}
+
+#[test]
+fn one_pods_unknown_backlog_is_not_hidden_by_another_pod() {
+    let is_unknown = |pod, own_pages: &[DatedPage]| beside_an_idle_pod(pod, own_pages).why_unknown(SPAN).is_some();
+    let ready = || Pod::clone(&ready_pod());
+    assert!(!is_unknown(ready(), &pages(0..=30, 200.0)));
+    assert!(is_unknown(ready(), &pages((0..10).chain(28..=30), 200.0)));
+
+    let mut unready = ready();
+    unready.ready.set(false, Moment(20_000));
+    assert!(is_unknown(unready.clone(), &pages(0..20, 200.0)));
+    assert!(!is_unknown(unready.clone(), &pages(0..20, 0.0)));
+    assert!(!is_unknown(Pod { phase: Phase::Gone, ..unready }, &pages(0..20, 200.0)));
+
+    let mut new = Pod::default();
+    new.ready.set(true, Moment(25_000));
+    assert!(!is_unknown(new, &pages(27..=30, 0.0)));
+}
+
+#[test]
+fn a_pod_that_is_ready_again_does_not_replay_its_counters() {
+    let mut pod = Pod::clone(&ready_pod());
+    pod.ready.set(false, Moment(-10_000));
+    pod.ready.set(true, Moment(25_000));
+    assert_eq!(beside_an_idle_pod(pod, &pages(26..=30, 30_000.0)).evicted_per_second, 0.0);
+}
+
+#[test]
+fn held_requests_count_in_a_sample_that_is_older_than_the_window() {
+    let mut reading = beside_an_idle_pod(Pod::clone(&ready_pod()), &pages(0..=30, 200.0));
+    let samples = vec![(Moment(5_000), Ok(Milli::whole(10)))];
+    let readings = PodReadings { samples, fresh: Duration::from_secs(65), ..PodReadings::default() };
+    let mut pods = [ObservedPod { record: ready_pod(), readings }];
+    reading.add_to(&mut pods, &Signal::Engine(EngineMetric::Requests), Moment(30_000));
+    assert_eq!(pods[0].readings.value_at(Moment(30_000)), Some(Milli::whole(210)));
 }

@@ -6,7 +6,7 @@ use super::page::GatewayFigures;
 use crate::core::{
     gateway::{GatewayGauges, GatewayReading},
     observation::NoSampleReason,
-    pod::Pod,
+    pod::{Phase, Pod},
     time::{FRESH, Moment, STEP},
 };
 
@@ -39,13 +39,28 @@ impl PodPart {
 
         let from = now - DEMAND_MEMORY;
         let was_holding = good.iter().any(|(at, figures)| *at > from && figures.gauges.in_flight > 0.0);
-        let evictions = rise(pod, &good, from, |figures| figures.evictions);
+        let evictions = rise(&good, from, |figures| figures.evictions);
+        let arrivals = rise(&good, from, |figures| figures.arrivals);
+        // A new pod's counters began at 0, but nothing says how long ago. So they show demand, and no rate.
+        let is_first_page = |at: Moment| at > from && pod.ready.changes().all(|change| change > at - FRESH);
+        let began_with_requests =
+            good.first().is_some_and(|(at, figures)| is_first_page(*at) && figures.arrivals + figures.evictions > 0.0);
+
+        // A pod is not read once it is unready, but it can go on holding what it held.
+        let left_with_requests =
+            pod.phase != Phase::Gone && latest.is_some_and(|figures| figures.gauges.in_flight > 0.0);
+        let is_unknown_at = |at: Moment| match pod.ready.contains(at) {
+            true => gauges_at(at).is_none() && pod.ready.contains(at - FRESH),
+            false => left_with_requests && pod.ready.last_end().is_some_and(|end| end <= at),
+        };
+        let seconds = || (0..=span.as_secs() as u32).map(|ago| STEP * ago);
         let mut histograms = good.iter().rev().filter_map(|(_, figures)| figures.first_token.as_ref());
         let first_token = histograms.find(|histogram| histogram.buckets.is_some());
         let reading = GatewayReading {
             traits: latest.map(|figures| figures.traits),
-            gauges: (0..=span.as_secs() as u32).map(|ago| gauges_at(now - STEP * ago)).collect(),
-            has_demand: was_holding || evictions + rise(pod, &good, from, |figures| figures.arrivals) > 0.0,
+            gauges: seconds().map(|ago| gauges_at(now - ago)).collect(),
+            last_gap: seconds().find(|ago| is_unknown_at(now - *ago)),
+            has_demand: was_holding || began_with_requests || arrivals + evictions > 0.0,
             evicted_per_second: evictions / DEMAND_MEMORY.as_secs_f64(),
             first_tokens: first_token.map(|histogram| (pod.id.clone(), histogram.clone())).into_iter().collect(),
             lacks_model: latest.is_some_and(|figures| figures.has_other_models),
@@ -64,15 +79,13 @@ impl PodPart {
     }
 }
 
-/// How much a counter has risen since `from`. After a restart, and on a pod that is new, it has risen from 0.
-fn rise(pod: &Pod, pages: &[(Moment, &GatewayFigures)], from: Moment, counter: fn(&GatewayFigures) -> f64) -> f64 {
-    let is_new = |first: &&(Moment, &GatewayFigures)| first.0 > from && !pod.ready.contains(first.0 - FRESH);
-    let on_first_page = pages.first().filter(is_new).map_or(0.0, |(_, figures)| counter(figures));
+/// How much a counter has risen since `from`. After a restart, it has risen from 0.
+fn rise(pages: &[(Moment, &GatewayFigures)], from: Moment, counter: fn(&GatewayFigures) -> f64) -> f64 {
     let steps = pages.windows(2).filter(|pair| pair[1].0 > from).map(|pair| {
         let (before, after) = (counter(pair[0].1), counter(pair[1].1));
         if after >= before { after - before } else { after }
     });
-    on_first_page + steps.sum::<f64>()
+    steps.sum()
 }
 
 /// `has_had_own_series` says whether the gateway has ever shown the model, or the trigger's own series.
@@ -88,6 +101,7 @@ pub fn add_up(parts: Vec<(&Arc<Pod>, PodPart)>, has_had_own_series: bool, span: 
             *before_first_token += own.before_first_token;
         }
         sum.traits = sum.traits.or(reading.traits);
+        sum.last_gap = sum.last_gap.into_iter().chain(reading.last_gap).min();
         sum.has_demand |= reading.has_demand;
         sum.evicted_per_second += reading.evicted_per_second;
         sum.first_tokens.extend(reading.first_tokens);

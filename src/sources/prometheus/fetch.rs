@@ -94,8 +94,10 @@ impl<'a> Fetcher<'a> {
 
         let advice = "have Prometheus keep the engine's series, or name a series";
         let read = || pages::read(&series, namespace, |samples| page::interpret(samples, wanted, advice));
-        let unscraped =
-            format!("Prometheus has no recent {what} with its pod and namespace labels; check that it scrapes the pod");
+        let unscraped = format!(
+            "Prometheus has no recent {what} with its pod and namespace labels; check that it scrapes the pod, \
+             and that the pod has served a request"
+        );
         Ok(QueryResult::Pages(tokio::task::block_in_place(read), NoSampleReason::Fault(unscraped.into())))
     }
 

@@ -63,6 +63,8 @@ pub struct Wanted<'a, Reader> {
     pub pods: &'a [Arc<Pod>],
     /// A request is waiting for whatever the page shows next, so it is scraped more often.
     pub is_urgent: bool,
+    /// The API server has not confirmed them lately, so their addresses may be other pods' by now.
+    pub are_pods_stale: bool,
 }
 
 pub struct Scraper<Reader: PageReader> {
@@ -135,7 +137,9 @@ impl<Reader: PageReader> Scraper<Reader> {
     /// Replaces all that is scraped. Only Ready pods are, since the address of any other may go to another pod.
     pub fn subscribe<'a>(&self, all: impl Iterator<Item = Wanted<'a, Reader>>, now: Moment) {
         let mut wanted: HashMap<&str, WantedPages<'_, Reader>> = HashMap::new();
-        for own in all {
+        let may_disclose_credential =
+            |own: &Wanted<'a, Reader>| own.are_pods_stale && own.request.location.credentials.is_some();
+        for own in all.filter(|own| !may_disclose_credential(own)) {
             let of_namespace = wanted.entry(&own.request.namespace).or_insert_with(WantedPages::new);
             own.pods.iter().filter(|pod| pod.ready.holds()).for_each(|pod| of_namespace.add(pod, &own));
         }

@@ -92,8 +92,8 @@ pub struct PageHistory<Reader: PageReader> {
     keep_for: Duration,
     /// Oldest first.
     pub pages: VecDeque<(Moment, Result<Reader::Figures, NoSampleReason>)>,
-    /// Whether any page could be read, however long ago.
-    pub has_had_page: bool,
+    /// When a page could first be read, however long ago.
+    pub first_read: Option<Moment>,
     /// Where the latest page came from.
     pub endpoint: Option<Endpoint>,
 }
@@ -164,7 +164,7 @@ impl<Reader: PageReader> TargetState<Reader> {
                     is_wanted: true,
                     keep_for,
                     pages,
-                    has_had_page: false,
+                    first_read: None,
                     endpoint: None,
                 });
             }
@@ -182,7 +182,7 @@ impl<Reader: PageReader> TargetState<Reader> {
         if let Some(history) = self.histories.iter_mut().find(|history| history.reader == *reader) {
             while history.pages.pop_front_if(|(at, _)| now.since(*at) > history.keep_for).is_some() {}
             history.endpoint.clone_from(endpoint);
-            history.has_had_page |= page.is_ok();
+            history.first_read = history.first_read.or(page.is_ok().then_some(now));
             history.pages.push_back((now, page));
         }
     }

@@ -206,6 +206,13 @@ fn d1_to_d5_a_query_is_judged_by_its_parsed_form_and_its_series_units() {
         ("sum(DCGM_FI_DEV_GPU_UTIL$)", "280", "", "gpu_utilization 280"),
         ("sum(amd_gpu_gfx_activity$)", "60", "", "gpu_utilization 60"),
         ("sum(DCGM_FI_DEV_SM_CLOCK$)", "900", "", ""),
+        ("sum(DCGM_FI_DEV_GPU_UTIL_RATIO$)", "70", "failure unit", "gpu_utilization 70"),
+        ("sum(vllm:kv_cache_usage_perc$)", "80", "failure unit", "kv_cache_used 80"),
+        ("sum(vllm:num_requests_waiting$) / count(kube_pod_info)", "5", "divided-twice", "requests_waiting 5"),
+        ("avg(DCGM_FI_DEV_GPU_UTIL$) * count(DCGM_FI_DEV_GPU_UTIL$)", "70", "", ""),
+        ("sum(rate(nv_inference_request_failure$[1m]))", "1", "", ""),
+        ("sum(DCGM_FI_DEV_FB_USED$) / sum(DCGM_FI_DEV_FB_FREE$)", "3", "divided-twice", ""),
+        ("sum(avg_over_time(DCGM_FI_DEV_GPU_UTIL$[1e30]))", "70", "failure promql", ""),
         (
             &format!("{}DCGM_FI_DEV_GPU_UTIL{}", "(".repeat(1000), ")".repeat(1000)),
             "70",
@@ -218,6 +225,14 @@ fn d1_to_d5_a_query_is_judged_by_its_parsed_form_and_its_series_units() {
         assert_eq!(printed.trim(), equivalent, "{query}");
         if finding.is_empty() { assert_eq!(found, [""; 0], "{query}") } else { assert_has(&found, &[finding]) }
     }
+}
+
+#[test]
+fn an_equivalent_keeps_how_a_pods_gpus_are_combined_and_which_model_is_counted() {
+    let key = |query: &str, key: &str| check_query(query, "300").1[key].clone();
+    assert_eq!(key("sum(avg by (exported_pod) (DCGM_FI_DEV_POWER_USAGE))", "aggregation"), Value::Null);
+    assert_eq!(key("avg(sum by (exported_pod) (DCGM_FI_DEV_POWER_USAGE))", "aggregation"), "sum");
+    assert_eq!(key(r#"sum(rate(nv_inference_request_success{model="chain"}[1m]))"#, "tritonModel"), "chain");
 }
 
 #[test]

@@ -60,7 +60,7 @@ impl From<Status> for Failure {
         let message = printable(status.message.trim(), 400);
         let detail = if message.is_empty() { String::new() } else { format!(" ({message})") };
         let text = match StatusCode::from_u16(status.code) {
-            Ok(StatusCode::FORBIDDEN) => format!("{message}; grant this permission, as SECURITY.md lists it"),
+            Ok(StatusCode::FORBIDDEN) => format!("{message}; an administrator can grant this permission"),
             Ok(StatusCode::TOO_MANY_REQUESTS) => format!("the API server is limiting requests with 429{detail}"),
             Ok(code) if code.is_server_error() => format!("the API server answered {code}{detail}"),
             _ => message,

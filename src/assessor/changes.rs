@@ -82,10 +82,8 @@ fn why_replicas_changed(
         let demand = now.activation.as_ref().and_then(|activation| activation.result).filter(|result| *result > 0.0);
         let load = now.decision.as_ref().and_then(|decision| decision.load).filter(|load| *load > 0.0);
         if let Some(gateway) = now.gateway.as_ref().filter(|gateway| gateway.can_wake) {
-            return vec![format!(
-                "it woke, and its gateway then held {:.0} requests",
-                gateway.held_requests.unwrap_or_default()
-            )];
+            let held = counted(gateway.held_requests.unwrap_or_default().round() as u64, "request");
+            return vec![format!("it woke, and its gateway then held {held}")];
         }
         return vec![match demand.or(load) {
             Some(demand) => format!("it woke, and its trigger showed a demand of {demand}"),

@@ -15,7 +15,8 @@ use super::{
     units::Milli,
 };
 
-/// A gateway and its engines are read at different times, so their difference is a mean over this many seconds.
+/// A gateway and its engines are read at different times, and an engine's gauges lag when its batch turns over. So
+/// their difference is a median over this many seconds.
 const OVERLAP_SECONDS: usize = 5;
 /// A difference up to this many requests, and this share of all, is taken for that skew and not for a queue.
 const SKEW_REQUESTS: f64 = 2.0;
@@ -115,9 +116,10 @@ impl GatewayReading {
         let difference = |(ago, shown): (u32, &f64)| shown - at_engines(pods, now - STEP * ago);
         let differences: Vec<f64> = (0..).zip(&shown).map(difference).collect();
         let held = |(ago, shown): (usize, &f64)| {
-            let recent = &differences[ago..differences.len().min(ago + OVERLAP_SECONDS)];
-            let mean = recent.iter().sum::<f64>() / recent.len() as f64;
-            if mean > SKEW_REQUESTS + SKEW_SHARE * shown { mean.min(*shown) } else { 0.0 }
+            let mut recent = differences[ago..differences.len().min(ago + OVERLAP_SECONDS)].to_vec();
+            recent.sort_by(f64::total_cmp);
+            let median = recent[recent.len() / 2];
+            if median > SKEW_REQUESTS + SKEW_SHARE * shown { median.min(*shown) } else { 0.0 }
         };
         shown.iter().enumerate().map(held).collect()
     }

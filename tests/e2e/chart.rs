@@ -50,6 +50,7 @@ async fn every_preset_lints_and_is_accepted_by_the_api_server() {
         let space = Space::without_keda(&SHARED, &[&value, "scaler.tls.secretName=s", "scaler.tls.mutual=true"]).await;
         let agent = &pod_spec(&space.chart, "DaemonSet")["containers"][0];
         assert_eq!(agent["securityContext"]["privileged"] == true, preset == "gke");
+        assert_eq!(agent["env"].to_string().contains("GPU_SCALER_NVML_LIBRARY"), preset == "gke");
         assert_flags_exist(agent);
         assert_flags_exist(&pod_spec(&space.chart, "Deployment")["containers"][0]);
     }

@@ -190,7 +190,7 @@ fn reading(
             Err(problem) => section.fail(
                 "hpa-reads",
                 format!("reading {metric} as the HPA does fails: {problem}"),
-                format!("see metrics-api and value above. The right request is:\n{command}"),
+                format!("see the failures above. The right request is:\n{command}"),
             ),
         }
     }

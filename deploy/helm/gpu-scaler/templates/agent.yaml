@@ -59,6 +59,10 @@ spec:
           env:
             - name: GPU_SCALER_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- if $preset.driverPath }}
+            # For `gpu-scaler gpus`, when someone runs it in this container.
+            - {name: GPU_SCALER_NVML_LIBRARY, value: /usr/local/nvidia/lib64/libnvidia-ml.so.1}
+            {{- end }}
             # The kubelet's folder is the only one of the host that the agent can see.
             - {name: GPU_SCALER_NVML_PAUSE_FILE, value: /var/lib/kubelet/pod-resources/gpu-scaler.pause}
             # It sees every GPU without taking one, and asks for NVML alone. Under CDI it gets CUDA as well.

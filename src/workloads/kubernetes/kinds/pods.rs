@@ -154,8 +154,9 @@ pub fn trouble(status: &Status, now: Moment) -> Option<PodTrouble> {
         PodTrouble { kind, detail: printable(detail, 300), since: changed.map(|changed| moment(changed, now)) }
     };
     if let Some(scheduled) = failed("PodScheduled") {
-        // The rest is about the pods that the scheduler could not preempt.
-        let why = scheduled.message.split(" preemption:").next().filter(|why| !why.is_empty());
+        // The rest is about the claims that the scheduler could not free, and the pods that it could not preempt.
+        let before_preemption = scheduled.message.split(" preemption:").next().unwrap_or_default();
+        let why = before_preemption.split(" no new claims").next().filter(|why| !why.is_empty());
         return Some(trouble(TroubleKind::Unscheduled, why.unwrap_or("no node has room"), Some(scheduled)));
     }
     let ready = failed("Ready")?;

@@ -45,11 +45,12 @@ impl Readiness {
         supervisor::spawn_essential("waits until the scaler is warm", async move {
             let began = Instant::now();
             // This task is essential, so a bug that one tenant's trigger sets off must not end it.
-            let check = |cluster| {
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| what_is_missing(&scaler, cluster)))
-                    .unwrap_or_else(|_| Some("a check has panicked".into()))
+            let mut waiting_for = None;
+            let mut check = |cluster| {
+                let checking = std::panic::AssertUnwindSafe(|| what_is_missing(&scaler, cluster, &mut waiting_for));
+                std::panic::catch_unwind(checking).unwrap_or_else(|_| Some("a check has panicked".into()))
             };
-            while let Some(missing) = cluster.as_deref().and_then(check) {
+            while let Some(missing) = cluster.as_deref().and_then(&mut check) {
                 if began.elapsed() >= warm_up_timeout {
                     warn!("no longer waiting to be warm: {missing}");
                     break;
@@ -83,12 +84,13 @@ impl Readiness {
 }
 
 /// The first thing that keeps this replica from answering for some trigger that is ours.
-fn what_is_missing(scaler: &Scaler, cluster: &Cluster) -> Option<String> {
+///
+/// `waiting_for` is the subscription that was cold last time. While it still is, as when its node has no agent, there is
+/// no need to go through a whole fleet again.
+fn what_is_missing(scaler: &Scaler, cluster: &Cluster, waiting_for: &mut Option<Arc<Subscription>>) -> Option<String> {
     if let Err(problem) = cluster.check_watches(clock::now()) {
         return Some(problem);
     }
-    // The subscription loop may not have run since the ScaledObjects arrived.
-    scaler.follow_declarations(clock::now());
     // A pod whose node reports a fault is as silent for the other replicas, so it is not waited for.
     let is_unheard = |pod: &ObservedPod| pod.ready.holds() && pod.readings.samples.is_empty();
     let is_cold = |subscription: &Arc<Subscription>| match scaler.observe(subscription, subscription.trigger.history())
@@ -96,10 +98,15 @@ fn what_is_missing(scaler: &Scaler, cluster: &Cluster) -> Option<String> {
         Ok(observation) => observation.staleness.is_some() || observation.pods.iter().any(is_unheard),
         Err(reason) => matches!(reason, ScalerError::CacheStale(_)),
     };
-    let any_cold =
-        scaler.subscriptions().iter().filter(|subscription| subscription.is_declared_for_this_scaler()).any(is_cold);
+    let is_awaited =
+        |subscription: &Arc<Subscription>| subscription.is_declared_for_this_scaler() && is_cold(subscription);
+    if !waiting_for.as_ref().is_some_and(is_awaited) {
+        // The subscription loop may not have run since the ScaledObjects arrived.
+        scaler.follow_declarations(clock::now());
+        *waiting_for = scaler.subscriptions().into_iter().find(is_awaited);
+    }
     // The page is no place for tenants' names.
-    any_cold.then(|| "some workloads' readings have not arrived".into())
+    waiting_for.is_some().then(|| "some workloads' readings have not arrived".into())
 }
 
 /// `None` when none says so, but some did not answer in time. This replica is among them, and says no.

@@ -212,7 +212,9 @@ impl Admin {
         self.send("DELETE", &path_of(object), "json", &json!({"gracePeriodSeconds": grace})).await.unwrap();
     }
 
-    pub async fn token(&self, namespace: &str, account: &str, spec: Value) -> String {
+    pub async fn token(&self, namespace: &str, account: &str, mut spec: Value) -> String {
+        // No kubelet renews it, and the soak can outlast the usual hour.
+        spec["expirationSeconds"] = 86_400.into();
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let answer = self.send("POST", &path, "json", &json!({"spec": spec})).await.unwrap();
         answer["status"]["token"].as_str().unwrap().into()

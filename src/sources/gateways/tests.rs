@@ -179,7 +179,8 @@ fn held_requests_count_in_a_sample_that_is_older_than_the_window() {
 #[test]
 fn a_short_dip_in_an_engines_gauges_is_no_queue_at_dynamos_frontend() {
     let mut reading = read(None, &["dynamo_frontend_inflight_requests{model=\"m\"} 20"; 16]);
-    let sample = |second| (Moment(second * 1000), Ok(Milli::whole(if second == 13 || second == 14 { 0 } else { 20 })));
+    let sample =
+        |second: i64| (Moment(second * 1000), Ok(Milli::whole(if second == 13 || second == 14 { 0 } else { 20 })));
     let readings = PodReadings { samples: (0..16).map(sample).collect(), ..PodReadings::default() };
     let mut pods = [ObservedPod { record: ready_pod(), readings }];
     reading.add_to(&mut pods, &Signal::Engine(EngineMetric::Requests), Moment(15_000));

@@ -81,12 +81,15 @@ fn why_replicas_changed(
     if from == 0 {
         let demand = now.activation.as_ref().and_then(|activation| activation.result).filter(|result| *result > 0.0);
         let load = now.decision.as_ref().and_then(|decision| decision.load).filter(|load| *load > 0.0);
-        if let Some(gateway) = now.gateway.as_ref().filter(|gateway| gateway.can_wake) {
-            let held = counted(gateway.held_requests.unwrap_or_default().round() as u64, "request");
-            return vec![format!("it woke, and its gateway then held {held}")];
+        let gateway = now.gateway.as_ref().filter(|gateway| gateway.can_wake);
+        if let Some(held) = gateway.and_then(|gateway| gateway.held_requests).filter(|held| *held >= 1.0) {
+            return vec![format!("it woke, and its gateway then held {}", counted(held.round() as u64, "request"))];
         }
         return vec![match demand.or(load) {
             Some(demand) => format!("it woke, and its trigger showed a demand of {demand}"),
+            None if gateway.is_some() => {
+                "it woke, by a request at its gateway, by another trigger, by minReplicaCount or by hand".into()
+            }
             None => "it woke, by another trigger, by minReplicaCount or by hand".into(),
         }];
     }

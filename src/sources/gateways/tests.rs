@@ -11,8 +11,8 @@ use crate::{
         gateway::{GatewayGauges, GatewayReading},
         metric::EngineMetric,
         observation::{ObservedPod, PodReadings},
-        pod::Phase,
-        trigger::Signal,
+        pod::{KubernetesPod, Phase, PodNetwork, PodOrigin},
+        trigger::{PageLocation, Signal},
         units::Milli,
     },
     sources::scraping::PageReader,
@@ -185,4 +185,28 @@ fn a_short_dip_in_an_engines_gauges_is_no_queue_at_dynamos_frontend() {
     let mut pods = [ObservedPod { record: ready_pod(), readings }];
     reading.add_to(&mut pods, &Signal::Engine(EngineMetric::Requests), Moment(15_000));
     assert_eq!(reading.held, 0.0);
+}
+
+#[tokio::test]
+async fn no_credential_goes_to_pods_that_the_api_server_has_not_confirmed() {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let network = PodNetwork { ip: Some([127, 0, 0, 1].into()), ..PodNetwork::default() };
+    let origin = PodOrigin::Kubernetes(KubernetesPod { network, ..KubernetesPod::default() });
+    let pods = [Arc::new(Pod { origin, ..Pod::clone(&ready_pod()) })];
+    // The test never yields, so no scrape is sent.
+    let is_scraped = |credentials: Option<&str>, are_pods_stale| {
+        let request = PageRequest {
+            namespace: "ml".into(),
+            location: PageLocation { credentials: credentials.map(Into::into), ..PageLocation::default() },
+            reader: GatewayReader { model: None, series: None },
+            history: SPAN,
+            with_buckets: false,
+        };
+        let scraper = Scraper::new(true, Arc::default()).unwrap();
+        let wanted = Wanted { request: &request, pods: &pods, is_urgent: false, are_pods_stale };
+        scraper.subscribe([wanted].into_iter(), Moment(0));
+        scraper.read(&request, &pods, |_, _| ()) == [Ok(Some(()))]
+    };
+    assert!(is_scraped(Some("token"), false) && is_scraped(None, true));
+    assert!(!is_scraped(Some("token"), true));
 }

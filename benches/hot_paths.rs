@@ -13,28 +13,28 @@ use parking_lot::RwLock;
 use prost::Message;
 
 use self::{
-    core::{
+    collect::{
+        Sources,
+        agents::{AgentSource, store::SnapshotStore},
+        engines::table,
+    },
+    kube::cluster::index::{Index, PodUpdate, Scale},
+    library::*,
+    model::{
         exposition,
+        gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
         metric::GpuMetric,
         pod::KubernetesPod,
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         time::Moment,
-        trigger::{Metadata, Trigger, TriggerRequest},
+        trigger::{Metadata, Trigger, TriggerRequest, sources},
     },
-    engines::table,
-    gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
-    library::*,
     runtime::clock::ManualClock,
     scaler::Scaler,
-    sources::{
-        Sources,
-        agents::{AgentSource, store::SnapshotStore},
-    },
     wire::{
         agent::Report,
         delta::{Decoder, Encoder},
     },
-    workloads::kubernetes::index::{Index, PodUpdate, Scale},
 };
 
 fn main() {
@@ -104,7 +104,7 @@ fn decide_for_8_pods_among_others(bencher: Bencher<'_, '_>, others: usize) {
     let request = TriggerRequest { object: ObjectName::new("ml", "chat"), metadata: metadata().into() };
     bencher.bench(|| {
         let answer = scaler.subscribe(request.clone()).and_then(|subscription| scaler.answer_now(&subscription));
-        assert_eq!(answer.ok().and_then(|answer| answer.decision.value).map(|value| value.whole), Some(480));
+        assert_eq!(answer.ok().and_then(|decision| decision.value).map(|value| value.whole), Some(480));
     });
 }
 

@@ -4,27 +4,25 @@
 
 // The benchmarks compile this file in as a module, so these are visible to the crate that holds it.
 pub(crate) mod agent;
-pub(crate) mod api_server;
 pub(crate) mod app;
-pub(crate) mod assessor;
 pub(crate) mod cli;
-pub(crate) mod core;
-pub(crate) mod diagnosis;
-pub(crate) mod engines;
-pub(crate) mod gpu;
-pub(crate) mod healer;
+pub(crate) mod collect;
+pub(crate) mod demand;
+pub(crate) mod kube;
+pub(crate) mod model;
 pub(crate) mod net;
-pub(crate) mod reports;
+pub(crate) mod policy;
 pub(crate) mod runtime;
 pub(crate) mod scaler;
 pub(crate) mod server;
 pub(crate) mod simulation;
-pub(crate) mod sources;
+pub(crate) mod status;
 pub(crate) mod wire;
-pub(crate) mod workloads;
 
 #[cfg(test)]
 #[path = "../tests/fuzz/mod.rs"]
 mod fuzz;
+#[cfg(test)]
+mod layers;
 
 pub use cli::run;

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use crate::{
     cases::TTFT,
-    core::{
+    model::{
         histogram::Bucket,
         hpa::{Controller, HpaFormula},
         time::Moment,

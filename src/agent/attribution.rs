@@ -7,9 +7,9 @@ use super::{
     device_id::DeviceId,
     inventory::{Gpu, Process, SAMPLED_METRICS},
 };
-use crate::{
-    core::metric::{GpuMetric, GpuMetric::*},
+use crate::model::{
     gpu::snapshot::{Claim, Device, Missing, Readings, User},
+    metric::{GpuMetric, GpuMetric::*},
 };
 
 /// One GPU id in the kubelet's answer.

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{
-    core::{
-        metric::MetricSet,
-        time::{Moment, STEP},
-    },
+use crate::model::{
     gpu::{
         packed::{rows, same_shape},
         snapshot::{Reading, Snapshot},
     },
+    metric::MetricSet,
+    time::{Moment, STEP},
 };
 
 /// A reading that has moved by more than one part in this many is news.
@@ -52,9 +50,9 @@ fn is_step(was: Reading, is: Reading) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        core::metric::GpuMetric::{PowerWatts, Utilization},
+    use crate::model::{
         gpu::snapshot::{Device, Missing, Readings},
+        metric::GpuMetric::{PowerWatts, Utilization},
     };
 
     /// The seconds at which something is sent. The power jumps about, but no trigger wants it.

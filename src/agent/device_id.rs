@@ -1,7 +1,7 @@
 //! The many spellings of a GPU in the kubelet's answers.
 
 use super::inventory::Gpu;
-use crate::gpu::snapshot::Missing;
+use crate::model::gpu::snapshot::Missing;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeviceId {
@@ -104,7 +104,7 @@ fn number(text: &str) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{agent::inventory::Slice, gpu::snapshot::Readings};
+    use crate::{agent::inventory::Slice, model::gpu::snapshot::Readings};
 
     /// Two whole cards whose minor numbers are not their indexes, and two slices of a third.
     fn node() -> Vec<Gpu> {

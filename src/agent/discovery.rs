@@ -1,7 +1,7 @@
 //! Finds the receivers through DNS, and keeps an uplink to each.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::SocketAddr,
     sync::Arc,
     time::Duration,
@@ -14,14 +14,40 @@ use tonic::Code;
 
 use super::uplink::Uplink;
 use crate::{
-    core::{text::printable, time::HISTORY},
+    model::{
+        text::printable,
+        time::{HISTORY, Moment},
+    },
     net::address::Address,
     runtime::{clock, error_log::ErrorLog, supervisor},
-    workloads::siblings::{PeerLink, PeerList},
 };
 
 const LOOK_UP: Duration = Duration::from_secs(3);
 const MAX_RETRY: Duration = Duration::from_secs(2);
+
+/// What connecting to a listed address has shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PeerLink {
+    /// The id of the last sidecar that answered there.
+    pub peer: Option<String>,
+    /// Why it is not connected.
+    pub problem: Option<String>,
+    /// It belongs to another workload.
+    pub foreign: bool,
+}
+
+pub type PeerLinks = BTreeMap<SocketAddr, PeerLink>;
+
+/// The addresses that readings are sent to.
+#[derive(Clone, Debug, Default)]
+pub struct PeerList {
+    pub links: PeerLinks,
+    /// When every name last resolved.
+    pub resolved: Option<Moment>,
+    pub problem: Option<String>,
+    /// When each sidecar was last known at a listed address. Its past load counts after it has left the list.
+    pub met: HashMap<String, Moment>,
+}
 
 pub fn start(names: Vec<Address>, uplink: Uplink) -> watch::Receiver<PeerList> {
     let (peer_list, receiver) = watch::channel(PeerList::default());

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{
-    core::metric::GpuMetric,
+use crate::model::{
     gpu::snapshot::{Device, Missing, Readings},
+    metric::GpuMetric,
 };
 
 /// What the driver samples for each process, in NVML's order.

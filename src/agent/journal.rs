@@ -9,10 +9,12 @@ use tokio::sync::watch;
 
 use super::batch::Batcher;
 use crate::{
-    core::time::{HISTORY, Moment},
-    gpu::{
-        snapshot::Snapshot,
-        subscription::{GpuSubscription, RecentSubscriptions},
+    model::{
+        gpu::{
+            snapshot::Snapshot,
+            subscription::{GpuSubscription, RecentSubscriptions},
+        },
+        time::{HISTORY, Moment},
     },
     runtime::clock,
     wire,

@@ -10,8 +10,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::{attribution::Allocation, device_id::DeviceId};
 use crate::{
-    core::text::with_causes,
-    gpu::snapshot::Claim,
+    model::{gpu::snapshot::Claim, text::with_causes},
     runtime::{error_log::ErrorLog, supervisor},
     wire::kubelet::{pod_resources_lister_client::PodResourcesListerClient, *},
 };

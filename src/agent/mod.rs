@@ -10,7 +10,6 @@ pub mod journal;
 pub mod kubelet;
 pub mod node;
 pub mod nvml;
-pub mod own_page;
 pub mod own_pod;
 pub mod ownership;
 pub mod uplink;

@@ -7,9 +7,9 @@ use super::{
     cgroup,
     inventory::Sweep,
 };
-use crate::{
-    core::metric::GpuMetric,
+use crate::model::{
     gpu::snapshot::{Device, Missing, Readings, Snapshot},
+    metric::GpuMetric,
 };
 
 pub struct Node {

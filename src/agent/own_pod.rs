@@ -4,13 +4,19 @@ use std::{io::Read, path::PathBuf};
 
 use tokio::{sync::watch, time::sleep};
 
-use super::{inventory::Sweep, own_page::Latest, ownership::Owned};
+use super::{inventory::Sweep, ownership::Owned};
 use crate::{
-    core::time::STEP,
-    gpu::snapshot::{PodState, Snapshot},
+    model::{
+        gpu::snapshot::{PodState, Snapshot},
+        page::Page,
+        time::{Moment, STEP},
+    },
     net::http::Prober,
     runtime::{clock, error_log::ErrorLog, supervisor},
 };
+
+/// The last scrape of the server beside the sidecar.
+pub type LatestPage = tokio::sync::watch::Receiver<Option<(Moment, Page)>>;
 
 const MAX_GPUS_FILE_BYTES: u64 = 64 * 1024;
 /// As for a kubelet's probe.
@@ -26,12 +32,12 @@ pub enum Which {
 pub struct OwnPod {
     which: Which,
     ready: watch::Receiver<bool>,
-    page: Option<Latest>,
+    page: Option<LatestPage>,
     error_log: ErrorLog,
 }
 
 impl OwnPod {
-    pub fn new(which: Which, ready: watch::Receiver<bool>, page: Option<Latest>) -> Self {
+    pub fn new(which: Which, ready: watch::Receiver<bool>, page: Option<LatestPage>) -> Self {
         Self { which, ready, page, error_log: ErrorLog::about("identifying the pod's GPUs") }
     }
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::inventory::Gpu;
-use crate::{core::text::quoted, gpu::snapshot::Device};
+use crate::model::{gpu::snapshot::Device, text::quoted};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owned {
@@ -78,7 +78,7 @@ impl Owned {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::snapshot::{Missing, Readings};
+    use crate::model::gpu::snapshot::{Missing, Readings};
 
     #[test]
     fn lists_are_read_however_they_are_saved_and_count_each_gpu_once() {

@@ -11,7 +11,7 @@ use tonic::{
 
 use super::journal::{Journal, Terms, stamp};
 use crate::{
-    core::text::with_causes,
+    model::text::with_causes,
     net::token::Token,
     wire::{
         agent::{Hello, Welcome, ingest_client::IngestClient, report::Body},

@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::{
+    collect::agents::follow_senders,
     runtime::supervisor,
     server::{grpc, grpc::Port, health::Checks, http, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    sources::agents::follow_senders,
 };
 
 /// Long enough for a call at the gate. A client that keeps its connection open is not waited for.
@@ -117,7 +117,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn r6_an_essential_task_that_panics_ends_the_process() {
+    async fn an_essential_task_that_panics_ends_the_process() {
         let mut lifecycle = Lifecycle::new().unwrap();
         supervisor::spawn_essential("has a bug", async { panic!("a bug") });
         let error = lifecycle.run().await.unwrap_err();

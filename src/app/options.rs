@@ -10,9 +10,11 @@ use tracing::info;
 
 use crate::{
     agent::nvml,
-    api_server::client::Api,
-    core::scaled_object::{ObjectName, name},
-    gpu::subscription::RecentSubscriptions,
+    kube::api::client::Api,
+    model::{
+        gpu::subscription::RecentSubscriptions,
+        scaled_object::{ObjectName, name},
+    },
     net::{address::Address, token::Token},
     server::auth::Auth,
 };
@@ -149,7 +151,7 @@ impl Kubernetes {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    crate::core::time::parse(text).ok_or("write a time such as 30s or 2m")
+    crate::model::time::parse(text).ok_or("write a time such as 30s or 2m")
 }
 
 pub fn namespaced_name(text: &str) -> Result<ObjectName, &'static str> {

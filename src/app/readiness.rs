@@ -13,11 +13,11 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    core::observation::ObservedPod,
+    kube::cluster::Cluster,
+    model::{error::ScalerError, observation::ObservedPod},
     net::{address::Address, http::Prober},
     runtime::{clock, supervisor},
-    scaler::{Scaler, ScalerError, Subscription},
-    workloads::kubernetes::Cluster,
+    scaler::{Scaler, Subscription},
 };
 
 pub const WARM_PATH: &str = "/readyz/warm";

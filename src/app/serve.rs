@@ -13,19 +13,7 @@ use super::{
     readiness::{Readiness, WARM_PATH},
 };
 use crate::{
-    api_server::{certificate, client::Api, token_review::Reviewer},
-    assessor::Assessor,
-    core::{
-        scaled_object::{ObjectName, name},
-        trigger::OptionalKey,
-    },
-    healer::Healer,
-    net::{address::Address, listener::ServerTls, tls::Files},
-    reports::Reporter,
-    runtime::{clock, clock::SystemClock},
-    scaler::{Scaler, ScalerError},
-    server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    sources::{
+    collect::{
         Sources, Unsupported,
         agents::{
             AgentSource,
@@ -33,11 +21,27 @@ use crate::{
         },
         gateways::GatewaySource,
         pods::PodSource,
-        prometheus,
-        prometheus::{ActivationSource, PodLister, PrometheusServers, PrometheusSource, config::Config},
+        prometheus::{
+            ActivationSource, PodLister, PrometheusServers, PrometheusSource, by_name::ByName, config::Config,
+        },
         scraping::Credentials,
     },
-    workloads::{Workloads, by_name::ByName, kubernetes::Cluster},
+    kube::{
+        api::{certificate, client::Api, token_review::Reviewer},
+        cluster::Cluster,
+        healer::Healer,
+    },
+    model::{
+        error::ScalerError,
+        scaled_object::{ObjectName, name},
+        trigger::{OptionalKey, sources},
+        workload::Workloads,
+    },
+    net::{address::Address, listener::ServerTls, tls::Files},
+    runtime::{clock, clock::SystemClock},
+    scaler::Scaler,
+    server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
+    status::{assessor::Assessor, reports::Reporter},
 };
 
 #[derive(Args)]
@@ -133,7 +137,7 @@ impl SourceOptions {
         if let Some((prometheus, servers)) = prometheus.clone().zip(servers) {
             sources = sources.with(prometheus).with_activation(ActivationSource::new(servers));
             if chose_prometheus.unwrap_or(cluster.is_none()) {
-                sources.catalog.preferred = Some(&prometheus::KIND);
+                sources.catalog.preferred = Some(&sources::PROMETHEUS);
             }
         }
         let workloads: Arc<dyn Workloads> = match cluster {

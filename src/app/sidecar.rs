@@ -15,27 +15,28 @@ use crate::{
     agent::{
         discovery,
         journal::Journal,
-        own_page,
         own_pod::{OwnPod, Which, follow_readiness},
         ownership::Owned,
         uplink::Uplink,
     },
-    assessor::Assessor,
-    core::scaled_object::name,
-    gpu::snapshot::{PodState, Snapshot},
-    healer::Healer,
-    net::{address::Address, http::Prober},
-    runtime::{clock, clock::SystemClock, supervisor},
-    scaler::{Scaler, ScalerError},
-    server::{grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    sources::{
+    collect::{
         Sources, Unsupported,
         agents::store::SharedSnapshots,
-        pods,
-        sidecars::{SidecarGpus, SidecarPages},
+        sidecars::{SidecarGpus, SidecarPages, own_page, siblings::Siblings},
     },
+    kube::{cluster::Cluster, healer::Healer},
+    model::{
+        error::ScalerError,
+        gpu::snapshot::{PodState, Snapshot},
+        scaled_object::name,
+        trigger::sources,
+    },
+    net::{address::Address, http::Prober},
+    runtime::{clock, clock::SystemClock, supervisor},
+    scaler::Scaler,
+    server::{grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
+    status::assessor::Assessor,
     wire::{VERSION, agent::Hello},
-    workloads::{kubernetes::Cluster, siblings::Siblings},
 };
 
 #[derive(Args)]
@@ -111,10 +112,10 @@ impl Options {
 
 fn beyond_a_sidecar(unsupported: Unsupported) -> ScalerError {
     match unsupported {
-        Unsupported::Source(kind) if *kind == pods::KIND => {
+        Unsupported::Source(kind) if *kind == sources::PODS => {
             ScalerError::NotSetUp("for engine metrics, give the sidecar its server's page with --metrics-url".into())
         }
-        Unsupported::Source(kind) if *kind == crate::sources::prometheus::KIND => {
+        Unsupported::Source(kind) if *kind == sources::PROMETHEUS => {
             ScalerError::NotForSidecar("a trigger that reads Prometheus".into())
         }
         other => ScalerError::NotForSidecar(other.to_string()),

@@ -10,7 +10,7 @@ use crate::{
         goal::{GOAL_SPEED_UP, GOAL_WORKLOAD, GoalRow},
         metadata,
     },
-    core::policy::{Activity, Rule},
+    policy::{Activity, Rule},
 };
 
 pub fn show(event: Event) -> io::Result<()> {

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::screen::{Output, Screen, Style};
 use crate::{
-    core::{scaled_object::name, text::counted},
-    diagnosis::{
+    model::{scaled_object::name, text::counted},
+    status::diagnosis::{
         checks,
         checks::{Level, Section},
         session,

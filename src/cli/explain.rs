@@ -8,14 +8,13 @@ use jiff::Timestamp;
 use super::screen::{Output, Screen, Style, number};
 use crate::{
     app::options::duration,
-    core::{
-        scaled_object::name,
-        status::{ActivationStatus, GatewayStatus, PodStatus, WorkloadStatus},
-        time::time_between,
-    },
-    diagnosis::{
-        explanation::{Explanation, explain},
-        session,
+    model::{scaled_object::name, time::time_between},
+    status::{
+        diagnosis::{
+            explanation::{Explanation, explain},
+            session,
+        },
+        live::{ActivationStatus, GatewayStatus, PodStatus, WorkloadStatus},
     },
 };
 

@@ -1,9 +1,9 @@
 //! A goal, and what has been learned about a workload's replicas, in words.
 
 use super::screen::{Screen, Style};
-use crate::core::{
-    status::{BatchingStatus, Confidence, GoalStatus, LatencyStatus, WorkloadStatus},
-    time::brief,
+use crate::{
+    model::time::brief,
+    status::live::{BatchingStatus, Confidence, GoalStatus, LatencyStatus, WorkloadStatus},
 };
 
 /// `ttft 2s at p95`.

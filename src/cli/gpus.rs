@@ -15,8 +15,12 @@ use crate::{
         nvml::{HUNG, Monitor, Options},
     },
     app::options::NvmlLibrary,
-    core::{metric::GpuMetric, text::printable, units::Milli},
-    gpu::snapshot::{Missing, Reading},
+    model::{
+        gpu::snapshot::{Missing, Reading},
+        metric::GpuMetric,
+        text::printable,
+        units::Milli,
+    },
 };
 
 /// Without persistence mode, NVML can take half a minute to start.

@@ -2,8 +2,8 @@
 
 use super::screen::{Screen, Style};
 use crate::{
-    core::{gpu_usage::GpuUsage, report::Change, time::time_of_day},
-    diagnosis::explanation::History,
+    model::time::time_of_day,
+    status::{diagnosis::explanation::History, gpu_usage::GpuUsage, report::Change},
 };
 
 pub fn draw(screen: &mut Screen, history: &History) {

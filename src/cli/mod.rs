@@ -87,7 +87,7 @@ pub fn run() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {}", crate::core::text::printable(&format!("{error:#}"), 2000));
+            eprintln!("error: {}", crate::model::text::printable(&format!("{error:#}"), 2000));
             ExitCode::FAILURE
         }
     }

@@ -8,7 +8,7 @@ use std::{
 use clap::{Args, ValueEnum};
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 
-use crate::core::{text::printable, units::Milli};
+use crate::model::{text::printable, units::Milli};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {

@@ -9,15 +9,15 @@ use serde::Serialize;
 
 use super::screen::{Output, Screen, Style, number, sparkline};
 use crate::{
-    core::{
-        status::{NodeStatus, WorkloadStatus},
-        text::counted,
-        time::time_between,
-    },
-    diagnosis::{
-        object::Object,
-        session,
-        survey::{Question, Survey},
+    collect::agents::status::NodeStatus,
+    model::{text::counted, time::time_between},
+    status::{
+        diagnosis::{
+            object::Object,
+            session,
+            survey::{Question, Survey},
+        },
+        live::WorkloadStatus,
     },
 };
 

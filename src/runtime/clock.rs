@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::core::time::{Moment, WallTime};
+use crate::model::time::{Moment, WallTime};
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 

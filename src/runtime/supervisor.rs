@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn r6_a_task_that_panics_is_restarted_until_it_works() {
+    async fn a_task_that_panics_is_restarted_until_it_works() {
         static STARTS: AtomicU32 = AtomicU32::new(0);
         let task = async || assert!(STARTS.fetch_add(1, Ordering::Relaxed) >= 2, "a bug");
         spawn_restarting("fails twice", task).await.unwrap();

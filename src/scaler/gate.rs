@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Answer, Scaler, ScalerError, Subscription};
-use crate::core::policy::Decision;
+use super::{Scaler, Subscription};
+use crate::{model::error::ScalerError, policy::Decision};
 
 /// KEDA sets no deadline, and a blocked call holds one of its few workers.
 const MAX_WAIT: Duration = Duration::from_secs(2);
@@ -21,12 +21,12 @@ impl Scaler {
         {
             return Ok(decision.clone());
         }
-        let decision = self.wait_for_answer(subscription).await?.decision;
+        let decision = self.wait_for_answer(subscription).await?;
         subscription.state.lock().last_answer = Some((self.clock.now(), decision.clone()));
         Ok(decision)
     }
 
-    async fn wait_for_answer(&self, subscription: &Subscription) -> Result<Answer, ScalerError> {
+    async fn wait_for_answer(&self, subscription: &Subscription) -> Result<Decision, ScalerError> {
         let deadline = Instant::now() + MAX_WAIT;
         let place_at_gate = subscription.budget.waiting_calls.try_acquire();
         loop {

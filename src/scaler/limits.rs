@@ -7,10 +7,6 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-pub const MAX_TRIGGERS: usize = 100_000;
-pub const MAX_TRIGGERS_PER_NAMESPACE: usize = 10_000;
-/// A pod counts once for each trigger that reads it.
-pub const MAX_POD_READS_PER_NAMESPACE: usize = 100_000;
 /// A quarter of the calls that the server takes at once.
 const MAX_WAITING_CALLS: usize = 256;
 /// Timers are too coarse for a shorter rest.

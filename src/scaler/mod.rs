@@ -2,12 +2,10 @@
 //!
 //! `serve`, `sidecar`, `demo` and `simulate` differ only in the `Workloads`, the sources and the clock that they give it.
 
-mod error;
 mod gate;
-pub mod inspection;
 mod limits;
 mod reconcile;
-pub mod status;
+pub mod responses;
 mod subscription;
 mod table;
 #[cfg(test)]
@@ -18,24 +16,26 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-pub use self::{error::ScalerError, subscription::Subscription};
-use self::{inspection::Refusal, table::SubscriptionTable};
+pub use self::subscription::Subscription;
+use self::table::SubscriptionTable;
 use crate::{
-    core::{
+    collect::{SourceReadings, Sources, Unsupported},
+    model::{
+        error::{OverLimit, ScalerError},
         groups::Groups,
-        observation::{Observation, ObservedPod},
-        policy::{Decision, decide},
+        observation::{Observation, ObservedPod, PodReadings},
         push::{MIN_REFRESH, Sleep},
         time::Moment,
         trigger::{Aggregation, InvalidTrigger, Metadata, ScaleToZero, Signal, Trigger, TriggerRequest},
+        workload::{Workload, Workloads},
     },
+    policy::{Decision, decide},
     runtime::clock::Clock,
-    sources::{SourceReadings, Sources, Unsupported},
-    workloads::{Workload, Workloads},
+    scaler::responses::Refusal,
 };
 
 pub struct Scaler {
-    workloads: Arc<dyn Workloads>,
+    pub workloads: Arc<dyn Workloads>,
     sources: Sources,
     pub clock: Arc<dyn Clock>,
     pub started: Moment,
@@ -44,13 +44,6 @@ pub struct Scaler {
     refusals: Mutex<BTreeMap<TriggerRequest, Refusal>>,
     /// Wakes the subscription loop early, for a call that is waiting.
     new_subscription: Notify,
-}
-
-#[derive(Clone)]
-pub struct Answer {
-    pub decision: Decision,
-    /// KEDA before 2.18 acts on a pushed `false` without asking the object's other triggers.
-    pub may_push_inactive: bool,
 }
 
 impl Scaler {
@@ -70,6 +63,24 @@ impl Scaler {
     /// It depends on the metadata alone, so it can answer for the spec whatever else is down.
     pub fn parse(&self, metadata: &Metadata) -> Result<Trigger, InvalidTrigger> {
         Trigger::parse(metadata, &self.sources.catalog)
+    }
+
+    /// The same for metadata from a ScaledObject, in which a `…FromEnv` key has no value.
+    pub fn parse_declared(&self, metadata: &Metadata) -> Result<Trigger, InvalidTrigger> {
+        Trigger::declared(metadata, &self.sources.catalog)
+    }
+
+    /// The trigger's subscription, or one that is only for a look and collects nothing.
+    pub fn look_up(&self, request: &TriggerRequest) -> Result<Arc<Subscription>, ScalerError> {
+        let table = self.subscriptions.read();
+        match table.get(request) {
+            Some(subscription) => Ok(subscription.clone()),
+            None if table.is_full(&request.object.namespace) => Err(OverLimit::NamespaceTriggers.into()),
+            None => {
+                drop(table);
+                self.check(self.parse_declared(&request.metadata)?, request.clone()).map(Arc::new)
+            }
+        }
     }
 
     /// Keeps collecting for a trigger that a caller has sent, whether or not a ScaledObject declares it.
@@ -118,20 +129,21 @@ impl Scaler {
         let now = self.clock.now();
         let workload = self.resolve(subscription, span, now)?;
         let readings = subscription.queries.read(&workload, span, now);
-        let (replica_size, learned) = {
-            let state = subscription.state.lock();
-            (state.replica_size, state.learned.clone())
-        };
+        let replica_size = subscription.state.lock().replica_size;
         let selected_size =
             subscription.has_pod_selector().then(|| replica_size.pods_per_replica(&workload.pods, workload.replicas));
         let trigger = &subscription.trigger;
         let observation =
             self.assemble(workload, readings, &trigger.signal, trigger.optional_keys().aggregation(), now);
-        Ok(Observation {
-            pods_per_replica: selected_size.unwrap_or(observation.pods_per_replica),
-            learned,
-            ..observation
-        })
+        Ok(Observation { pods_per_replica: selected_size.unwrap_or(observation.pods_per_replica), ..observation })
+    }
+
+    /// The target's pods with no readings, for a trigger that reads none or cannot.
+    pub fn observe_target(&self, request: &TriggerRequest) -> Option<Observation> {
+        let now = self.clock.now();
+        let workload = self.workloads.target_of(request, now)?;
+        let unread = workload.pods.iter().map(|_| PodReadings::default()).collect();
+        Some(self.assemble(workload, unread, &Signal::DEFAULT, Aggregation::Avg, now))
     }
 
     /// Joins pods with their readings, makes replicas of groups, and adds what a gateway holds.
@@ -164,17 +176,15 @@ impl Scaler {
             groups,
             gateway,
             pods_known_since: workload.known_since.unwrap_or(self.started),
-            demand: readings.demand,
+            query_value: readings.query_value,
             activation_query: readings.activation_query,
-            learned: None,
         }
     }
 
     /// Never waits, and changes nothing.
-    pub fn answer_now(&self, subscription: &Subscription) -> Result<Answer, ScalerError> {
+    pub fn answer_now(&self, subscription: &Subscription) -> Result<Decision, ScalerError> {
         let observation = self.observe(subscription, subscription.trigger.history())?;
-        let decision = decide(&subscription.trigger, &observation)?;
-        Ok(Answer { decision, may_push_inactive: !observation.hpa_settings.other_triggers })
+        Ok(decide(&subscription.trigger, &observation, subscription.learned().as_deref())?)
     }
 
     /// Where the ScaledObject cannot be read, a trigger that is meant to sleep has to assume that KEDA drops pushes.

@@ -8,18 +8,18 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{
-    Answer, Scaler, Subscription, error::OverLimit, limits::MAX_POD_READS_PER_NAMESPACE, subscription::Declaration,
-};
+use super::{Scaler, Subscription, subscription::Declaration};
 use crate::{
-    core::{
-        batching::{BLOCK, PAGES_NEEDED},
+    collect::Subscriber,
+    model::{
+        block::{BLOCK, PAGES_NEEDED},
+        error::{MAX_POD_READS_PER_NAMESPACE, OverLimit},
         time::{Moment, STEP},
         trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest, depends_on_environment},
+        workload::{DeclaredRequest, Workload},
     },
+    policy::Decision,
     runtime::supervisor,
-    sources::Subscriber,
-    workloads::{DeclaredRequest, Workload},
 };
 
 /// However many new triggers arrive, the loop rests this many times as long as it works.
@@ -89,7 +89,7 @@ impl Scaler {
     /// A struggling API server is asked only about the workloads that would gain replicas from the answer.
     fn confirm_scale_up(&self, subscription: &Subscription, now: Moment) {
         let wants_more =
-            |Answer { decision, .. }| decision.total > subscription.trigger.target * decision.formula.spec_replicas;
+            |decision: Decision| decision.total > subscription.trigger.target * decision.formula.spec_replicas;
         if self.answer_now(subscription).is_ok_and(wants_more) {
             self.workloads.confirm_replicas(&subscription.request.object, now);
         }

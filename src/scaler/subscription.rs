@@ -4,17 +4,18 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::{error::OverLimit, limits::NamespaceBudget};
+use super::limits::NamespaceBudget;
 use crate::{
-    core::{
-        batching::{Learned, Learner, StoredModel},
-        policy::Decision,
+    collect::SourceQueries,
+    demand::{Learned, Learner, StoredModel},
+    model::{
+        error::OverLimit,
         replica_size::ReplicaSize,
-        status::LastResponse,
         time::Moment,
         trigger::{Trigger, TriggerRequest},
     },
-    sources::SourceQueries,
+    policy::Decision,
+    scaler::responses::LastResponse,
 };
 
 /// How long a call keeps a trigger subscribed, and how long `explain` shows what KEDA was told.
@@ -83,6 +84,10 @@ impl Subscription {
         self.state.lock().last_response.as_ref().map(|(at, _)| *at).filter(|at| now.since(*at) <= CALL_MEMORY)
     }
 
+    pub fn learned(&self) -> Option<Arc<Learned>> {
+        self.state.lock().learned.clone()
+    }
+
     pub fn told(&self) -> Vec<(Moment, Decision)> {
         self.state.lock().told.iter().cloned().collect()
     }
@@ -105,7 +110,7 @@ impl Subscription {
         self.trigger.signal.is_learned().then(|| self.learner.lock().to_stored(&self.trigger, value))
     }
 
-    pub(super) fn last_response(&self, now: Moment) -> Option<LastResponse> {
+    pub fn last_response(&self, now: Moment) -> Option<LastResponse> {
         let (at, response) = self.state.lock().last_response.clone()?;
         let age = now.since(at);
         (age <= CALL_MEMORY).then_some(LastResponse { seconds_ago: age.as_secs_f64(), ..response })

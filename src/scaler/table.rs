@@ -5,12 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    Subscription,
-    error::OverLimit,
-    limits::{MAX_TRIGGERS, MAX_TRIGGERS_PER_NAMESPACE, NamespaceBudget},
+use super::{Subscription, limits::NamespaceBudget};
+use crate::model::{
+    error::{MAX_TRIGGERS, MAX_TRIGGERS_PER_NAMESPACE, OverLimit},
+    time::Moment,
+    trigger::TriggerRequest,
 };
-use crate::core::{time::Moment, trigger::TriggerRequest};
 
 #[derive(Default)]
 pub struct SubscriptionTable {

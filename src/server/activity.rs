@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    core::push::{PushSchedule, Sleep},
+    model::push::{PushSchedule, Sleep},
+    policy::Decision,
     runtime::clock,
-    scaler::{Answer, Scaler, Subscription},
+    scaler::{Scaler, Subscription},
 };
 
 const LOOK: Duration = Duration::from_millis(200);
@@ -58,7 +59,7 @@ impl ActivityWatcher {
                 continue;
             }
             let (outcome, took) = self.subscription.budget.in_turn(|| self.scaler.answer_now(&self.subscription)).await;
-            let message = outcome.ok().and_then(|answer| self.audience.message(&answer, sleep_state));
+            let message = outcome.ok().and_then(|decision| self.audience.message(&decision, sleep_state));
             let unhurried = (PAUSE_WHILE_ACTIVE * open_streams() as u32).min(self.audience.may_wait(sleep_state));
             self.next_decision = Instant::now() + (took * 20).clamp(LOOK, MAX_REST).max(unhurried);
             if let Some(message) = message {
@@ -69,8 +70,8 @@ impl ActivityWatcher {
 }
 
 impl Audience {
-    fn message(&mut self, answer: &Answer, sleep_state: Sleep) -> Option<bool> {
-        let is_active = answer.decision.activity.is_active();
+    fn message(&mut self, decision: &Decision, sleep_state: Sleep) -> Option<bool> {
+        let is_active = decision.activity.is_active();
         match self {
             Self::Keda(schedule) => schedule.take_push(is_active, sleep_state, clock::now()).then_some(true),
             Self::Other(last) => {
@@ -78,7 +79,7 @@ impl Audience {
                 if is_due {
                     *last = Some((is_active, Instant::now()));
                 }
-                (is_due && (is_active || answer.may_push_inactive)).then_some(is_active)
+                is_due.then_some(is_active)
             }
         }
     }

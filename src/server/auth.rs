@@ -5,8 +5,8 @@ use tonic::{Status, metadata::MetadataMap};
 use tracing::warn;
 
 use crate::{
-    api_server::token_review::{NodePass, Refusal, Reviewer},
-    core::time::Moment,
+    kube::api::token_review::{NodePass, Refusal, Reviewer},
+    model::time::Moment,
     net::token::Token,
 };
 

@@ -43,7 +43,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn l10_jobs_run_one_at_a_time_and_off_the_callers_thread() {
+    async fn jobs_run_one_at_a_time_and_off_the_callers_thread() {
         static RUNNING: AtomicUsize = AtomicUsize::new(0);
         let (queue, caller) = (BackgroundQueue::default(), std::thread::current().id());
         let job = move || {

@@ -2,7 +2,7 @@
 
 use tonic::{Code, Status};
 
-use crate::{core::policy::Undecided, scaler::ScalerError, workloads::kubernetes::index::NotFound};
+use crate::model::error::{NotFound, ScalerError, Undecided};
 
 impl From<ScalerError> for Status {
     fn from(reason: ScalerError) -> Self {

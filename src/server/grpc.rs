@@ -10,12 +10,12 @@ use tracing::warn;
 
 use super::{ingest::Ingest, keda::KedaService, layers};
 use crate::{
+    collect::agents::store::MAX_SENDERS,
     net::{
         connections::LimitedListener,
         listener::{ServerTls, incoming},
     },
     runtime::supervisor,
-    sources::agents::store::MAX_SENDERS,
     wire::{
         MAX_MESSAGE_BYTES, agent::ingest_server::IngestServer, keda, keda::external_scaler_server::ExternalScalerServer,
     },

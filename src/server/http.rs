@@ -18,15 +18,14 @@ use tokio::net::TcpListener;
 
 use super::{background::BackgroundQueue, health::Checks, metrics};
 use crate::{
-    assessor::Assessor,
-    core::status::{PrometheusServer, Status},
+    collect::{
+        agents::{describe_nodes, store::SharedSnapshots},
+        prometheus::{PrometheusServers, probe::PrometheusServer},
+    },
     net::connections::LimitedListener,
     runtime::clock,
-    scaler::{Scaler, status::Filter},
-    sources::{
-        agents::{describe_nodes, store::SharedSnapshots},
-        prometheus::PrometheusServers,
-    },
+    scaler::Scaler,
+    status::{assessor::Assessor, describe::Filter, live::Status},
     wire::VERSION,
 };
 

@@ -13,14 +13,14 @@ use tracing::debug;
 
 use super::auth::Auth;
 use crate::{
-    core::{
+    collect::agents::store::{HOLD, SharedSnapshots},
+    model::{
+        gpu::subscription::GpuSubscription,
         text::quoted,
         time::{HISTORY, Moment},
     },
-    gpu::subscription::GpuSubscription,
     net::connections::Standing,
     runtime::clock,
-    sources::agents::store::{HOLD, SharedSnapshots},
     wire::{
         agent::{Report, Welcome, ingest_server, report::Body},
         delta::Decoder,

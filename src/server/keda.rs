@@ -8,14 +8,15 @@ use tracing::debug;
 
 use super::streams::Streams;
 use crate::{
-    core::{
-        policy::Decision,
+    kube::healer::Healer,
+    model::{
+        error::ScalerError,
         scaled_object::ObjectName,
         trigger::{INVALID_METRIC_NAME, InvalidTrigger, Trigger, TriggerRequest},
     },
-    healer::Healer,
     net::connections::Standing,
-    scaler::{Scaler, ScalerError, Subscription},
+    policy::Decision,
+    scaler::{Scaler, Subscription},
     wire::keda::{external_scaler_server::ExternalScaler, *},
 };
 

@@ -8,12 +8,11 @@ use prometheus_client::{
 
 use super::{http::StatusProvider, workload_metrics};
 use crate::{
-    assessor::Assessor,
-    core::conditions::ConditionType,
     runtime::{
         clock,
         counters::{COUNTERS, Labels},
     },
+    status::{assessor::Assessor, conditions::ConditionType},
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -71,7 +70,7 @@ fn count_states(registry: &mut Registry, StatusProvider { assessor, snapshots, .
     let scaler = &assessor.scaler;
     let (mut answered, mut holding, mut failing, mut measured, mut silent) = (0, 0, 0, 0, 0);
     for subscription in scaler.asked_lately() {
-        match scaler.answer_now(&subscription).map(|answer| answer.decision) {
+        match scaler.answer_now(&subscription) {
             Ok(decision) => {
                 *(if decision.is_held { &mut holding } else { &mut answered }) += 1;
                 (measured, silent) = (measured + decision.measured as usize, silent + decision.silent as usize);

@@ -9,8 +9,8 @@ use tonic::Status;
 
 use super::activity::ActivityWatcher;
 use crate::{
-    core::policy::Undecided,
-    scaler::{Scaler, ScalerError, Subscription},
+    model::error::{ScalerError, Undecided},
+    scaler::{Scaler, Subscription},
     wire::keda::{GetMetricSpecResponse, IsActiveResponse},
 };
 

@@ -8,8 +8,11 @@ use prometheus_client::{
 };
 
 use crate::{
-    assessor::{AssessedTrigger, Assessor, SharedTrigger, metered},
-    core::{fair_share, gpu_usage::GpuCounts, report::State},
+    model::{fair_share, gpu::counts::GpuCounts},
+    status::{
+        assessor::{AssessedTrigger, Assessor, SharedTrigger, metered},
+        report::State,
+    },
 };
 
 /// A trigger has 19 series at most.

@@ -13,18 +13,19 @@ use super::{
     sources::{SimulatedActivation, SimulatedSource},
 };
 use crate::{
-    core::{
+    collect::Sources,
+    kube::cluster::index::{Index, PodUpdate, Scale},
+    model::{
+        error::ScalerError,
         pod::{KubernetesPod, Phase},
-        policy::Decision,
         scaled_object::ObjectName,
         time::Moment,
-        trigger::TriggerRequest,
+        trigger::{TriggerRequest, sources},
         units::Milli,
     },
+    policy::Decision,
     runtime::clock::ManualClock,
-    scaler::{Scaler, ScalerError},
-    sources::{Sources, agents, pods, prometheus},
-    workloads::kubernetes::index::{Index, PodUpdate, Scale},
+    scaler::Scaler,
 };
 
 const NAMESPACE: &str = "simulation";
@@ -67,7 +68,7 @@ impl<'a> SimulatedCluster<'a> {
         let refusal = |unsupported| ScalerError::NotSetUp(format!("{unsupported} cannot be simulated"));
         let (mut sources, mut collectors) = (Sources::new(refusal).with_activation(activation.clone()), Vec::new());
         for (kind, scrape_interval) in
-            [(&agents::KIND, None), (&pods::KIND, None), (&prometheus::KIND, Some(model.scrape_interval))]
+            [(&sources::NVML, None), (&sources::PODS, None), (&sources::PROMETHEUS, Some(model.scrape_interval))]
         {
             let collector = Arc::new(RwLock::new(Collector::new(scrape_interval, model)));
             collectors.push(collector.clone());
@@ -148,7 +149,7 @@ impl<'a> SimulatedCluster<'a> {
     pub fn ask(&self, scaling: &Scaling) -> Result<Decision, ScalerError> {
         let object = ObjectName::new(NAMESPACE, &self.manifest.name);
         let subscription = self.scaler.subscribe(TriggerRequest { object, metadata: scaling.metadata.clone() })?;
-        let outcome = self.scaler.answer_now(&subscription).map(|answer| answer.decision);
+        let outcome = self.scaler.answer_now(&subscription);
         self.scaler.note_response(&subscription, &outcome);
         outcome
     }

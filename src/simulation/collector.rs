@@ -8,11 +8,12 @@ use std::{
 
 use super::{Model, fleet::Fleet, promql::Query};
 use crate::{
-    core::{
+    collect::engines::latency::BUCKET_PERIOD,
+    model::{
+        page::Page,
         pod::{Phase, Pod},
         time::{FRESH, Moment, STEP},
     },
-    engines::{latency::BUCKET_PERIOD, page::Page},
 };
 
 /// How often dcgm-exporter reads the GPUs.

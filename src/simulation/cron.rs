@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use chrono::NaiveDateTime;
 use croner::Cron;
 
-use crate::core::{text::quoted, trigger::Metadata};
+use crate::model::{text::quoted, trigger::Metadata};
 
 #[derive(Clone)]
 pub struct Schedule {

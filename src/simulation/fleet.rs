@@ -7,7 +7,7 @@ use super::{
     engines::{Job, Latencies, Micros, SimulatedEngine, micros},
     load::Load,
 };
-use crate::core::{
+use crate::model::{
     pod::Phase,
     time::{Moment, STEP},
 };

@@ -6,21 +6,21 @@ use parking_lot::RwLock;
 
 use super::fleet::Fleet;
 use crate::{
-    core::{
+    collect::{
+        MetricSource, SourceReadings, Subscriber,
+        gateways::{
+            page::GatewayFigures,
+            timeline,
+            timeline::{DatedPage, PodPart},
+        },
+    },
+    model::{
+        error::ScalerError,
         gateway::{GatewayGauges, GatewayTraits},
         pod::Pod,
         scaled_object::ObjectName,
         time::{HISTORY, Moment},
-        trigger::{KeyReader, SourceKind, Trigger},
-    },
-    scaler::ScalerError,
-    sources::{
-        MetricSource, SourceReadings, Subscriber,
-        gateways::{
-            page::GatewayFigures,
-            timeline::{self, DatedPage, PodPart},
-        },
-        pods,
+        trigger::{KeyReader, SourceKind, Trigger, sources},
     },
 };
 
@@ -49,7 +49,7 @@ impl MetricSource for SimulatedGateway {
     type Query = ();
 
     fn kind(&self) -> &'static SourceKind {
-        &pods::KIND
+        &sources::PODS
     }
 
     fn check(&self, _: &ObjectName, _: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {

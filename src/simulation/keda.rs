@@ -4,13 +4,13 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{Model, cluster::SimulatedCluster, fleet::Fleet, manifest::Manifest, run::Autoscaler};
 use crate::{
-    core::{
+    model::{
         hpa::{Controller, HpaFormula, MetricType},
         scaled_object::ScaledObject,
-        status::WorkloadStatus,
         time::Moment,
     },
-    scaler::{Scaler, status::Filter},
+    scaler::Scaler,
+    status::{describe::Filter, live::WorkloadStatus},
 };
 
 /// A request shows in an activation query from the next scrape on, and for a minute.

@@ -10,17 +10,14 @@ use super::{
     cron::Schedule,
     promql::{FORMS, Query},
 };
-use crate::{
-    core::{
-        goal::Goal,
-        hpa::{Behavior, MetricType},
-        metric::{EngineMetric, GpuMetric},
-        scaled_object::{DeclaredTrigger, ScaledObject},
-        text::quoted,
-        trigger::{Metadata, Signal, Trigger},
-        units::Milli,
-    },
-    sources,
+use crate::model::{
+    goal::Goal,
+    hpa::{Behavior, MetricType},
+    metric::{EngineMetric, GpuMetric},
+    scaled_object::{DeclaredTrigger, ScaledObject},
+    text::quoted,
+    trigger::{Metadata, Signal, Trigger, sources},
+    units::Milli,
 };
 
 pub const MAX_REPLICAS: u32 = 10_000;

@@ -13,7 +13,7 @@ use super::{
     outcome::{Outcome, Second, percentiles},
     sweep::Point,
 };
-use crate::core::text::printable;
+use crate::model::text::printable;
 
 const FONT: &str = "sans-serif";
 const MAX_COLUMNS: usize = 360;

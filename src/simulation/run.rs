@@ -10,7 +10,7 @@ use super::{
     manifest::Manifest,
     outcome::{Outcome, Second},
 };
-use crate::core::time::{Moment, STEP};
+use crate::model::time::{Moment, STEP};
 
 /// With no `--replicas`, the fleet starts this full over the load's first minutes.
 const FIRST_FULLNESS: f64 = 0.7;

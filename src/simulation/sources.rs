@@ -9,17 +9,16 @@ use super::{
     promql::Query,
 };
 use crate::{
-    core::{
-        observation::{Demand, NoSampleReason, PodReadings},
+    collect::{MetricSource, SourceReadings, Subscriber, engines::timeline::PageQuery},
+    model::{
+        error::ScalerError,
+        observation::{NoSampleReason, PodReadings, QueryValue},
         pod::Pod,
         scaled_object::ObjectName,
         time::Moment,
-        trigger::{KeyReader, Signal, SourceKind, Trigger},
+        trigger::{KeyReader, Signal, SourceKind, Trigger, sources},
         units::Milli,
     },
-    engines::timeline::PageQuery,
-    scaler::ScalerError,
-    sources::{MetricSource, SourceReadings, Subscriber},
 };
 
 /// It plays the agents, direct scrapes or Prometheus, as its kind and its collector say.
@@ -78,7 +77,7 @@ impl MetricSource for SimulatedSource {
             let result = collector.evaluate(*query, now).or(ignore_null_values.then_some(0.0));
             let total = result.filter(|_| !collector.is_out(now)).and_then(Milli::from_f64);
             return SourceReadings {
-                demand: Some(total.ok_or_else(|| "no result".into())),
+                query_value: Some(total.ok_or_else(|| "no result".into())),
                 ..SourceReadings::default()
             };
         }
@@ -101,13 +100,13 @@ impl MetricSource for SimulatedSource {
 
 /// Every activation query shows whether a request waits at the balancer, or has just passed it.
 #[derive(Clone)]
-pub struct SimulatedActivation(pub Arc<Mutex<Demand>>);
+pub struct SimulatedActivation(pub Arc<Mutex<QueryValue>>);
 
 impl MetricSource for SimulatedActivation {
     type Query = ();
 
     fn kind(&self) -> &'static SourceKind {
-        &crate::sources::prometheus::KIND
+        &sources::PROMETHEUS
     }
 
     fn check(&self, _: &ObjectName, _: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {
@@ -119,6 +118,6 @@ impl MetricSource for SimulatedActivation {
     fn subscribe(&self, _: &[Subscriber<'_, ()>], _: Moment) {}
 
     fn read(&self, (): &(), _: &[Arc<Pod>], _: Duration, _: Moment) -> SourceReadings {
-        SourceReadings { demand: Some(self.0.lock().clone()), ..SourceReadings::default() }
+        SourceReadings { query_value: Some(self.0.lock().clone()), ..SourceReadings::default() }
     }
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{Model, load::Load, manifest::Manifest, outcome::RunSummary, run};
-use crate::core::units::Milli;
+use crate::model::units::Milli;
 
 /// As shares of what a full replica shows. A queue can show more than that, and a percentage cannot.
 const SHARES: [f64; 21] = [

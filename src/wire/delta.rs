@@ -8,12 +8,12 @@ use super::{
     snapshot,
     snapshot::TooLarge,
 };
-use crate::{
-    core::metric::GpuMetric,
+use crate::model::{
     gpu::{
         packed::Packed,
         snapshot::{Missing, Snapshot},
     },
+    metric::GpuMetric,
 };
 
 /// A cell below this is a `Missing`.
@@ -81,7 +81,7 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::snapshot::{Device, Readings, User};
+    use crate::model::gpu::snapshot::{Device, Readings, User};
 
     fn node(value: u32, owner: &str) -> Snapshot {
         let device = |gpu: u32| {

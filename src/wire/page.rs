@@ -3,17 +3,11 @@
 use std::time::Duration;
 
 use super::agent as pb;
-use crate::{
-    core::{
-        histogram::{Bucket, Histogram},
-        observation::NoSampleReason,
-        text::printable,
-    },
-    engines::{
-        latency::{LatencyHistograms, MAX_BUCKETS},
-        models::{MAX_MODELS, ModelCounters},
-        page::{EngineMetrics, Page, plausible},
-    },
+use crate::model::{
+    histogram::{Bucket, Histogram},
+    observation::NoSampleReason,
+    page::{EngineMetrics, LatencyHistograms, MAX_BUCKETS, MAX_MODELS, ModelCounters, Page, plausible},
+    text::printable,
 };
 
 pub fn encode_page((age, page): &(Duration, Page)) -> pb::Page {

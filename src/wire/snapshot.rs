@@ -7,16 +7,14 @@ use super::{
     agent::reading,
     page::{decode_page, encode_page},
 };
-use crate::{
-    core::{
-        metric::{GpuMetric, Metric, MetricSet},
-        text::printable,
-        time::HISTORY,
-    },
+use crate::model::{
     gpu::{
         snapshot::{Claim, Device, Missing, PodState, Reading, Readings, Snapshot, User},
         subscription::GpuSubscription,
     },
+    metric::{GpuMetric, Metric, MetricSet},
+    text::printable,
+    time::HISTORY,
 };
 
 const MAX_DEVICES: usize = 256;

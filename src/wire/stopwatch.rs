@@ -1,6 +1,6 @@
 //! Dates a sender's messages on our own clock.
 
-use crate::core::time::Moment;
+use crate::model::time::Moment;
 
 /// Messages that sat in a stalled connection arrive together, each claiming to be new. The quickest message
 /// so far shows how the two clocks relate, and that dates the slow ones.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::timeout;
 use tonic::Code;
 
 use crate::{
@@ -36,7 +35,7 @@ pub async fn chat(space: &Space, percents: &[u32]) -> Node {
 }
 
 #[tokio::test]
-async fn s1_the_spec_is_answered_while_the_api_server_is_down_or_not_configured() {
+async fn the_spec_is_answered_while_the_api_server_is_down_or_not_configured() {
     let folder = tempfile::TempDir::new().unwrap();
     let config = json!({
         "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
@@ -56,7 +55,7 @@ async fn s1_the_spec_is_answered_while_the_api_server_is_down_or_not_configured(
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn a3_every_replica_adds_up_pods_on_three_nodes() {
+async fn every_replica_adds_up_pods_on_three_nodes() {
     let space = Space::new(&SHARED).await;
     space.deploy("chat", &["a", "b", "c"]).await;
     let scalers = [(); 2].map(|()| Process::start(&mut space.serve(&[])));
@@ -88,7 +87,7 @@ async fn a3_every_replica_adds_up_pods_on_three_nodes() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn a2_the_scaled_object_sets_the_terms() {
+async fn the_scaled_object_sets_the_terms() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[90; 3]).await;
     let (scaler, _agents) = start(&space, &[&node]).await;
@@ -134,7 +133,7 @@ async fn holds_follow_the_targets_replica_counts() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn a10_false_is_said_only_when_it_is_safe_and_pushed_only_for_a_lone_trigger() {
+async fn false_is_said_only_when_it_is_safe() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[0]).await;
     let (scaler, _agents) = start(&space, &[&node]).await;
@@ -146,14 +145,14 @@ async fn a10_false_is_said_only_when_it_is_safe_and_pushed_only_for_a_lone_trigg
     space.admin.apply(&space.scaled_object("chat", &[our_trigger(), json!({"type": "cron"})])).await;
     crate::support::eventually(async || crate::support::ensure(keda.active().await.unwrap(), |active| !active)).await;
     let mut activity = keda.activity().await;
-    assert!(timeout(Duration::from_secs(1), activity.message()).await.is_err());
+    assert_eq!(next(&mut activity).await, Some(false));
     node.gpus.play("gpu GPU-0 util=5");
     assert_eq!(next(&mut activity).await, Some(true));
 }
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn a11_any_kind_with_a_scale_is_followed() {
+async fn any_kind_with_a_scale_is_followed() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[90; 3]).await;
     space.admin.apply(&space.workload("Deployment", "chat", 0, 0)).await;
@@ -188,7 +187,7 @@ async fn a11_any_kind_with_a_scale_is_followed() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn n1_to_n4_use_is_attributed_to_pods_however_they_got_their_gpu() {
+async fn use_is_attributed_to_pods_however_they_got_their_gpu() {
     let space = Space::new(&SHARED).await;
     let node = Node::new(
         "a",
@@ -243,7 +242,7 @@ async fn n1_to_n4_use_is_attributed_to_pods_however_they_got_their_gpu() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn n6_a_lost_gpu_or_kubelet_costs_only_what_depends_on_it() {
+async fn a_lost_gpu_or_kubelet_costs_only_what_depends_on_it() {
     let space = Space::new(&SHARED).await;
     let script = |first: &str| {
         format!(

@@ -55,7 +55,7 @@ pub async fn serve(space: &Space, name: &str, pages: &[&str]) -> Vec<Site> {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn e1_and_e2_requests_are_the_load_and_a_slow_pod_delays_no_other() {
+async fn requests_are_the_load_and_a_slow_pod_delays_no_other() {
     // On the shared server, other tests' scalers would scrape these pods too.
     let server = ApiServer::start();
     let space = Space::new(&server).await;
@@ -150,7 +150,7 @@ async fn pages_are_found_and_counters_become_rates() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn e6_a_scrape_stays_on_its_pod_and_shows_nothing_of_the_page() {
+async fn a_scrape_stays_on_its_pod_and_shows_nothing_of_the_page() {
     let space = Space::new(&SHARED).await;
     let (site, elsewhere) = (serve(&space, "chat", &["hunter2 1"]).await.remove(0), Site::new(&vllm(1, 1)).await);
     // The port is given, so that no other port of this machine is tried.
@@ -217,7 +217,7 @@ async fn sidecars_share_their_own_servers_metrics_and_need_no_gpu_for_it() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn x11_a_page_with_no_series_is_idle_only_beside_a_twin_that_has_them() {
+async fn a_page_with_no_series_is_idle_only_beside_a_twin_that_has_them() {
     let space = Space::new(&SHARED).await;
     serve(&space, "chat", &[]).await;
     space.admin.apply(&space.workload("Deployment", "chat", 2, 2)).await;

@@ -45,7 +45,7 @@ async fn without_gpm_the_rates_come_from_counters_and_the_rest_names_the_way_out
 }
 
 #[tokio::test]
-async fn a4_aggregation_is_over_the_pods_gpus() {
+async fn aggregation_is_over_the_pods_gpus() {
     let (_gpus, _process, keda) =
         sidecar("gpu GPU-a util=100; gpu GPU-b util=100; gpu GPU-c util=60; gpu GPU-d util=60").await;
     for (how, value) in [("avg", 80.0), ("max", 100.0), ("min", 60.0), ("sum", 320.0)] {
@@ -54,7 +54,7 @@ async fn a4_aggregation_is_over_the_pods_gpus() {
 }
 
 #[tokio::test]
-async fn n5_a_mig_slice_is_read_through_gpm_or_points_to_prometheus() {
+async fn a_mig_slice_is_read_through_gpm_or_points_to_prometheus() {
     let (gpus, _process, keda) = sidecar("gpu GPU-a util=10").await;
     keda.becomes(10.0).await;
     gpus.play("gpu GPU-a gpm=1 watts=300; mig MIG-a gi=3 graphics=90; mig MIG-b gi=4 graphics=70");
@@ -66,7 +66,7 @@ async fn n5_a_mig_slice_is_read_through_gpm_or_points_to_prometheus() {
 }
 
 #[tokio::test]
-async fn n6_a_lost_gpu_silences_its_pod_and_no_other() {
+async fn a_lost_gpu_silences_its_pod_and_no_other() {
     let gpus = Gpus::new("gpu GPU-a util=100; gpu GPU-b util=20; gpu GPU-c util=30");
     let [busy, other] =
         ["GPU-a,GPU-b", "GPU-c"].map(|own| Process::start(&mut gpus.command(&["sidecar", "--gpus", own])));
@@ -100,17 +100,17 @@ async fn goes_silent_fails_liveness_and_recovers(fault: &str, reason: &str) {
 }
 
 #[tokio::test]
-async fn n7_a_driver_that_fails_every_call_is_silent_and_not_zero() {
+async fn a_driver_that_fails_every_call_is_silent_and_not_zero() {
     goes_silent_fails_liveness_and_recovers("driver - calls=!999; gpu GPU-a", "NVML does not start").await;
 }
 
 #[tokio::test]
-async fn n7_a_call_that_never_returns_is_silent_and_does_not_block_shutdown() {
+async fn a_call_that_never_returns_is_silent_and_does_not_block_shutdown() {
     goes_silent_fails_liveness_and_recovers("driver - hang=1; gpu GPU-a", "does not answer").await;
 }
 
 #[tokio::test]
-async fn n8_an_unsupported_or_impossible_reading_costs_only_itself() {
+async fn an_unsupported_or_impossible_reading_costs_only_itself() {
     let (_gpus, _process, keda) = sidecar("gpu GPU-a util=55 mib=!3 enc=4000").await;
     keda.becomes(55.0).await;
     keda.metric("gpu_memory_used").fails(Code::FailedPrecondition, "does not offer gpu_memory_used").await;
@@ -173,7 +173,7 @@ fn hardware_check(script: &str) -> String {
 }
 
 #[test]
-fn x12_processes_are_read_through_either_call_and_a_missing_sample_is_called_so() {
+fn processes_are_read_through_either_call_and_a_missing_sample_is_called_so() {
     for card in ["sized=1", "old_call=!3"] {
         let text = hardware_check(&format!("gpu GPU-a util=81 mib=900 {card}; proc 1 sm=60 mib=512; proc 2 mib=256"));
         assert!(text.contains("gpu_utilization 81 60 no sample"), "{text}");
@@ -182,7 +182,7 @@ fn x12_processes_are_read_through_either_call_and_a_missing_sample_is_called_so(
 }
 
 #[tokio::test]
-async fn x13_a_slow_gpu_silences_its_pod_and_no_other() {
+async fn a_slow_gpu_silences_its_pod_and_no_other() {
     let script = |slow: &str, load: u32| {
         let others: String = (2..8).map(|number| format!("; gpu GPU-{number}")).collect();
         format!("gpu GPU-0 util=50 {slow}; gpu GPU-1 util={load}{others}")

@@ -64,7 +64,7 @@ async fn probe(ready: bool) -> (watch::Sender<bool>, String) {
 }
 
 #[tokio::test]
-async fn a3_every_sibling_gives_the_whole_workloads_value_and_none_of_a_neighbours() {
+async fn every_sibling_gives_the_whole_workloads_value_and_none_of_a_neighbours() {
     let workload = Workload::new(&[90, 10, 10]);
     for sidecar in &workload.start_all() {
         sidecar.keda().await.becomes(110.0).await;
@@ -72,13 +72,13 @@ async fn a3_every_sibling_gives_the_whole_workloads_value_and_none_of_a_neighbou
 }
 
 #[tokio::test]
-async fn a1_eight_busy_siblings_add_up() {
+async fn eight_busy_siblings_add_up() {
     let workload = Workload::new(&[100; 8]);
     workload.start_all()[3].keda().await.with(&[("targetValue", "75")]).becomes(800.0).await;
 }
 
 #[tokio::test]
-async fn a5_and_a6_a_loading_pod_is_not_load_and_overload_holds() {
+async fn a_loading_pod_is_not_load_and_overload_holds() {
     let workload = Workload::new(&[100; 4]);
     let (switch, loading) = probe(false).await;
     let sidecars = [
@@ -96,7 +96,7 @@ async fn a5_and_a6_a_loading_pod_is_not_load_and_overload_holds() {
 }
 
 #[tokio::test]
-async fn a7_and_a8_a_silent_sibling_keeps_its_replica_and_all_silent_is_an_error() {
+async fn a_silent_sibling_keeps_its_replica_and_all_silent_is_an_error() {
     let workload = Workload::new(&[10; 4]);
     let sidecars = workload.start_all();
     let keda = sidecars[0].keda().await;
@@ -110,7 +110,7 @@ async fn a7_and_a8_a_silent_sibling_keeps_its_replica_and_all_silent_is_an_error
 }
 
 #[tokio::test]
-async fn a9_and_a10_a_starting_or_idle_workload_stays_active() {
+async fn a_starting_or_idle_workload_stays_active() {
     let workload = Workload::new(&[0]);
     let (switch, url) = probe(false).await;
     let sidecar = workload.start(0, &[&url]);

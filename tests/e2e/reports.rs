@@ -81,7 +81,7 @@ async fn tenant_kubeconfig(server: &ApiServer, space: &Space) -> std::path::Path
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn v1_v5_a_crash_loop_is_told_once_and_a_tenant_sees_it_with_the_view_role() {
+async fn a_crash_loop_is_told_once_and_a_tenant_sees_it_with_the_view_role() {
     let space = Space::new(&SHARED).await;
     crashing_chat(&space).await;
     let owner = json!([{"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "name": "chat", "uid": "u"}]);
@@ -158,7 +158,7 @@ async fn without_the_permission_it_scales_as_before_and_still_records_events() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn v6_an_activation_query_that_has_never_matched_is_shown_and_warned_of() {
+async fn an_activation_query_that_has_never_matched_is_shown_and_warned_of() {
     let space = Space::new(&SHARED).await;
     let _node = chat(&space, &[]).await;
     let entries = [("window", "1s"), ("activationQuery", "sum(gateway_requsts)")];

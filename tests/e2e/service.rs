@@ -27,7 +27,7 @@ pub async fn next(stream: &mut Streaming<IsActiveResponse>) -> Option<bool> {
 }
 
 #[tokio::test]
-async fn s1_with_no_data_the_spec_is_answered_and_values_wait_and_then_fail() {
+async fn with_no_data_the_spec_is_answered_and_values_wait_and_then_fail() {
     let (_gpus, process, keda) = sidecar("driver - hang=1").await;
     let (began, waiting) = (
         Instant::now(),
@@ -49,7 +49,7 @@ async fn s1_with_no_data_the_spec_is_answered_and_values_wait_and_then_fail() {
 }
 
 #[tokio::test]
-async fn s2_a_reading_that_arrives_during_a_call_is_returned() {
+async fn a_reading_that_arrives_during_a_call_is_returned() {
     let (gpus, _process, keda) = sidecar("driver - hang=1").await;
     let arrival = async {
         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -59,7 +59,7 @@ async fn s2_a_reading_that_arrives_during_a_call_is_returned() {
 }
 
 #[tokio::test]
-async fn s5_a_typo_keeps_the_spec_and_is_named_in_the_value_error() {
+async fn a_typo_keeps_the_spec_and_is_named_in_the_value_error() {
     let (_gpus, _process, keda) = sidecar("gpu GPU-a util=50").await;
     let keda = keda.with(&[("targetVaule", "80")]);
     let spec = keda.spec().await.unwrap();
@@ -69,7 +69,7 @@ async fn s5_a_typo_keeps_the_spec_and_is_named_in_the_value_error() {
 }
 
 #[tokio::test]
-async fn s6_bad_requests_are_refused_and_the_process_lives() {
+async fn bad_requests_are_refused_and_the_process_lives() {
     let (_gpus, process, keda) = sidecar("gpu GPU-a util=50").await;
     assert_eq!(
         keda.client().get_metrics(GetMetricsRequest::default()).await.unwrap_err().code(),

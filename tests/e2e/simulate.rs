@@ -64,7 +64,7 @@ fn a_sweep_of_the_example_recommends_a_target() {
 }
 
 #[test]
-fn d10_a_cron_trigger_wakes_the_workload_in_office_hours_only() {
+fn a_cron_trigger_wakes_the_workload_in_office_hours_only() {
     let changes = |start: &str| {
         let args = format!("--load=steps:0.2,0,0,0,0,0,0,0 --duration=16h --starts-at={start} -o json");
         let output = printed(&mut simulate(&in_project("deploy/examples"), "office-hours.yaml", &args));

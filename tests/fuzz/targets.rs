@@ -5,17 +5,17 @@ use prost::Message;
 use super::fuzz;
 use crate::{
     agent::{cgroup, device_id::DeviceId, inventory::Gpu, ownership::Owned},
-    core::{
+    collect::{
+        engines::{page, table, timeline},
+        gpu_share::Holder,
+    },
+    model::{
         exposition::{Names, Parser},
+        gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
         metric::{EngineMetric, GpuMetric, Metric},
         time::{MAX_WINDOW, Moment, STEP},
         trigger::{Aggregation, Metadata, Trigger},
         units::Milli,
-    },
-    engines::{page, table, timeline},
-    gpu::{
-        share::Holder,
-        snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
     },
     simulation::load::{Pattern, file as load_file},
     wire::{agent as pb, delta, snapshot, stopwatch::Stopwatch},
@@ -39,7 +39,7 @@ fn triggers() {
         let text = String::from_utf8_lossy(input);
         let metadata: Metadata =
             text.lines().filter_map(|line| line.split_once(':')).map(|(k, v)| (k.into(), v.into())).collect();
-        let Ok(trigger) = Trigger::parse(&metadata, &crate::sources::built_in())
+        let Ok(trigger) = Trigger::parse(&metadata, &crate::model::trigger::sources::built_in())
             .inspect_err(|error| assert_printable(&error.to_string()))
         else {
             return false;

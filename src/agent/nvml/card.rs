@@ -11,8 +11,10 @@ use nvml_wrapper::{
 use super::{MIB, amount, gpm, missing, percent, processes, raw};
 use crate::{
     agent::inventory::{Gpu, Slice},
-    core::metric::{GpuMetric, GpuMetric::*},
-    gpu::snapshot::{Missing, Reading, Readings},
+    model::{
+        gpu::snapshot::{Missing, Reading, Readings},
+        metric::{GpuMetric, GpuMetric::*},
+    },
 };
 
 /// The counters that one sweep leaves for the next.

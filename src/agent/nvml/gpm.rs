@@ -9,9 +9,9 @@ use nvml_wrapper::{
 };
 
 use super::{amount, missing, percent};
-use crate::{
-    core::metric::GpuMetric,
+use crate::model::{
     gpu::snapshot::{Missing, Readings},
+    metric::GpuMetric,
 };
 
 const PERCENTS: [(GpuMetric, Id); 4] = [

@@ -11,9 +11,9 @@ mod watchdog;
 use nvml_wrapper::error::NvmlError;
 
 pub use self::watchdog::{HUNG, Monitor, Options};
-use crate::{
-    core::metric::GpuMetric,
+use crate::model::{
     gpu::snapshot::{Missing, Reading},
+    metric::GpuMetric,
 };
 
 const MIB: f64 = 1024.0 * 1024.0;

@@ -13,8 +13,10 @@ use super::{
 };
 use crate::{
     agent::inventory::{Process, SAMPLED_METRICS},
-    core::metric::GpuMetric::{MemoryUsed, MemoryUsedMib},
-    gpu::snapshot::{Missing, Readings},
+    model::{
+        gpu::snapshot::{Missing, Readings},
+        metric::GpuMetric::{MemoryUsed, MemoryUsedMib},
+    },
 };
 
 /// The driver samples up to a second apart, so a shorter look back would often find nothing.

@@ -17,12 +17,12 @@ use super::{
 };
 use crate::{
     agent::inventory::Gpu,
-    core::{
+    model::{
+        gpu::snapshot::Missing,
         metric::{GpuMetric, MetricSet},
         text::{printable, with_causes},
         time::STEP,
     },
-    gpu::snapshot::Missing,
     runtime::clock,
 };
 

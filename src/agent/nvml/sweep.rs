@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     agent::inventory::Gpu,
-    gpu::snapshot::{Missing, Readings},
+    model::gpu::snapshot::{Missing, Readings},
 };
 
 /// How long a sweep waits for its cards. One that takes longer counts in a later sweep.

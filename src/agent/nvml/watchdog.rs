@@ -13,7 +13,11 @@ use super::{
     reader,
     reader::{Fault, Outcome},
 };
-use crate::{agent::inventory::Sweep, core::time::STEP, gpu::subscription::RecentSubscriptions, runtime::supervisor};
+use crate::{
+    agent::inventory::Sweep,
+    model::{gpu::subscription::RecentSubscriptions, time::STEP},
+    runtime::supervisor,
+};
 
 pub const HUNG: &str = "NVML does not answer; the driver may be hung";
 const STALL: Duration = Duration::from_secs(3);

@@ -6,20 +6,20 @@ use parking_lot::RwLock;
 use serde_json::json;
 
 use crate::{
-    core::{
+    kube::cluster::index::{Index, PodUpdate, Scale},
+    model::{
+        error::ScalerError,
+        gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot},
         hpa::{Controller, HpaFormula},
         metric::GpuMetric::*,
         pod::KubernetesPod,
-        policy::Decision,
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         time::Moment,
-        trigger::{Metadata, TriggerRequest},
+        trigger::{Metadata, TriggerRequest, sources},
     },
-    gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot},
+    policy::Decision,
     runtime::clock,
-    scaler::{Scaler, ScalerError, Subscription},
-    sources,
-    workloads::kubernetes::index::{Index, PodUpdate, Scale},
+    scaler::{Scaler, Subscription},
 };
 
 pub const NAMESPACE: &str = "demo";
@@ -99,7 +99,7 @@ impl DemoCluster {
                 ready_pods: ready,
                 ..HpaFormula::default()
             };
-            let answer = self.scaler.answer_now(&workload.subscription).map(|answer| answer.decision);
+            let answer = self.scaler.answer_now(&workload.subscription);
             self.scaler.note_response(&workload.subscription, &answer);
             let value = answer.as_ref().ok().and_then(|decision| decision.value);
             let proposal = value.map(|value| formula.propose(value.exact, workload.subscription.trigger.target));

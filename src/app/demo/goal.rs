@@ -6,10 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    core::{
-        status::WorkloadStatus,
-        time::{Moment, STEP},
-    },
+    model::time::{Moment, STEP},
     scaler::Scaler,
     simulation::{
         Model,
@@ -20,6 +17,7 @@ use crate::{
         manifest::Manifest,
         run::{Autoscaler, first_fleet},
     },
+    status::live::WorkloadStatus,
 };
 
 pub const GOAL_WORKLOAD: &str = "llm";

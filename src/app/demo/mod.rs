@@ -19,18 +19,18 @@ use super::{
 };
 use crate::{
     agent::{discovery, journal::Journal, uplink::Uplink},
-    assessor::Assessor,
-    core::time::STEP,
-    net::{address::Address, token::Token},
-    runtime::clock::SystemClock,
-    scaler::{Scaler, ScalerError},
-    server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    sources::{
+    collect::{
         Sources,
         agents::{AgentSource, store::SharedSnapshots},
     },
+    kube::cluster::index::Index,
+    model::{error::ScalerError, time::STEP},
+    net::{address::Address, token::Token},
+    runtime::clock::SystemClock,
+    scaler::Scaler,
+    server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
+    status::assessor::Assessor,
     wire::{VERSION, agent::Hello},
-    workloads::kubernetes::index::Index,
 };
 
 pub enum Event {

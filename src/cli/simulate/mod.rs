@@ -14,8 +14,7 @@ use self::{
     report::{Scenario, Single, Swept},
 };
 use crate::{
-    core::text,
-    diagnosis::files,
+    model::text,
     simulation,
     simulation::{
         load::{Load, Shape, SizeMix, file},
@@ -24,6 +23,7 @@ use crate::{
         sleep::SleepSummary,
         sweep,
     },
+    status::diagnosis::files,
 };
 
 const MAX_FILE_BYTES: u64 = 2 << 30;

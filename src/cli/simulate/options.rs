@@ -7,7 +7,7 @@ use clap::{Args, builder::BoolishValueParser, value_parser};
 
 use crate::{
     cli::screen::Output,
-    core::time,
+    model::time,
     simulation::{
         Model,
         engines::batching::BatchingModel,

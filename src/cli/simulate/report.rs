@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     cli::screen::{Screen, Style, number},
-    core::{text::counted, trigger::Policy},
+    model::{text::counted, trigger::Policy},
     simulation::{
         Model,
         load::Load,

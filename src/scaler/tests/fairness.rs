@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn r4_a_tenant_past_the_limit_is_told_so_and_takes_nothing_from_another() {
+fn a_tenant_past_the_limit_is_told_so_and_takes_nothing_from_another() {
     let (world, heavy, light) = (World::default(), json!({"window": "5m"}), json!({"window": "7s"}));
     world.deploy("heavy", 100, 100, &heavy);
     (1..20_000).for_each(|number| world.declare("heavy", &format!("o{number}"), &heavy, Value::Null));

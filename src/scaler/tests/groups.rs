@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::{
-    core::policy::Rule,
-    workloads::kubernetes::kinds::{Kind, Pods},
+    kube::cluster::kinds::{Kind, Pods},
+    policy::Rule,
 };
 
 const PREFIX: &str = "leaderworkerset.sigs.k8s.io";
@@ -94,8 +94,9 @@ fn a_leader_that_requests_no_gpu_is_left_out_of_a_gpu_metric() {
 fn a_headless_worker_is_not_silent_and_one_with_a_page_is_counted() {
     let set = Set::new(json!({"metric": "requests", "targetValue": "24"}));
     assert_eq!(outcome(set.after(Some(5), |_| None)), (Rule::Measured, 15.0));
-    let states = set.scaler.scaler.workloads(&Filter::default(), &|_, _| Vec::new()).remove(0).pods;
-    assert_eq!([&states[0].state, &states[1].state], ["measured", "headless"]);
+    let scaler = &set.scaler.scaler;
+    let observation = scaler.observe(&scaler.subscriptions()[0], Duration::from_secs(15)).unwrap();
+    assert!(observation.groups.unwrap().are_workers_headless);
 
     assert_eq!(outcome(set.after(Some(5), |_| Some(2))), (Rule::Measured, 27.0));
     assert_eq!(outcome(set.after(Some(5), |pod| (*pod.name != *"chat-1-2").then_some(2))), (Rule::SilentPods, 49.0));

@@ -7,7 +7,7 @@ fn requests() -> Value {
 }
 
 #[test]
-fn r3_a_new_replica_lowers_nothing_until_it_has_seen_a_whole_window() {
+fn a_new_replica_lowers_nothing_until_it_has_seen_a_whole_window() {
     let (world, trigger) = (World::default(), requests());
     world.deploy("ml", 4, 4, &trigger);
     let old = world.start_scaler();

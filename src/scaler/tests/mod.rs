@@ -1,5 +1,6 @@
 //! The pipeline, over an index and a source that the tests control.
 
+mod agents;
 mod fairness;
 mod groups;
 mod history;
@@ -13,19 +14,18 @@ use parking_lot::RwLock;
 use serde_json::{Value, json};
 
 use self::source::ScriptedSource;
-use super::{status::Filter, *};
+use super::*;
 use crate::{
-    core::{
+    collect::Sources,
+    kube::cluster::index::{Index, PodUpdate, Scale},
+    model::{
         pod::{KubernetesPod, Pod},
-        policy::Decision,
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         time::{Moment, STEP},
-        trigger::{Metadata, TriggerRequest},
+        trigger::{Metadata, TriggerRequest, sources},
     },
+    policy::Decision,
     runtime::clock::ManualClock,
-    sources,
-    sources::Sources,
-    workloads::kubernetes::index::{Index, PodUpdate, Scale},
 };
 
 #[derive(Clone, Default)]
@@ -115,7 +115,7 @@ impl World {
 
 impl TestScaler {
     fn ask(&self, request: TriggerRequest) -> Result<Decision, ScalerError> {
-        Ok(self.scaler.answer_now(&*self.scaler.subscribe(request)?)?.decision)
+        self.scaler.answer_now(&*self.scaler.subscribe(request)?)
     }
 
     fn value(&self, entries: &Value) -> f64 {
@@ -124,7 +124,7 @@ impl TestScaler {
 
     /// What `explain` prints of the arithmetic.
     fn explanation(&self) -> String {
-        let workloads = self.scaler.workloads(&Filter::default(), &|_, _| Vec::new());
-        workloads[0].decision.as_ref().unwrap().arithmetic.join("\n")
+        let subscription = &self.scaler.subscriptions()[0];
+        self.scaler.answer_now(subscription).unwrap().arithmetic(&subscription.trigger).join("\n")
     }
 }

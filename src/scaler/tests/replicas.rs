@@ -1,14 +1,14 @@
 //! Replicas that are made of several pods.
 
 use super::*;
-use crate::core::pod::Pod;
+use crate::model::pod::Pod;
 
 fn two_pods_each() -> Value {
     json!({"podSelector": "app=chat", "targetValue": "140"})
 }
 
 #[test]
-fn r1_a_missing_pod_does_not_make_replicas_look_smaller() {
+fn a_missing_pod_does_not_make_replicas_look_smaller() {
     let (world, trigger) = (World::default(), two_pods_each());
     world.deploy("ml", 4, 4, &trigger);
     ["p4", "p5", "p6"].into_iter().for_each(|name| world.pod("ml", name, false, &[]));
@@ -18,7 +18,7 @@ fn r1_a_missing_pod_does_not_make_replicas_look_smaller() {
 }
 
 #[test]
-fn r2_the_arithmetic_is_for_each_replica() {
+fn the_arithmetic_is_for_each_replica() {
     let (world, trigger) = (World::default(), two_pods_each());
     world.deploy("ml", 4, 8, &trigger);
     let scaler = world.start_scaler();

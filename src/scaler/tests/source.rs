@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::{
-    core::{
+    collect::{MetricSource, SourceReadings, Subscriber},
+    model::{
         observation::{PodReadings, Samples},
         pod::Pod,
         scaled_object::ObjectName,
@@ -18,8 +19,6 @@ use crate::{
         trigger::{KeyReader, Signal, SourceKind, Trigger},
         units::Milli,
     },
-    scaler::status::Filter,
-    sources::{MetricSource, SourceReadings, Subscriber},
 };
 
 static KIND: SourceKind = SourceKind {
@@ -78,14 +77,14 @@ impl MetricSource for ScriptedSource {
 }
 
 #[test]
-fn a_new_source_is_named_subscribed_read_and_explained() {
+fn a_new_source_is_named_subscribed_and_read() {
     let (world, trigger) = (World::default(), json!({}));
     world.deploy("ml", 2, 2, &trigger);
     let scaler = world.start_scaler();
     world.run(&[&scaler], 10, |_, _| Some(90));
     assert_eq!(scaler.value(&trigger), 180.0);
-    let status = scaler.scaler.workloads(&Filter::default(), &|_, _| Vec::new()).remove(0);
-    assert_eq!((status.source.as_str(), status.window_seconds), ("scripted", 10.0));
+    let trigger = &scaler.scaler.subscriptions()[0].trigger;
+    assert_eq!((trigger.source.name, trigger.window.as_secs()), ("scripted", 10));
 }
 
 #[test]

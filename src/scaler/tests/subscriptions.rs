@@ -6,14 +6,16 @@ use parking_lot::RwLock;
 
 use super::*;
 use crate::{
-    core::{pod::KubernetesPod, time::Moment},
-    gpu::{snapshot::Snapshot, subscription::GpuSubscription},
-    scaler::status::Filter,
-    sources::{
+    collect::{
         Sources,
         agents::{AgentSource, store::SnapshotStore},
     },
-    workloads::kubernetes::index::PodUpdate,
+    kube::cluster::index::PodUpdate,
+    model::{
+        gpu::{snapshot::Snapshot, subscription::GpuSubscription},
+        pod::KubernetesPod,
+        time::Moment,
+    },
 };
 
 #[test]
@@ -29,7 +31,7 @@ fn a_called_trigger_is_collected_between_calls_and_dropped_two_minutes_after_the
 }
 
 #[test]
-fn r5_reading_the_status_changes_nothing_that_agents_are_asked_for() {
+fn a_look_at_a_trigger_changes_nothing_that_agents_are_asked_for() {
     let (world, snapshots) = (World::default(), Arc::new(RwLock::new(SnapshotStore::subscribed_only())));
     world.deploy("ml", 1, 0, &json!({"source": "nvml"}));
     let details = KubernetesPod {
@@ -51,14 +53,15 @@ fn r5_reading_the_status_changes_nothing_that_agents_are_asked_for() {
         snapshots.read().subscription("a", Moment(0))
     };
 
-    assert_eq!(scaler.workloads(&Filter::default(), &|_, _| Vec::new())[0].pods.len(), 1);
+    let looked_up = scaler.look_up(&request("ml", "chat", &json!({"source": "nvml", "window": "1m"}))).unwrap();
+    assert_eq!(scaler.observe(&looked_up, Duration::from_secs(60)).unwrap().pods.len(), 1);
     assert_eq!(asked_of_agent(), GpuSubscription::DEFAULT);
     scaler.subscribe(request("ml", "chat", &json!({"source": "nvml", "window": "1m"}))).unwrap();
     assert_eq!(asked_of_agent().history, Duration::from_secs(65));
 }
 
 #[test]
-fn r8_another_scalers_trigger_is_not_waited_for() {
+fn another_scalers_trigger_is_not_waited_for() {
     for (address, recorded, is_collected, is_waited_for) in [
         ("other.keda:6000", json!(["s0-queue-length"]), false, false),
         ("other.keda:6000", json!([]), true, false),

@@ -9,7 +9,7 @@ use super::{
     histograms::{BETWEEN_TOKENS_BOUNDS, FIRST_TOKEN_BOUNDS, HistogramRecorder},
 };
 use crate::{
-    engines::{latency::LatencyHistograms, page::EngineMetrics},
+    model::page::{EngineMetrics, LatencyHistograms},
     simulation::load::Tokens,
 };
 

@@ -1,7 +1,7 @@
 //! The latency histograms on a simulated page, with vLLM's coarse buckets.
 
 use super::Micros;
-use crate::core::histogram::{Bucket, Histogram};
+use crate::model::histogram::{Bucket, Histogram};
 
 pub const FIRST_TOKEN_BOUNDS: &[f64] = &[
     0.001,

@@ -12,7 +12,7 @@ use self::{
     slots::SlotEngine,
 };
 use super::{Model, load::LoadRequest};
-use crate::{core::time::Moment, engines::page::EngineMetrics};
+use crate::model::{page::EngineMetrics, time::Moment};
 
 /// Microseconds from the start. A step of a batching engine is too short for `Moment`.
 pub type Micros = i64;

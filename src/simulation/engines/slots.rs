@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{BusyTime, ENGINE_NAME, Job, Latencies, Micros};
-use crate::{engines::page::EngineMetrics, simulation::Model};
+use crate::{model::page::EngineMetrics, simulation::Model};
 
 pub struct SlotEngine {
     slots: usize,

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{cells, cells::Either, roles::Role};
-use crate::core::text::quoted;
+use crate::model::text::quoted;
 
 const DAY: f64 = 86_400.0;
 

@@ -7,7 +7,7 @@ use super::{
     column::Column,
     roles::{Role, plain_name},
 };
-use crate::core::text::quoted;
+use crate::model::text::quoted;
 
 /// How many input tokens take as long as one output token. Input is read in one pass, and output made one by one.
 const INPUT_PER_OUTPUT: f64 = 50.0;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 
 use super::{Pattern, cells, column::Column, columns, roles::Role, table::Table};
-use crate::core::text::{quoted, some_of};
+use crate::model::text::{quoted, some_of};
 
 /// Beside other series, one with such a word in its name would be counted twice, or is no traffic at all.
 const ODD_WORDS: [&str; 9] = ["total", "all", "sum", "latency", "duration", "p50", "p90", "p95", "p99"];

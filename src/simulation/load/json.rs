@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Pattern, column::Column, columns, roles::Role};
-use crate::core::text::quoted;
+use crate::model::text::quoted;
 
 /// A larger number is a time since 1970, and its size tells its unit.
 const EPOCH: f64 = 1e9;

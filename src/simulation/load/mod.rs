@@ -22,7 +22,7 @@ pub use self::{
     shapes::Shape,
     sizes::{SizeMix, Tokens},
 };
-use crate::core::time::Moment;
+use crate::model::time::Moment;
 
 pub const MAX_REQUESTS: f64 = 50e6;
 pub const LONGEST: Duration = Duration::from_secs(31 * 86_400);

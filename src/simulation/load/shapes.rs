@@ -5,7 +5,7 @@ use std::{f64::consts::TAU, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{LONGEST, Pattern};
-use crate::core::text::quoted;
+use crate::model::text::quoted;
 
 const DAY: f64 = 86_400.0;
 /// A burst is the last minute of every five.

@@ -9,7 +9,7 @@ use super::{
     columns, grafana,
     roles::{Role, plain_name},
 };
-use crate::core::text::quoted;
+use crate::model::text::quoted;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// Titles and notes may stand above the header.

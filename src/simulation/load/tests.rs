@@ -128,7 +128,7 @@ fn shapes_have_their_rates_and_limits_are_kept() {
 }
 
 #[test]
-fn d7_only_the_http_reqs_rows_of_k6_are_requests() {
+fn only_the_http_reqs_rows_of_k6_are_requests() {
     let request = |at| {
         ["http_reqs", "http_req_duration", "data_sent"].map(|metric| format!("{metric},{at},1.000000,,200\n")).concat()
     };
@@ -153,7 +153,7 @@ fn d7_only_the_http_reqs_rows_of_k6_are_requests() {
 }
 
 #[test]
-fn d8_a_trace_in_json_lines_means_the_same_however_it_was_saved() {
+fn a_trace_in_json_lines_means_the_same_however_it_was_saved() {
     let lines = |keys: [&str; 3], times: [&str; 3], end: &str| {
         let [time, input, output] = keys;
         let rows = times.into_iter().zip([(1000, 10), (50, 2000), (0, 7)]);
@@ -181,7 +181,7 @@ fn range_answer(result: &str) -> String {
 }
 
 #[test]
-fn d8_and_d9_exports_of_a_rate_add_their_series_up() {
+fn exports_of_a_rate_add_their_series_up() {
     for text in [
         &range_answer(
             r#"{"metric": {"pod": "a"}, "values": [[1772388000.5, "3"], [1772388060.5, "1200"]]},

@@ -2,13 +2,13 @@
 
 use super::*;
 use crate::{
-    core::status::{GoalStatus, WorkloadStatus},
     simulation::{
         keda::SimulatedKeda,
         load::{Pattern, SizeMix, Tokens},
         outcome::Outcome,
         run::{first_fleet, play},
     },
+    status::live::{GoalStatus, WorkloadStatus},
 };
 
 const LONG_PROMPTS: (u32, u32) = (4000, 30);
@@ -116,7 +116,7 @@ fn a_replica_finishes_as_many_requests_as_the_mock_engine() {
 }
 
 #[test]
-fn b1_long_prompts_swing_the_plain_sum_but_not_requests() {
+fn long_prompts_swing_the_plain_sum_but_not_requests() {
     let steady = scenario(4, 15, &[6.0], &[LONG_PROMPTS]);
     steady
         .play(plain_sum())
@@ -129,13 +129,13 @@ fn b1_long_prompts_swing_the_plain_sum_but_not_requests() {
 }
 
 #[test]
-fn b2_too_many_replicas_come_down_without_a_swing() {
+fn too_many_replicas_come_down_without_a_swing() {
     let run = scenario(10, 15, &[6.0], &[LONG_ANSWERS]).play(requests());
     run.assert(|run| (4..=5).contains(&run.last_replicas()) && run.late_percent_from(0) < 1.0);
 }
 
 #[test]
-fn b3_a_goal_finds_the_replicas_from_a_cold_start() {
+fn a_goal_finds_the_replicas_from_a_cold_start() {
     for (replicas, sizes) in [(4, LONG_PROMPTS), (10, LONG_ANSWERS)] {
         let run = scenario(replicas, 30, &[6.0], &[sizes]).play(goal());
         run.assert(|run| run.last_replicas() <= 5 && run.late_percent_from(0) < 5.0);
@@ -145,14 +145,14 @@ fn b3_a_goal_finds_the_replicas_from_a_cold_start() {
 }
 
 #[test]
-fn b4_a_goal_follows_longer_answers() {
+fn a_goal_follows_longer_answers() {
     let sizes = [[(1000, 100); 3].as_slice(), &[(1000, 400); 4]].concat();
     let run = scenario(2, 35, &[3.0], &sizes).play(goal());
     run.assert(|run| run.last_replicas() >= 4 && run.late_percent_from(20) < 5.0);
 }
 
 #[test]
-fn b5_a_goal_that_an_idle_replica_misses_buys_nothing_and_is_reported() {
+fn a_goal_that_an_idle_replica_misses_buys_nothing_and_is_reported() {
     let steady = scenario(4, 120, &[5.0], &[LONG_ANSWERS]);
     let (reachable, run) = (steady.play(goal()), steady.play(ours(json!({"ttft": "100ms"}))));
     run.assert(|run| run.replicas_from(0).1 <= reachable.replicas_from(0).1);
@@ -199,7 +199,7 @@ fn a_surge_of_many_times_the_capacity_is_met_in_one_start_up() {
 }
 
 #[test]
-fn b6_lateness_while_pods_are_pending_or_at_the_maximum_teaches_nothing() {
+fn lateness_while_pods_are_pending_or_at_the_maximum_teaches_nothing() {
     let rates = [3.0, 5.0, 5.0, 3.0];
     let pending = scenario(2, 120, &rates, &[LONG_ANSWERS])
         .with(|model| model.gpu_shortage = Duration::from_secs(1500)..Duration::from_secs(5100));
@@ -210,12 +210,12 @@ fn b6_lateness_while_pods_are_pending_or_at_the_maximum_teaches_nothing() {
 }
 
 #[test]
-fn b8_a_trickle_from_a_cold_start_comes_down_to_one() {
+fn a_trickle_from_a_cold_start_comes_down_to_one() {
     scenario(6, 30, &[1.0 / 60.0], &[LONG_ANSWERS]).play(goal()).assert(|run| run.last_replicas() == 1);
 }
 
 #[test]
-fn b8_an_idle_hour_unlearns_nothing() {
+fn an_idle_hour_unlearns_nothing() {
     let mut idle = scenario(4, 240, &[6.0, 6.0, 6.0, 0.0], &[LONG_ANSWERS]);
     let after = idle.play(goal());
     idle.load.seconds = 181 * 60;
@@ -227,7 +227,7 @@ fn b8_an_idle_hour_unlearns_nothing() {
 }
 
 #[test]
-fn b8_a_model_half_as_fast_is_learned_anew() {
+fn a_model_half_as_fast_is_learned_anew() {
     let run =
         scenario(3, 120, &[4.0], &[LONG_ANSWERS]).with_engine(|engine| engine.speeds = vec![0.25, 0.125]).play(goal());
     run.assert(|run| run.late_percent_from(65) < 5.0 && (5..=7).contains(&run.last_replicas()));
@@ -236,20 +236,20 @@ fn b8_a_model_half_as_fast_is_learned_anew() {
 }
 
 #[test]
-fn b9_long_prompts_on_too_many_replicas_never_go_below_three() {
+fn long_prompts_on_too_many_replicas_never_go_below_three() {
     let run = scenario(10, 15, &[6.0], &[LONG_PROMPTS]).play(requests());
     run.assert(|run| run.replicas_from(0).0 >= 3 && run.last_replicas() <= 5 && run.late_percent_from(0) < 2.0);
 }
 
 #[test]
-fn b10_an_overload_asks_for_enough_within_a_minute() {
+fn an_overload_asks_for_enough_within_a_minute() {
     for trigger in [requests(), goal()] {
         scenario(2, 15, &[9.0], &[LONG_PROMPTS]).play(trigger).assert(|run| run.outcome.seconds[59].replicas >= 5);
     }
 }
 
 #[test]
-fn b11_without_decoding_requests_is_the_plain_sum_and_a_goal_says_what_to_use() {
+fn without_decoding_requests_is_the_plain_sum_and_a_goal_says_what_to_use() {
     let prompts_only = scenario(6, 15, &[8.0], &[(4000, 1)]);
     prompts_only.play(requests()).assert(|run| !run.arithmetic().contains("corrected"));
     let run = prompts_only.play(goal());
@@ -257,7 +257,7 @@ fn b11_without_decoding_requests_is_the_plain_sum_and_a_goal_says_what_to_use() 
 }
 
 #[test]
-fn b12_requests_is_no_worse_than_the_plain_sum_where_the_model_is_strained() {
+fn requests_is_no_worse_than_the_plain_sum_where_the_model_is_strained() {
     let b1 = || scenario(4, 60, &[6.0], &[LONG_PROMPTS]);
     let slow_scrapes = b1().with(|model| model.scrape_interval = Duration::from_secs(30));
     let fixed_clients = b1().with(|model| model.clients = Some(40));
@@ -271,7 +271,7 @@ fn b12_requests_is_no_worse_than_the_plain_sum_where_the_model_is_strained() {
 }
 
 #[test]
-fn b13_a_goal_holds_on_engines_that_break_its_assumptions() {
+fn a_goal_holds_on_engines_that_break_its_assumptions() {
     let changing = || scenario(4, 60, &[6.0], &[LONG_PROMPTS, (200, 400)]);
     let concave = changing().with_engine(|engine| engine.decode_ms = |batch, _| 3.0 + 2.5 * batch.sqrt());
     let speculative = changing().with_engine(|engine| engine.tokens_per_step = 3);

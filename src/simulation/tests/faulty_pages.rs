@@ -5,22 +5,19 @@ use std::{collections::VecDeque, sync::Arc};
 use fastrand::Rng;
 
 use crate::{
-    core::{
-        batching::{Learner, PAGES_NEEDED},
+    collect::engines::timeline::PageQuery,
+    demand::Learner,
+    model::{
+        block::PAGES_NEEDED,
         histogram::{Bucket, Histogram},
         observation::{HpaSettings, Observation, ObservedPod, Replicas},
+        page::{EngineMetrics, LatencyHistograms, Page},
         pod::Pod,
-        policy::{Decision, decide},
         time::{Moment, Spans},
-        trigger::Trigger,
+        trigger::{Trigger, sources},
         units::Milli,
     },
-    engines::{
-        latency::LatencyHistograms,
-        page::{EngineMetrics, Page},
-        timeline::PageQuery,
-    },
-    sources,
+    policy::{Decision, decide},
 };
 
 const SEEDS: u64 = 60;
@@ -102,23 +99,21 @@ fn decisions(metadata: &[(&str, &str)], seed: u64, later: fn(f64) -> Work) -> Ve
             record: Arc::new(Pod { id: number.to_string().into(), ready: ready.clone(), ..Pod::default() }),
             readings: query.readings(&engine.pages, now),
         };
-        let mut observation = Observation {
+        let observation = Observation {
             now,
             replicas: Replicas::Scale { spec: PODS, status: PODS },
             pods_per_replica: 1,
             hpa_settings: HpaSettings::default(),
             pods: engines.iter().enumerate().map(observe).collect(),
             pods_known_since: Moment(0),
-            demand: None,
+            query_value: None,
             activation_query: None,
             groups: None,
             gateway: None,
             staleness: None,
-            learned: None,
         };
         learner.learn(&trigger, &observation);
-        observation.learned = Some(learner.learned.clone());
-        decisions.extend(decide(&trigger, &observation).ok().filter(|_| second > 600));
+        decisions.extend(decide(&trigger, &observation, Some(&learner.learned)).ok().filter(|_| second > 600));
     }
     assert!(decisions.len() > 30);
     decisions

@@ -2,13 +2,15 @@
 
 use super::{batching::*, *};
 use crate::{
-    core::{batching::StoredModel, status::WorkloadStatus, time::Moment},
+    demand::StoredModel,
+    model::time::Moment,
     simulation::{
         fleet::Fleet,
         keda::SimulatedKeda,
         outcome::Outcome,
         run::{Autoscaler, first_fleet, play},
     },
+    status::live::WorkloadStatus,
 };
 
 struct Restarting<'a> {
@@ -52,7 +54,7 @@ fn restart_at(minute: i64, scenario: &Scenario, tamper: &dyn Fn(&mut Value)) -> 
 }
 
 #[test]
-fn b7_after_a_restart_the_next_value_is_within_a_tenth_of_the_last_and_nothing_is_unlearned() {
+fn after_a_restart_the_next_value_is_within_a_tenth_of_the_last_and_nothing_is_unlearned() {
     let (_, statuses) = restart_at(60, &scenario(4, 63, &[6.0], &[LONG_ANSWERS]), &|_| {});
     let (last, next, first_measured) = (&statuses[0], &statuses[1], &statuses[6]);
     assert!(!first_measured.decision.as_ref().unwrap().held);

@@ -148,7 +148,7 @@ fn a_file_that_cannot_be_read_fails_and_the_others_are_still_checked() {
 
 /// Work that grew with the square of the input would take many minutes here.
 #[test]
-fn l11_each_of_thousands_of_workloads_gets_its_finding() {
+fn each_of_thousands_of_workloads_gets_its_finding() {
     let workload = |number: usize| {
         let name = format!("chat-{number}");
         let mut scaled = object(json!({"targetValue": "91"}), json!({"scaleTargetRef": {"name": name}}));
@@ -185,7 +185,7 @@ fn check_query(query: &str, threshold: &str) -> (Vec<String>, Value) {
 }
 
 #[test]
-fn d1_to_d5_a_query_is_judged_by_its_parsed_form_and_its_series_units() {
+fn a_query_is_judged_by_its_parsed_form_and_its_series_units() {
     let used = "sum(DCGM_FI_DEV_FB_USED$)";
     let share = format!("100 * {used} / ({used} + sum(DCGM_FI_DEV_FB_FREE$))");
     for (query, threshold, finding, equivalent) in [
@@ -236,7 +236,7 @@ fn an_equivalent_keeps_how_a_pods_gpus_are_combined_and_which_model_is_counted()
 }
 
 #[test]
-fn d6_another_products_trigger_is_skipped_but_a_slip_in_ours_is_not() {
+fn another_products_trigger_is_skipped_but_a_slip_in_ours_is_not() {
     let at = |address: &str, key: &str, value: &str| {
         check(object(json!({"scalerAddress": address, key: value}), json!({})).to_string())
     };
@@ -247,7 +247,7 @@ fn d6_another_products_trigger_is_skipped_but_a_slip_in_ours_is_not() {
 }
 
 #[test]
-fn x8_requests_on_triton_with_tensorrt_llm_is_called_capped() {
+fn requests_on_triton_with_tensorrt_llm_is_called_capped() {
     let spec = json!({"template": {"spec": {"containers": [{"image": "tritonserver:25.01-trtllm-python-py3"}]}}});
     let deployment = json!({"kind": "Deployment", "metadata": {"name": "chat"}, "spec": spec});
     let found =

@@ -8,19 +8,21 @@ use futures::future::join_all;
 use tempfile::TempDir;
 
 use super::poller::{Poller, SOURCES};
-use crate::prometheus::{dcgm, of};
-use crate::support::{
-    api_server::ApiServer,
-    front::Front,
-    keda::Keda,
-    node::Node,
-    objects::Space,
-    pages::Site,
-    pki::Authority,
-    process::Process,
-    prometheus::Prometheus,
-    proxy::{Path, Proxy},
-    replace_file, spare_address,
+use crate::{
+    prometheus::{dcgm, of},
+    support::{
+        api_server::ApiServer,
+        front::Front,
+        keda::Keda,
+        node::Node,
+        objects::Space,
+        pages::Site,
+        pki::Authority,
+        process::Process,
+        prometheus::Prometheus,
+        proxy::{Path, Proxy},
+        replace_file, spare_address,
+    },
 };
 
 pub struct Rig {

@@ -23,7 +23,7 @@ fn amd(name: &str, pod: &str, value: u32) -> String {
 
 #[tokio::test]
 #[ignore = "needs prometheus"]
-async fn x1_to_x3_and_x6_every_exporter_is_read_in_its_own_units() {
+async fn every_exporter_is_read_in_its_own_units() {
     let slice = |pod| format!("{},GPU_I_ID=\"1\"", of("ml", pod));
     let shared = |pod, number: u32| format!("{},vgpu=\"{number}\"", of("ml", pod));
     let new_exporter = [
@@ -75,7 +75,7 @@ async fn x1_to_x3_and_x6_every_exporter_is_read_in_its_own_units() {
 
 #[tokio::test]
 #[ignore = "needs prometheus, etcd, kube-apiserver and helm"]
-async fn x4_a_series_of_a_pod_that_no_longer_exists_changes_no_share() {
+async fn a_series_of_a_pod_that_no_longer_exists_changes_no_share() {
     let space = Space::new(&SHARED).await;
     space.deploy("chat", &["a"]).await;
     let on_one_card = |pod| dcgm("DEV_GPU_UTIL", "a", &of(&space.name, pod), 80);
@@ -91,7 +91,7 @@ async fn x4_a_series_of_a_pod_that_no_longer_exists_changes_no_share() {
 
 #[tokio::test]
 #[ignore = "needs prometheus"]
-async fn x5_a_server_that_refuses_patterns_for_names_gives_the_right_values() {
+async fn a_server_that_refuses_patterns_for_names_gives_the_right_values() {
     let gpu = dcgm("DEV_GPU_UTIL", "a", &format!("{},vgpu=\"0\"", of("ml", "chat-0")), 72);
     let (exporter, engine) =
         (Site::new(&gpu).await, Site::new("vllm:num_requests_running 3;vllm:num_requests_waiting 2;my_jobs 7").await);

@@ -13,7 +13,7 @@ const UTIL: &str = "DEV_GPU_UTIL";
 
 #[tokio::test]
 #[ignore = "needs prometheus"]
-async fn p1_to_p7_every_layout_gives_the_right_value_with_no_setting() {
+async fn every_layout_gives_the_right_value_with_no_setting() {
     let slice = |pod, id: u32| format!("{},GPU_I_ID=\"{id}\",GPU_I_PROFILE=\"1g.5gb\"", of("ml", pod));
     let part = |namespace, pod, id: u32| format!("{},vgpu=\"{id}\"", of(namespace, pod));
     // Under a default ServiceMonitor, Prometheus itself moves the labels to exported_*.
@@ -123,7 +123,7 @@ async fn every_gpu_metric_is_converted_to_its_unit() {
 
 #[tokio::test]
 #[ignore = "needs prometheus, etcd, kube-apiserver and helm"]
-async fn p4_and_p8_missing_or_impossible_series_are_errors_and_never_zero() {
+async fn missing_or_impossible_series_are_errors_and_never_zero() {
     let space = Space::new(&SHARED).await;
     space.deploy("chat", &["a"; 6]).await;
     let page = |value: &str| {

@@ -63,7 +63,7 @@ async fn a_query_is_the_total_as_written_and_only_a_single_number_counts() {
 
 #[tokio::test]
 #[ignore = "needs prometheus, etcd, kube-apiserver and helm"]
-async fn p9_demand_wakes_a_workload_at_zero_with_only_a_role() {
+async fn demand_wakes_a_workload_at_zero_with_only_a_role() {
     let site = Site::new("").await;
     let mut prometheus = Prometheus::scraping(&site);
     let url = format!("prometheus.url={}", prometheus.url());

@@ -46,7 +46,7 @@ impl Setup {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn l3_watches_that_take_8_seconds_to_open_fail_no_value() {
+async fn watches_that_take_8_seconds_to_open_fail_no_value() {
     let setup = Setup::start(&[65, 65], |front| front.set(Condition::SlowWatches(Duration::from_secs(8)))).await;
     setup.keda.becomes(130.0).await;
     setup.node.gpus.play("gpu GPU-0 util=100; gpu GPU-1 util=100");
@@ -60,7 +60,7 @@ async fn l3_watches_that_take_8_seconds_to_open_fail_no_value() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn l3_with_no_watch_only_a_proven_scale_up_is_sent() {
+async fn with_no_watch_only_a_proven_scale_up_is_sent() {
     let Setup { space, front, node, keda, .. } = &Setup::start(&[65, 65], |_| {}).await;
     keda.becomes(130.0).await;
     front.set(Condition::SlowWatches(Duration::from_secs(3600)));
@@ -77,7 +77,7 @@ async fn l3_with_no_watch_only_a_proven_scale_up_is_sent() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn l4_a_server_that_asks_for_a_pause_gets_it_and_is_named() {
+async fn a_server_that_asks_for_a_pause_gets_it_and_is_named() {
     let Setup { front, keda, scaler, .. } = &Setup::start(&[65], |_| {}).await;
     keda.becomes(65.0).await;
     front.set(Condition::Throttling(10));
@@ -89,7 +89,7 @@ async fn l4_a_server_that_asks_for_a_pause_gets_it_and_is_named() {
 /// The times are a thirtieth of a large cluster's: the list takes 3 s, and a version lasts for 2 s.
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn l5_a_list_that_outlasts_its_version_still_catches_up() {
+async fn a_list_that_outlasts_its_version_still_catches_up() {
     let slow_lists = |front: &Front| {
         let (forwarder, first_page) = (front.clone(), Arc::new(Mutex::new(Instant::now())));
         front.site.answer(move |mut request: Request| {
@@ -119,7 +119,7 @@ async fn l5_a_list_that_outlasts_its_version_still_catches_up() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn l6_an_idle_scaler_sends_only_its_probe() {
+async fn an_idle_scaler_sends_only_its_probe() {
     let Setup { front, scaler, .. } = &Setup::start(&[65], |_| {}).await;
     eventually(async || ensure(scaler.page("/readyz").await.1, |page| page.contains("[+] kubernetes"))).await;
     sleep(Duration::from_secs(2)).await;
@@ -130,7 +130,7 @@ async fn l6_an_idle_scaler_sends_only_its_probe() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn l1_keda_is_pushed_only_while_a_workload_has_to_wake() {
+async fn keda_is_pushed_only_while_a_workload_has_to_wake() {
     let Setup { space, scaler, keda, .. } = &Setup::start(&[65], |_| {}).await;
     keda.becomes(65.0).await;
     let keda = Keda::introducing_itself(&scaler.address("--listen").await).about(&space.name, "chat");

@@ -21,7 +21,7 @@ async fn open(address: &str, count: usize, opening: &[u8]) -> Vec<TcpStream> {
 }
 
 #[tokio::test]
-async fn l9_idle_and_half_open_connections_lock_nobody_out() {
+async fn idle_and_half_open_connections_lock_nobody_out() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let script = "ulimit -n 2048 && exec \"$0\" serve --listen $1 --agent-listen $1 --http-listen $1";
     let mut shell = Command::new("/bin/sh");

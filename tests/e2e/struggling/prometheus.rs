@@ -34,7 +34,7 @@ async fn start() -> (Front, Process, Keda) {
 }
 
 #[tokio::test]
-async fn l7_retry_after_pauses_every_query_and_is_named() {
+async fn retry_after_pauses_every_query_and_is_named() {
     let (front, _scaler, keda) = start().await;
     front.set(Condition::Throttling(30));
     keda.with(&[("query", "second")]).fails(Code::Unavailable, "it is limiting queries").await;
@@ -44,7 +44,7 @@ async fn l7_retry_after_pauses_every_query_and_is_named() {
 }
 
 #[tokio::test]
-async fn l7_an_overloaded_server_is_asked_less_often_and_its_last_answer_serves_a_while() {
+async fn an_overloaded_server_is_asked_less_often_and_its_last_answer_serves_a_while() {
     let (front, _scaler, keda) = start().await;
     front.set(Condition::Unavailable);
     let newcomers = join_all((0..20).map(async |number| {
@@ -58,7 +58,7 @@ async fn l7_an_overloaded_server_is_asked_less_often_and_its_last_answer_serves_
 }
 
 #[tokio::test]
-async fn l7_a_timeout_in_prometheus_itself_is_overload_and_no_refusal() {
+async fn a_timeout_in_prometheus_itself_is_overload_and_no_refusal() {
     let (front, _scaler, keda) = start().await;
     let timeout = json!({"status": "error", "errorType": "timeout", "error": "query timed out in query queue"});
     front.site.answer(move |_| std::future::ready((http::StatusCode::SERVICE_UNAVAILABLE, timeout.to_string())));
@@ -68,7 +68,7 @@ async fn l7_a_timeout_in_prometheus_itself_is_overload_and_no_refusal() {
 }
 
 #[tokio::test]
-async fn l8_one_namespaces_slow_queries_fail_none_of_anothers() {
+async fn one_namespaces_slow_queries_fail_none_of_anothers() {
     let (_front, _scaler, keda) = start().await;
     let slow = |number| keda.about("greedy", &format!("w{number}")).with(&[("query", &format!("slow_{number}"))]);
     join_all((0..60).map(async |number| slow(number).value().await)).await;

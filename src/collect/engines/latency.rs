@@ -1,0 +1,50 @@
+//! Reads an engine's latency histograms from the samples of one page.
+
+use std::time::Duration;
+
+use super::table::{Engine, HistogramNames};
+use crate::model::{
+    exposition::{Sample, same_name},
+    histogram::{Bucket, Histogram},
+    page::{LatencyHistograms, MAX_BUCKETS, plausible},
+};
+
+/// Parsing buckets costs more than the rest of a page, and lateness is judged over minutes.
+pub const BUCKET_PERIOD: Duration = Duration::from_secs(5);
+
+/// `None` for a page that should have them by now, and for an engine that never does.
+pub fn read(engine: &Engine, samples: &[Sample], is_idle: bool) -> Option<LatencyHistograms> {
+    let series = engine.latency.as_ref()?;
+    let first_of = |names: &[HistogramNames], label| names.iter().find_map(|names| histogram(samples, names, label));
+    let first_token = first_of(series.first_token, series.streaming_label);
+    let is_unlabelled =
+        |label| named(samples, series.first_token[0].count).any(|sample| sample.label(label).is_empty());
+    Some(LatencyHistograms {
+        // Some engines show a histogram only from its first observation on, which a prefill pool never has for gaps.
+        first_token: first_token.or_else(|| is_idle.then(Histogram::default))?,
+        between_tokens: first_of(series.between_tokens, None).unwrap_or_default(),
+        mixes_unstreamed: series.streaming_label.is_some_and(is_unlabelled),
+    })
+}
+
+fn named<'a>(samples: &'a [Sample], name: &'a str) -> impl Iterator<Item = &'a Sample> {
+    samples.iter().filter(|sample| same_name(sample.name.as_bytes(), name.as_bytes()))
+}
+
+/// All its series added up. A request that is not streamed is counted, but its time is left out.
+pub fn histogram(samples: &[Sample], names: &HistogramNames, streaming_label: Option<&str>) -> Option<Histogram> {
+    let is_timed =
+        |sample: &&Sample| streaming_label.is_none_or(|label| !sample.label(label).eq_ignore_ascii_case("false"));
+    let count = named(samples, names.count).map(|sample| plausible(sample.value)).reduce(|sum, count| sum + count)?;
+    let seconds = named(samples, names.sum).filter(is_timed).map(|sample| plausible(sample.value)).sum();
+
+    let mut buckets: Vec<Bucket> = Vec::new();
+    for sample in named(samples, names.bucket).filter(is_timed) {
+        let Some(bound) = sample.label("le").parse().ok().filter(|bound: &f64| *bound >= 0.0) else { continue };
+        match buckets.binary_search_by(|bucket| bucket.bound.total_cmp(&bound)) {
+            Ok(position) => buckets[position].count += plausible(sample.value),
+            Err(position) => buckets.insert(position, Bucket { bound, count: plausible(sample.value) }),
+        }
+    }
+    Some(Histogram { seconds, count, buckets: (1..=MAX_BUCKETS).contains(&buckets.len()).then(|| buckets.into()) })
+}

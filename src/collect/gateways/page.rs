@@ -1,0 +1,163 @@
+//! One page of a gateway, reduced to the figures of one model.
+
+use std::collections::BTreeSet;
+
+use super::table::{GATEWAYS, Gateway};
+use crate::{
+    collect::{engines::latency, scraping::PageReader},
+    model::{
+        exposition::{Sample, same_name},
+        gateway::{GatewayGauges, GatewayTraits},
+        histogram::Histogram,
+        observation::NoSampleReason,
+        page::plausible,
+        series_selector::SeriesSelector,
+    },
+};
+
+const UNLISTED: GatewayTraits = GatewayTraits { name: "the gateway", can_wake: true, includes_engines: false };
+
+#[derive(Clone, PartialEq)]
+pub struct GatewayReader {
+    pub model: Option<String>,
+    pub series: Option<SeriesSelector>,
+}
+
+#[derive(Clone, Debug)]
+pub struct GatewayFigures {
+    pub traits: GatewayTraits,
+    pub gauges: GatewayGauges,
+    /// Counters. One that has not appeared yet is 0.
+    pub arrivals: f64,
+    pub evictions: f64,
+    pub first_token: Option<Histogram>,
+    /// Whether the page has any series of the model, and any of another.
+    pub has_own_series: bool,
+    pub has_other_models: bool,
+}
+
+impl GatewayFigures {
+    pub fn empty(traits: GatewayTraits) -> Self {
+        let gauges = GatewayGauges::default();
+        Self {
+            traits,
+            gauges,
+            arrivals: 0.0,
+            evictions: 0.0,
+            first_token: None,
+            has_own_series: false,
+            has_other_models: false,
+        }
+    }
+}
+
+impl PageReader for GatewayReader {
+    type Figures = GatewayFigures;
+    const USUAL_PORTS: &[u16] = &[9090, 8000, 8001, 8080, 80];
+    const MAX_READERS: usize = 256;
+    const KEYS: [&str; 3] =
+        ["the port in gateway, as NAME:PORT", "its annotation prometheus.io/path", "gatewayCredentials"];
+
+    fn known_names(with_buckets: bool) -> impl Iterator<Item = &'static str> {
+        GATEWAYS
+            .iter()
+            .flat_map(move |gateway| gateway.signs.iter().copied().chain(gateway.names_by_model(with_buckets)))
+    }
+
+    fn own_name(&self) -> Option<&str> {
+        self.series.as_ref().map(|series| series.name.as_str())
+    }
+
+    fn fits(&self, samples: &[Sample]) -> bool {
+        match &self.series {
+            Some(series) => samples.iter().any(|sample| series.matches(sample)),
+            None => recognize(samples).is_some(),
+        }
+    }
+
+    fn read(&self, samples: &[Sample]) -> Result<GatewayFigures, NoSampleReason> {
+        let figures = match &self.series {
+            Some(series) => read_series(series, samples),
+            None => read_listed(recognize(samples).ok_or_else(unrecognized)?, self.model.as_deref(), samples)?,
+        };
+        let GatewayGauges { in_flight, before_first_token } = figures.gauges;
+        let is_possible = in_flight + before_first_token <= 1e9 && (figures.arrivals + figures.evictions).is_finite();
+        is_possible
+            .then_some(figures)
+            .ok_or_else(|| NoSampleReason::Fault("its metrics give an impossible value".into()))
+    }
+}
+
+fn is_named(sample: &Sample, name: &str) -> bool {
+    same_name(sample.name.as_bytes(), name.as_bytes())
+}
+
+fn recognize(samples: &[Sample]) -> Option<&'static Gateway> {
+    let is_present = |name: &str| samples.iter().any(|sample| is_named(sample, name));
+    GATEWAYS.iter().find(|gateway| gateway.signs.iter().copied().chain(gateway.names_by_model(false)).any(is_present))
+}
+
+fn unrecognized() -> NoSampleReason {
+    let names: Vec<_> = GATEWAYS.iter().map(|gateway| gateway.traits.name).collect();
+    let fix = "set the port, as in gateway: NAME:PORT, or name its series in gatewaySeries";
+    NoSampleReason::Fault(format!("its page is not that of {}; {fix}", names.join(", ")).into())
+}
+
+fn read_series(series: &SeriesSelector, samples: &[Sample]) -> GatewayFigures {
+    let matching = samples.iter().filter(|sample| series.matches(sample));
+    let sum = matching.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value);
+    let (held, arrivals) = if series.is_rate { (0.0, sum.unwrap_or(0.0)) } else { (sum.unwrap_or(0.0), 0.0) };
+    let gauges = GatewayGauges { in_flight: held, before_first_token: held };
+    GatewayFigures { gauges, arrivals, has_own_series: sum.is_some(), ..GatewayFigures::empty(UNLISTED) }
+}
+
+fn read_listed(gateway: &Gateway, model: Option<&str>, samples: &[Sample]) -> Result<GatewayFigures, NoSampleReason> {
+    let by_model: Vec<&Sample> =
+        samples.iter().filter(|sample| gateway.names_by_model(true).any(|name| is_named(sample, name))).collect();
+    if let Some(count @ 2..) = model.is_none().then(|| count_models(gateway, &by_model)) {
+        let name = gateway.traits.name;
+        return Err(NoSampleReason::NotOffered(
+            format!("{name} serves {count} models; name this workload's in gatewayModel").into(),
+        ));
+    }
+    let is_own = |sample: &Sample| {
+        model.is_none_or(|model| gateway.model_labels.iter().any(|label| sample.label(label) == model))
+    };
+    let own: Vec<Sample> = by_model.iter().copied().filter(|sample| is_own(sample)).cloned().collect();
+    let sum_where = |names: &[&str], counts: &dyn Fn(&Sample) -> bool| {
+        let name = names.iter().find(|name| own.iter().any(|sample| is_named(sample, name)));
+        let series = own.iter().filter(|sample| name.is_some_and(|name| is_named(sample, name)) && counts(sample));
+        series.fold(0.0, |sum, sample| sum + plausible(sample.value))
+    };
+    let sum = |names| sum_where(names, &|_| true);
+    let evictions = |(names, label, codes): (&[&str], &str, &[&str])| {
+        sum_where(names, &|sample| codes.contains(&sample.label(label)))
+    };
+    Ok(GatewayFigures {
+        traits: gateway.traits,
+        gauges: GatewayGauges {
+            in_flight: sum(gateway.in_flight),
+            before_first_token: sum(gateway.before_first_token),
+        },
+        arrivals: sum(gateway.arrivals),
+        evictions: gateway.evictions.map_or(0.0, evictions),
+        first_token: gateway
+            .first_token
+            .iter()
+            .find_map(|names| latency::histogram(&own, names, gateway.streaming_label)),
+        has_own_series: !own.is_empty(),
+        has_other_models: own.len() < by_model.len(),
+    })
+}
+
+/// Those that have been served, so that a client's typing mistake is no model. Before any has, all that are named.
+fn count_models(gateway: &Gateway, samples: &[&Sample]) -> usize {
+    let model_of = |sample: &&Sample| {
+        gateway.model_labels.iter().map(|label| sample.label(label).to_owned()).find(|name| !name.is_empty())
+    };
+    let served = samples.iter().filter(|sample| gateway.served.iter().any(|name| is_named(sample, name)));
+    match served.filter_map(model_of).collect::<BTreeSet<_>>().len() {
+        0 => samples.iter().filter_map(model_of).collect::<BTreeSet<_>>().len(),
+        count => count,
+    }
+}

@@ -1,0 +1,212 @@
+//! Each gateway's page, and its pages over time.
+
+use super::{
+    page::{GatewayFigures, GatewayReader},
+    timeline::{DatedPage, PodPart, add_up},
+    *,
+};
+use crate::{
+    collect::scraping::PageReader,
+    model::{
+        exposition::{Names, Parser},
+        gateway::{GatewayGauges, GatewayReading},
+        metric::EngineMetric,
+        observation::{ObservedPod, PodReadings},
+        pod::{KubernetesPod, Phase, PodNetwork, PodOrigin},
+        trigger::{PageLocation, Signal},
+        units::Milli,
+    },
+};
+
+const SPAN: Duration = Duration::from_secs(15);
+
+/// Pages that are a second apart, of a pod that has long been Ready. A semicolon ends a line.
+fn read(model: Option<&str>, texts: &[&str]) -> GatewayReading {
+    let reader = GatewayReader { model: model.map(Into::into), series: None };
+    let names = Names::new(GatewayReader::known_names(true));
+    let page = |(second, text): (i64, &&str)| {
+        let mut parser = Parser::new(&names);
+        parser.feed(text.replace(';', "\n").as_bytes()).unwrap();
+        (Moment(second * 1000), reader.read(&parser.finish().unwrap()))
+    };
+    let pages: Vec<DatedPage> = (0..).zip(texts).map(page).collect();
+    let (pod, now) = (ready_pod(), pages.last().unwrap().0);
+    let part = PodPart::of(&pod, &pages, SPAN, now);
+    let has_own_series = part.has_own_series();
+    add_up(vec![(&pod, part)], has_own_series, SPAN)
+}
+
+fn ready_pod() -> Arc<Pod> {
+    let mut pod = Pod::default();
+    pod.ready.set(true, Moment(-100_000));
+    pod.into()
+}
+
+fn held(reading: &GatewayReading) -> f64 {
+    reading.gauges[0].unwrap().in_flight
+}
+
+#[test]
+fn the_pickers_queue_is_counted_under_one_of_its_names_for_each_model() {
+    let page = r#"llm_d_epp_flow_control_queue_size{model_name="a",target_model_name="a-v2",priority="0"} 30;
+        llm_d_epp_flow_control_queue_size{model_name="a",target_model_name="a-v2",priority="1"} 5;
+        inference_extension_flow_control_queue_size{model_name="a",target_model_name="a-v2"} 35;
+        llm_d_epp_flow_control_queue_size{model_name="b",target_model_name="b"} 7"#;
+    assert_eq!(["a", "a-v2", "b", "c"].map(|model| held(&read(Some(model), &[page]))), [35.0, 35.0, 7.0, 0.0]);
+    assert!(read(Some("c"), &[page]).lacks_model && !read(Some("c"), &[page]).has_demand);
+    let unnamed = read(None, &[page]);
+    assert!(
+        unnamed.is_misconfigured
+            && unnamed.problem.unwrap().contains("serves 2 models; name this workload's in gatewayModel")
+    );
+}
+
+#[test]
+fn a_clients_mistyped_model_does_not_make_a_second_one() {
+    let page = r#"vllm:output_tokens_total{model="a"} 9; vllm:num_incoming_requests_total{model="a"} 3;
+        vllm:num_incoming_requests_total{model="typo"} 1"#;
+    assert!(read(None, &[page]).problem.is_none());
+}
+
+#[test]
+fn a_counter_that_appears_or_restarts_has_risen_from_zero_and_one_that_stands_has_not() {
+    let (empty, at) =
+        ("router_cpu_usage_percent 1", |count| format!("vllm:num_incoming_requests_total{{model=\"a\"}} {count}"));
+    let has_demand = |texts: &[&str]| read(Some("a"), texts).has_demand;
+    assert!(has_demand(&[empty, &at(1)]) && has_demand(&[&at(50), "", &at(1)]));
+    assert!(!has_demand(&[&at(50), &at(50)]) && !has_demand(&[&at(50), "", empty]));
+    assert!(!has_demand(&[&[empty][..], &[at(1).as_str(); 17]].concat()));
+}
+
+#[test]
+fn only_errors_for_want_of_room_are_evictions() {
+    let page = |full, bad| {
+        format!(
+            r#"llm_d_epp_request_error_total{{model_name="a",error_code="ResourceExhausted"}} {full};
+            llm_d_epp_request_error_total{{model_name="a",error_code="BadRequest"}} {bad}"#
+        )
+    };
+    assert_eq!(read(None, &[&page(0, 0), &page(30, 900)]).evicted_per_second, 2.0);
+}
+
+#[test]
+fn an_unknown_page_and_an_impossible_figure_are_never_no_demand() {
+    for page in ["", "llm_d_epp_flow_control_queue_size NaN", "llm_d_epp_flow_control_queue_size -1"] {
+        let reading = read(None, &[page]);
+        assert!(reading.problem.is_some() && reading.gauges[0].is_none(), "{page}");
+    }
+}
+
+#[test]
+fn dynamos_requests_count_once_with_those_of_a_draining_pod() {
+    let total = |at_frontend: u32| {
+        let page = format!(
+            "dynamo_frontend_inflight_requests{{model=\"m\"}} {at_frontend}; dynamo_frontend_queued_requests{{model=\"m\"}} 18"
+        );
+        let mut reading = read(None, &[page.as_str(); 16]);
+        let with_samples = |record, seconds: i64, value| {
+            let samples = (0..seconds).map(|second| (Moment(second * 1000), Ok(Milli::whole(value)))).collect();
+            ObservedPod { record, readings: PodReadings { samples, ..PodReadings::default() } }
+        };
+        let mut draining = Pod { phase: Phase::Terminating, ..Pod::clone(&ready_pod()) };
+        draining.ready.set(false, Moment(2000));
+        let mut pods = [
+            with_samples(ready_pod(), 16, 50),
+            with_samples(ready_pod(), 16, 30),
+            with_samples(draining.into(), 2, 20),
+            with_samples(Pod { phase: Phase::Terminating, ..Pod::default() }.into(), 0, 0),
+        ];
+        reading.add_to(&mut pods, &Signal::Engine(EngineMetric::Requests), Moment(15_000));
+        assert!(!reading.can_wake());
+        pods.iter().filter_map(|pod| pod.readings.value_at(Moment(15_000))).sum::<Milli>().to_f64()
+    };
+    assert_eq!([total(100), total(104), total(300)], [80.0, 80.0, 280.0]);
+}
+
+/// A page for each of these seconds, on which the gateway holds and has evicted this many.
+fn pages(seconds: impl Iterator<Item = i64>, count: f64) -> Vec<DatedPage> {
+    let gauges = GatewayGauges { in_flight: count, before_first_token: count };
+    let figures = GatewayFigures { gauges, evictions: count, ..GatewayFigures::empty(table::GATEWAYS[0].traits) };
+    seconds.map(|second| (Moment(second * 1000), Ok(figures.clone()))).collect()
+}
+
+/// At second 30, beside a pod that has always been read and holds nothing.
+fn beside_an_idle_pod(pod: Pod, own_pages: &[DatedPage]) -> GatewayReading {
+    let (pod, other, now) = (Arc::new(pod), ready_pod(), Moment(30_000));
+    let parts = vec![
+        (&pod, PodPart::of(&pod, own_pages, SPAN, now)),
+        (&other, PodPart::of(&other, &pages(0..=30, 0.0), SPAN, now)),
+    ];
+    add_up(parts, true, SPAN)
+}
+
+#[test]
+fn one_pods_unknown_backlog_is_not_hidden_by_another_pod() {
+    let is_unknown = |pod, own_pages: &[DatedPage]| beside_an_idle_pod(pod, own_pages).why_unknown(SPAN).is_some();
+    let ready = || Pod::clone(&ready_pod());
+    assert!(!is_unknown(ready(), &pages(0..=30, 200.0)));
+    assert!(is_unknown(ready(), &pages((0..10).chain(28..=30), 200.0)));
+
+    let mut unready = ready();
+    unready.ready.set(false, Moment(20_000));
+    assert!(is_unknown(unready.clone(), &pages(0..20, 200.0)));
+    assert!(!is_unknown(unready.clone(), &pages(0..20, 0.0)));
+    assert!(!is_unknown(Pod { phase: Phase::Gone, ..unready }, &pages(0..20, 200.0)));
+
+    let mut new = Pod::default();
+    new.ready.set(true, Moment(25_000));
+    assert!(!is_unknown(new, &pages(27..=30, 0.0)));
+}
+
+#[test]
+fn a_pod_that_is_ready_again_does_not_replay_its_counters() {
+    let mut pod = Pod::clone(&ready_pod());
+    pod.ready.set(false, Moment(-10_000));
+    pod.ready.set(true, Moment(25_000));
+    assert_eq!(beside_an_idle_pod(pod, &pages(26..=30, 30_000.0)).evicted_per_second, 0.0);
+}
+
+#[test]
+fn held_requests_count_in_a_sample_that_is_older_than_the_window() {
+    let mut reading = beside_an_idle_pod(Pod::clone(&ready_pod()), &pages(0..=30, 200.0));
+    let samples = vec![(Moment(5_000), Ok(Milli::whole(10)))];
+    let readings = PodReadings { samples, fresh: Duration::from_secs(65), ..PodReadings::default() };
+    let mut pods = [ObservedPod { record: ready_pod(), readings }];
+    reading.add_to(&mut pods, &Signal::Engine(EngineMetric::Requests), Moment(30_000));
+    assert_eq!(pods[0].readings.value_at(Moment(30_000)), Some(Milli::whole(210)));
+}
+
+#[test]
+fn a_short_dip_in_an_engines_gauges_is_no_queue_at_dynamos_frontend() {
+    let mut reading = read(None, &["dynamo_frontend_inflight_requests{model=\"m\"} 20"; 16]);
+    let sample =
+        |second: i64| (Moment(second * 1000), Ok(Milli::whole(if second == 13 || second == 14 { 0 } else { 20 })));
+    let readings = PodReadings { samples: (0..16).map(sample).collect(), ..PodReadings::default() };
+    let mut pods = [ObservedPod { record: ready_pod(), readings }];
+    reading.add_to(&mut pods, &Signal::Engine(EngineMetric::Requests), Moment(15_000));
+    assert_eq!(reading.held, 0.0);
+}
+
+#[tokio::test]
+async fn no_credential_goes_to_pods_that_the_api_server_has_not_confirmed() {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let network = PodNetwork { ip: Some([127, 0, 0, 1].into()), ..PodNetwork::default() };
+    let origin = PodOrigin::Kubernetes(KubernetesPod { network, ..KubernetesPod::default() });
+    let pods = [Arc::new(Pod { origin, ..Pod::clone(&ready_pod()) })];
+    // The test never yields, so no scrape is sent.
+    let is_scraped = |credentials: Option<&str>, are_pods_stale| {
+        let request = PageRequest {
+            namespace: "ml".into(),
+            location: PageLocation { credentials: credentials.map(Into::into), ..PageLocation::default() },
+            reader: GatewayReader { model: None, series: None },
+            history: SPAN,
+            with_buckets: false,
+        };
+        let scraper = Scraper::new(true, Arc::default()).unwrap();
+        let wanted = Wanted { request: &request, pods: &pods, is_urgent: false, are_pods_stale };
+        scraper.subscribe([wanted].into_iter(), Moment(0));
+        scraper.read(&request, &pods, |_, _| ()) == [Ok(Some(()))]
+    };
+    assert!(is_scraped(Some("token"), false) && is_scraped(None, true));
+    assert!(!is_scraped(Some("token"), true));
+}

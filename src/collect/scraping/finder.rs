@@ -1,0 +1,143 @@
+//! Finds a pod's metrics page among the likely ones, and stays with it.
+
+use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::{sync::OnceCell, time::Instant};
+
+use super::endpoints::Candidates;
+use crate::{
+    collect::engines::fetch::{Failure, Fetcher},
+    model::{
+        exposition::{Names, Sample},
+        observation::NoSampleReason,
+    },
+};
+
+/// A search makes up to two dozen requests, and each may leave a line in the server's log.
+const SEARCH_PAUSE: Duration = Duration::from_secs(5);
+/// A pod that has shown no page in this many searches probably has none, as a headless worker. It is searched less often.
+const EAGER_SEARCHES: u32 = 12;
+const LONG_SEARCH_PAUSE: Duration = Duration::from_secs(30);
+const FAILURES_UNTIL_SEARCH: u32 = 3;
+
+/// A port and a path.
+pub type Endpoint = (u16, String);
+type Outcome = Result<Vec<Sample>, Failure>;
+
+/// One second's requests to one pod. A page that several triggers want is fetched once.
+pub struct Round<'a> {
+    pub fetcher: &'a Fetcher,
+    pub candidates: &'a Candidates,
+    pub wanted: &'a Names,
+    /// How a user sets the port, the path and the credentials.
+    pub keys: [&'a str; 3],
+    pub pages: Mutex<HashMap<String, Arc<OnceCell<Outcome>>>>,
+}
+
+impl Round<'_> {
+    async fn fetch(&self, port: u16, path: &str) -> Outcome {
+        let url = format!("{}://{}{path}", self.fetcher.scheme, SocketAddr::new(self.candidates.0, port));
+        let page = self.pages.lock().entry(url.clone()).or_default().clone();
+        page.get_or_init(|| self.fetcher.fetch(&url, self.wanted)).await.clone()
+    }
+}
+
+#[derive(Default)]
+pub struct Finder {
+    found: Option<Endpoint>,
+    /// Where the latest outcome came from.
+    pub answered_at: Option<Endpoint>,
+    failures: u32,
+    fruitless_searches: u32,
+    last_search: Option<(Instant, Result<Vec<Sample>, NoSampleReason>)>,
+}
+
+impl Finder {
+    /// The samples of the page that `fits`, or else those of any page at all.
+    pub async fn scrape(
+        &mut self,
+        round: &Round<'_>,
+        fits: impl Fn(&[Sample]) -> bool,
+    ) -> Result<Vec<Sample>, NoSampleReason> {
+        let fetch = async |port: u16, path: &str| round.fetch(port, path).await;
+        let ports = &round.candidates.1;
+        let good = |outcome: &Outcome| outcome.as_ref().is_ok_and(|samples| fits(samples));
+        let pause = if self.fruitless_searches < EAGER_SEARCHES { SEARCH_PAUSE } else { LONG_SEARCH_PAUSE };
+        let paused = self.last_search.as_ref().filter(|(at, _)| at.elapsed() < pause);
+        match (&self.found, paused) {
+            (Some((port, path)), _) if self.failures < FAILURES_UNTIL_SEARCH || paused.is_some() => {
+                let outcome = fetch(*port, path).await;
+                self.answered_at.clone_from(&self.found);
+                self.failures = if good(&outcome) { 0 } else { self.failures + 1 };
+                return outcome.map_err(|failure| explain(*port, &failure, round.keys));
+            }
+            (None, Some((_, outcome))) => return outcome.clone(),
+            _ => {}
+        }
+
+        let search = async |(port, paths): &(u16, Vec<String>)| {
+            let mut attempts = Vec::new();
+            for path in paths {
+                let outcome = fetch(*port, path).await;
+                let last = good(&outcome) || matches!(outcome, Err(Failure::Refused | Failure::Late));
+                attempts.push((*port, path.clone(), outcome));
+                if last {
+                    break;
+                }
+            }
+            attempts
+        };
+        // The likeliest port is nearly always right. The others are tried at once, as each may time out.
+        let (first, others) = ports.split_at(ports.len().min(1));
+        let mut attempts: Vec<_> = join_all(first.iter().map(search)).await.concat();
+        if !attempts.iter().any(|(.., outcome)| good(outcome)) {
+            attempts.extend(join_all(others.iter().map(search)).await.concat());
+        }
+        let best = attempts.into_iter().min_by_key(|(.., outcome)| match outcome {
+            _ if good(outcome) => 0,
+            Err(
+                Failure::Unusable(_)
+                | Failure::Tls(_)
+                | Failure::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN),
+            ) => 1,
+            Ok(_) => 2,
+            Err(Failure::Status(_)) => 3,
+            Err(_) => 4,
+        });
+        let Some((port, path, outcome)) = best else { return Err(NoSampleReason::Pending) };
+        self.answered_at = Some((port, path.clone()));
+        if good(&outcome) {
+            (self.found, self.failures, self.fruitless_searches) = (Some((port, path)), 0, 0);
+        } else if self.found.is_none() {
+            self.fruitless_searches += 1;
+            // A series may appear with the first request, so a page without it is read on while the search goes on.
+            (self.found, self.failures) = (outcome.is_ok().then_some((port, path)), FAILURES_UNTIL_SEARCH);
+        }
+        let outcome = outcome.map_err(|failure| explain(port, &failure, round.keys));
+        self.last_search.insert((Instant::now(), outcome)).1.clone()
+    }
+}
+
+fn explain(port: u16, failure: &Failure, [port_key, path_key, credentials_key]: [&str; 3]) -> NoSampleReason {
+    let fix = match failure {
+        Failure::Refused | Failure::Late => format!(
+            "; check {port_key}, and let the scaler in as in deploy/examples/allow-scrapes.yaml (NetworkPolicy) or \
+             allow-scrapes-istio.yaml"
+        ),
+        Failure::Status(status) if status.is_redirection() => {
+            format!(", and redirects are not followed; set {path_key}")
+        }
+        Failure::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            format!("; set {credentials_key} to a credential that may read the page")
+        }
+        Failure::Status(_) => format!(
+            "; turn on the server's metrics, or set {port_key} and {path_key} (with Istio, see deploy/examples/allow-scrapes-istio.yaml)"
+        ),
+        Failure::Tls(_) => format!("; check the tls settings of what {credentials_key} names"),
+        Failure::Unusable(_) => String::new(),
+    };
+    NoSampleReason::Fault(format!("port {port} {failure}{fix}").into())
+}

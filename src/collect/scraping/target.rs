@@ -1,0 +1,254 @@
+//! One page of one pod: the task that scrapes it, and its recent contents.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Credentials, PageReader, PageRequest,
+    endpoints::Candidates,
+    finder::{Endpoint, Finder, Round},
+};
+use crate::{
+    collect::engines::{fetch::Fetcher, latency::BUCKET_PERIOD},
+    model::{
+        exposition::{Names, Sample},
+        observation::NoSampleReason,
+        time::{FRESH, Moment, STEP},
+        trigger::PageLocation,
+    },
+    runtime::{clock, supervisor},
+};
+
+const URGENT_PERIOD: Duration = Duration::from_millis(250);
+
+pub struct ScrapeClient {
+    fetcher: Fetcher,
+    pub credentials: Arc<Credentials>,
+    known_names: Arc<Names>,
+    known_names_with_buckets: Arc<Names>,
+}
+
+impl ScrapeClient {
+    pub fn new<Reader: PageReader>(credentials: Arc<Credentials>) -> reqwest::Result<Self> {
+        let [known_names, known_names_with_buckets] =
+            [false, true].map(|with_buckets| Names::new(Reader::known_names(with_buckets)).into());
+        Ok(Self { fetcher: Fetcher::new()?, credentials, known_names, known_names_with_buckets })
+    }
+
+    fn names_for<Reader: PageReader>(&self, readers: &[Reader], with_buckets: bool) -> Arc<Names> {
+        if readers.iter().all(|reader| reader.own_name().is_none()) {
+            return if with_buckets { &self.known_names_with_buckets } else { &self.known_names }.clone();
+        }
+        let own_names = readers.iter().filter_map(Reader::own_name);
+        Arc::new(Names::new(own_names.chain(Reader::known_names(with_buckets).map(|name| name as &str))))
+    }
+
+    async fn fetcher(&self, credentials: Option<&str>) -> Result<Fetcher, NoSampleReason> {
+        let Some(name) = credentials else { return Ok(self.fetcher.clone()) };
+        self.credentials.fetcher(name).await.map_err(|problem| NoSampleReason::Fault(problem.into()))
+    }
+}
+
+/// How many of one namespace's scrapes may be under way. A pod that was slow last time waits among its like, and
+/// delays no other.
+pub struct ScrapeSlots {
+    quick: Semaphore,
+    slow: Semaphore,
+}
+
+impl Default for ScrapeSlots {
+    fn default() -> Self {
+        Self { quick: Semaphore::new(512), slow: Semaphore::new(128) }
+    }
+}
+
+pub struct ScrapeTarget<Reader: PageReader> {
+    pub location: PageLocation,
+    /// Whether the latest round of subscriptions asked for it.
+    pub is_wanted: bool,
+    state: Arc<Mutex<TargetState<Reader>>>,
+    task: Option<AbortOnDropHandle<()>>,
+}
+
+struct TargetState<Reader: PageReader> {
+    candidates: Option<Candidates>,
+    histories: Vec<PageHistory<Reader>>,
+    with_buckets: bool,
+    is_urgent: bool,
+}
+
+pub struct PageHistory<Reader: PageReader> {
+    reader: Reader,
+    /// The last round of subscriptions that asked for it.
+    subscribed: Moment,
+    is_wanted: bool,
+    keep_for: Duration,
+    /// Oldest first.
+    pub pages: VecDeque<(Moment, Result<Reader::Figures, NoSampleReason>)>,
+    /// When a page could first be read, however long ago.
+    pub first_read: Option<Moment>,
+    /// Where the latest page came from.
+    pub endpoint: Option<Endpoint>,
+}
+
+impl<Reader: PageReader> ScrapeTarget<Reader> {
+    pub fn new(location: PageLocation) -> Self {
+        let state = TargetState { candidates: None, histories: Vec::new(), with_buckets: false, is_urgent: false };
+        Self { location, is_wanted: false, state: Arc::new(state.into()), task: None }
+    }
+
+    pub fn want(&mut self, candidates: Candidates, requests: &[&PageRequest<Reader>], is_urgent: bool, now: Moment) {
+        let mut state = self.state.lock();
+        (state.candidates, state.is_urgent) = (Some(candidates), is_urgent);
+        state.with_buckets = requests.iter().any(|request| request.with_buckets);
+        state.histories.iter_mut().for_each(|history| history.is_wanted = false);
+        requests.iter().for_each(|request| state.want(request, now));
+        self.is_wanted = true;
+    }
+
+    pub fn keep_scraping(&mut self, client: &Arc<ScrapeClient>, slots: &Arc<ScrapeSlots>) {
+        self.task.get_or_insert_with(|| {
+            let (state, client, slots) = (self.state.clone(), client.clone(), slots.clone());
+            let credentials = self.location.credentials.clone();
+            let scraping = move || scrape(state.clone(), client.clone(), slots.clone(), credentials.clone());
+            AbortOnDropHandle::new(supervisor::spawn_restarting("scrapes a pod", scraping))
+        });
+    }
+
+    /// Stops the task if nothing wants the page. Returns whether any of its pages is still within a window.
+    pub fn tidy(&mut self, now: Moment) -> bool {
+        if !self.is_wanted {
+            self.task = None;
+        }
+        let mut state = self.state.lock();
+        state.histories.retain(|history| now.since(history.subscribed) <= history.keep_for);
+        !state.histories.is_empty()
+    }
+
+    pub fn read<T>(
+        &self,
+        reader: &Reader,
+        summarize: impl FnOnce(&PageHistory<Reader>) -> T,
+    ) -> Result<Option<T>, String> {
+        let state = self.state.lock();
+        match state.histories.iter().find(|history| history.reader == *reader) {
+            None if state.histories.len() >= Reader::MAX_READERS => {
+                Err(format!("{} series are read from it already, which is the limit", Reader::MAX_READERS))
+            }
+            history => Ok(history.map(summarize)),
+        }
+    }
+}
+
+impl<Reader: PageReader> TargetState<Reader> {
+    fn want(&mut self, request: &PageRequest<Reader>, now: Moment) {
+        let keep_for = request.history + FRESH;
+        let has_room = self.histories.len() < Reader::MAX_READERS;
+        match self.histories.iter_mut().find(|history| history.reader == request.reader) {
+            Some(history) => {
+                history.keep_for = if history.is_wanted { history.keep_for.max(keep_for) } else { keep_for };
+                (history.subscribed, history.is_wanted) = (now, true);
+            }
+            None if has_room => {
+                let (reader, pages) = (request.reader.clone(), VecDeque::new());
+                self.histories.push(PageHistory {
+                    reader,
+                    subscribed: now,
+                    is_wanted: true,
+                    keep_for,
+                    pages,
+                    first_read: None,
+                    endpoint: None,
+                });
+            }
+            None => {}
+        }
+    }
+
+    fn next_round(&self) -> Option<(Candidates, Vec<Reader>)> {
+        let wanted = self.histories.iter().filter(|history| history.is_wanted);
+        Some((self.candidates.clone()?, wanted.map(|history| history.reader.clone()).collect()))
+    }
+
+    fn record(&mut self, reader: &Reader, page: Result<Reader::Figures, NoSampleReason>, endpoint: &Option<Endpoint>) {
+        let now = clock::now();
+        if let Some(history) = self.histories.iter_mut().find(|history| history.reader == *reader) {
+            while history.pages.pop_front_if(|(at, _)| now.since(*at) > history.keep_for).is_some() {}
+            history.endpoint.clone_from(endpoint);
+            history.first_read = history.first_read.or(page.is_ok().then_some(now));
+            history.pages.push_back((now, page));
+        }
+    }
+}
+
+async fn scrape<Reader: PageReader>(
+    state: Arc<Mutex<TargetState<Reader>>>,
+    client: Arc<ScrapeClient>,
+    slots: Arc<ScrapeSlots>,
+    credentials: Option<String>,
+) {
+    // Each series may be on a page of its own.
+    let mut finders: Vec<(Reader, Finder)> = Vec::new();
+    let (mut was_slow, mut next, mut buckets_due) = (false, None, Instant::now());
+    loop {
+        let slot = if was_slow { &slots.slow } else { &slots.quick }.acquire().await;
+        let Some((candidates, readers)) = state.lock().next_round() else { return };
+        finders.retain(|(reader, _)| readers.contains(reader));
+        for reader in &readers {
+            if finders.iter().all(|(known, _)| known != reader) {
+                finders.push((reader.clone(), Finder::default()));
+            }
+        }
+
+        let began = Instant::now();
+        let with_buckets = state.lock().with_buckets && began >= buckets_due;
+        if with_buckets {
+            buckets_due = began + BUCKET_PERIOD - STEP / 2;
+        }
+        let names = client.names_for(&readers, with_buckets);
+        match client.fetcher(credentials.as_deref()).await {
+            Ok(fetcher) => {
+                let round = Round {
+                    fetcher: &fetcher,
+                    candidates: &candidates,
+                    wanted: &names,
+                    keys: Reader::KEYS,
+                    pages: Mutex::default(),
+                };
+                let mut scrapes = Vec::new();
+                for (reader, finder) in &mut finders {
+                    scrapes.push(scrape_for(&state, &round, reader, finder));
+                }
+                join_all(scrapes).await;
+            }
+            Err(why) => readers.iter().for_each(|reader| state.lock().record(reader, Err(why.clone()), &None)),
+        }
+        was_slow = began.elapsed() >= STEP / 2;
+        drop(slot);
+
+        let period = if state.lock().is_urgent { URGENT_PERIOD } else { STEP };
+        // The first step is short by chance, which spreads pods that started together over the period.
+        let first = || began + period / 4 + period.mul_f64(fastrand::f64());
+        let due = next.map_or_else(first, |last: Instant| (last + period).max(began + period / 2));
+        next = Some(due);
+        sleep_until(due).await;
+    }
+}
+
+async fn scrape_for<Reader: PageReader>(
+    state: &Mutex<TargetState<Reader>>,
+    round: &Round<'_>,
+    reader: &Reader,
+    finder: &mut Finder,
+) {
+    let samples = finder.scrape(round, |samples: &[Sample]| reader.fits(samples)).await;
+    let page = samples.and_then(|samples| reader.read(&samples));
+    state.lock().record(reader, page, &finder.answered_at);
+}

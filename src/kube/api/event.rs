@@ -1,0 +1,44 @@
+//! An Event on a ScaledObject.
+
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{client::Api, failure::Failure};
+use crate::model::scaled_object::ObjectName;
+
+pub struct Event<'a> {
+    pub object: &'a ObjectName,
+    pub uid: &'a str,
+    /// `None` lets the API server make one up.
+    pub name: Option<String>,
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
+    pub time: Timestamp,
+}
+
+impl Event<'_> {
+    pub async fn record(&self, api: &Api) -> Result<(), Failure> {
+        self.create(api, "").await
+    }
+
+    /// It asks with a dry run, which needs no right to read Events.
+    pub async fn exists(&self, api: &Api) -> bool {
+        self.create(api, "?dryRun=All").await.is_err_and(|failure| failure.code == Some(409))
+    }
+
+    async fn create(&self, api: &Api, query: &str) -> Result<(), Failure> {
+        let Self { object: ObjectName { namespace, name }, uid, reason, message, time, .. } = self;
+        let metadata = self.name.as_ref().map_or(json!({"generateName": "gpu-scaler."}), |name| json!({"name": name}));
+        let event = json!({
+            "apiVersion": "v1", "kind": "Event", "metadata": metadata,
+            "involvedObject": {
+                "apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "namespace": namespace, "name": name, "uid": uid,
+            },
+            "type": if self.is_warning { "Warning" } else { "Normal" }, "reason": reason, "message": message,
+            "source": {"component": "gpu-scaler"}, "firstTimestamp": time, "lastTimestamp": time, "count": 1,
+        });
+        api.create::<IgnoredAny>(&format!("/api/v1/namespaces/{namespace}/events{query}"), &event).await.map(drop)
+    }
+}

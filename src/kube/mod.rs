@@ -1,0 +1,5 @@
+//! Kubernetes: the index and its watches, and every write to the API server.
+
+pub mod api;
+pub mod cluster;
+pub mod healer;

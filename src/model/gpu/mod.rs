@@ -1,0 +1,6 @@
+//! GPU readings, whoever takes them: a snapshot of a node, and what a receiver asks of it.
+
+pub mod counts;
+pub mod packed;
+pub mod snapshot;
+pub mod subscription;

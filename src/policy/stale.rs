@@ -1,0 +1,32 @@
+//! What may be said while the pods and the replica count may be out of date.
+//!
+//! A value for 5 replicas would shrink a workload that has since grown to 8. So a value is sent only if it adds replicas
+//! to a count that is known to be current, and otherwise the replicas hold.
+
+use super::{Activity, Decision, Encoding, Rule};
+use crate::model::{error::Undecided, observation::Staleness};
+
+pub fn lower_nothing(decision: Decision, staleness: &Staleness) -> Result<Decision, Undecided> {
+    // Under a formula no answer holds, and `true` would wake a workload that is asleep.
+    if decision.rule == Rule::ScalingModifiers || decision.activity == Activity::AtZero {
+        return Err(Undecided::Stale(staleness.reason.clone()));
+    }
+    let adds_replicas = decision.proposal.is_some_and(|proposal| proposal > decision.formula.spec_replicas);
+    let decision = Decision {
+        activity: if decision.activity.is_active() { decision.activity } else { Activity::Stale },
+        staleness: Some(staleness.reason.clone()),
+        ..decision
+    };
+    Ok(if adds_replicas && staleness.are_replicas_current {
+        decision
+    } else {
+        Decision {
+            value: None,
+            is_held: true,
+            proposal: None,
+            rule: Rule::Stale,
+            encoding: Encoding::Total,
+            ..decision
+        }
+    })
+}

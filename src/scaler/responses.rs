@@ -1,0 +1,68 @@
+//! Remembers what KEDA was told, for people. No decision reads it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Scaler, Subscription, subscription::CALL_MEMORY};
+use crate::{
+    model::{error::ScalerError, time::Moment, trigger::TriggerRequest, workload::Place},
+    policy::Decision,
+};
+
+const MAX_TOLD: usize = 3;
+
+const MAX_REFUSALS: usize = 10_000;
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LastResponse {
+    pub seconds_ago: f64,
+    pub value: Option<f64>,
+    pub held: bool,
+    pub error: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Refusal {
+    pub at: Moment,
+    pub error: Arc<ScalerError>,
+}
+
+impl Scaler {
+    /// Notes what KEDA was told.
+    pub fn note_response(&self, subscription: &Subscription, outcome: &Result<Decision, ScalerError>) {
+        let (now, decision) = (self.clock.now(), outcome.as_ref().ok());
+        let response = LastResponse {
+            seconds_ago: 0.0,
+            value: decision.and_then(|decision| Some(decision.value?.exact.to_f64())),
+            held: decision.is_some_and(|decision| decision.is_held),
+            error: outcome.as_ref().err().map(ToString::to_string),
+        };
+        let mut state = subscription.state.lock();
+        state.last_response = Some((now, response));
+        if let Some(decision) = decision {
+            state.told.truncate(MAX_TOLD - 1);
+            state.told.push_front((now, decision.clone()));
+        }
+    }
+
+    /// Notes why KEDA's request could not be subscribed to.
+    pub fn note_refusal(&self, request: TriggerRequest, error: Arc<ScalerError>) {
+        let is_declared = matches!(self.workloads.place_of(&request), Place::Position(_));
+        let mut refusals = self.refusals.lock();
+        if is_declared && (refusals.len() < MAX_REFUSALS || refusals.contains_key(&request)) {
+            refusals.insert(request, Refusal { at: self.clock.now(), error });
+        }
+    }
+
+    pub fn recent_refusals(&self) -> Vec<(TriggerRequest, Refusal)> {
+        let (mut refusals, now) = (self.refusals.lock(), self.clock.now());
+        refusals.retain(|_, refusal| now.since(refusal.at) <= CALL_MEMORY);
+        refusals.clone().into_iter().collect()
+    }
+
+    pub fn place_of(&self, request: &TriggerRequest) -> Place {
+        self.workloads.place_of(request)
+    }
+}

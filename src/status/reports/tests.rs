@@ -1,0 +1,374 @@
+//! Scaler replicas that write to one API server, in virtual time.
+
+use std::{collections::BTreeMap, convert::Infallible};
+
+use http_body_util::BodyExt;
+use kube::client::Body;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+use super::*;
+use crate::{
+    model::time::STEP,
+    runtime::clock::Clock,
+    scaler::tests::World,
+    status::{
+        assessor::tests::{PodIs, Replica, declare, set_pods},
+        report::{Change, MAX_WRITTEN_BYTES, Report, State},
+    },
+};
+
+const FIXTURE: &str = include_str!("../../../tests/released/scaling-report.yaml");
+const CHAT: &str = "/apis/gpu-scaler.dev/v1alpha1/namespaces/ml/scalingreports/chat";
+
+/// Get, create and update, with the API server's checks of names and versions.
+#[derive(Default)]
+struct Objects {
+    by_path: BTreeMap<String, Value>,
+    writes: u32,
+    /// The answer to every request about reports, if they fail.
+    reports_status: Option<u16>,
+}
+
+impl Objects {
+    fn answer(&mut self, method: &str, uri: &http::Uri, mut sent: Value) -> (u16, Value) {
+        if let Some(status) = self.reports_status.filter(|_| uri.path().contains("scalingreports")) {
+            return (status, Value::Null);
+        }
+        let path = match method {
+            "POST" => format!("{}/{}", uri.path(), sent["metadata"]["name"].as_str().unwrap()),
+            _ => uri.path().into(),
+        };
+        let present = self.by_path.get(&path);
+        if method == "GET" {
+            return present.map_or((404, Value::Null), |object| (200, object.clone()));
+        }
+        self.writes += 1;
+        if present.map(|object| &object["metadata"]["resourceVersion"]) != sent["metadata"].get("resourceVersion") {
+            return (409, Value::Null);
+        }
+        sent["metadata"]["resourceVersion"] = self.writes.into();
+        if uri.query() != Some("dryRun=All") {
+            self.by_path.insert(path, sent.clone());
+        }
+        (200, sent)
+    }
+}
+
+#[derive(Default)]
+struct Cluster {
+    world: World,
+    objects: Arc<Mutex<Objects>>,
+    /// Namespaces and names.
+    declared: Vec<(String, String)>,
+}
+
+struct Running {
+    replica: Replica,
+    reporter: JoinHandle<()>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.reporter.abort();
+    }
+}
+
+impl Cluster {
+    fn with_chat(replicas: u32) -> Self {
+        let mut cluster = Self::default();
+        cluster.declare("ml", "chat");
+        cluster.resize("ml", replicas);
+        cluster
+    }
+
+    fn declare(&mut self, namespace: &str, name: &str) {
+        declare(&self.world, namespace, name, &json!({}), Value::Null);
+        self.declared.push((namespace.into(), name.into()));
+    }
+
+    fn resize(&self, namespace: &str, replicas: u32) {
+        self.world.scale(namespace, replicas);
+        set_pods(&self.world, namespace, 0..replicas, PodIs::Ready);
+        (replicas..8).for_each(|number| self.world.remove_pod(namespace, &format!("p{number}")));
+    }
+
+    fn start(&self) -> Running {
+        let objects = self.objects.clone();
+        let service = tower::service_fn(move |request: http::Request<Body>| {
+            let objects = objects.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                let sent = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap_or_default();
+                // So that two replicas can both read before either writes.
+                sleep(Duration::from_millis(5)).await;
+                let (status, answer) = objects.lock().answer(head.method.as_str(), &head.uri, sent);
+                Ok::<_, Infallible>(
+                    http::Response::builder().status(status).body(Body::from(answer.to_string().into_bytes())).unwrap(),
+                )
+            }
+        });
+        let (api, index) = (Api::for_test(kube::Client::new(service, "default")), self.world.index.clone());
+        let replica = Replica::start(&self.world);
+        let reporter =
+            Reporter::new(replica.assessor.clone(), api, Arc::new(move |name| index.read().object(name).cloned()));
+        Running { replica, reporter: supervisor::spawn_essential("reports", reporter.run()) }
+    }
+
+    /// KEDA asks the first `asked` of the replicas. Every pod reads `value`.
+    async fn play(&self, replicas: &[&Running], asked: usize, seconds: u32, value: u64) {
+        let pipelines: Vec<_> = replicas.iter().map(|running| &running.replica.pipeline).collect();
+        for _ in 0..seconds / 5 {
+            self.world.clock.set(self.world.clock.now() + STEP * 4);
+            self.world.run(&pipelines, 1, |_, _| Some(value));
+            for (number, Running { replica, .. }) in replicas.iter().enumerate() {
+                let asked_about = self.declared.iter().filter(|_| number < asked);
+                asked_about.for_each(|(namespace, name)| replica.keda_asks(namespace, name, &json!({})));
+                replica.assessor.assess_all();
+            }
+            sleep(STEP * 5).await;
+        }
+    }
+
+    fn stored(&self) -> Value {
+        self.objects.lock().by_path[CHAT].clone()
+    }
+
+    fn report(&self) -> Report {
+        Report::read(&self.stored()).unwrap()
+    }
+
+    fn store(&self, object: Value) {
+        self.objects.lock().by_path.insert(CHAT.into(), object);
+    }
+
+    fn writes(&self) -> u32 {
+        self.objects.lock().writes
+    }
+
+    fn event_reasons(&self) -> Vec<String> {
+        let objects = self.objects.lock();
+        let mut events: Vec<_> = objects.by_path.values().filter(|object| object["kind"] == "Event").collect();
+        events.sort_by_key(|event| event["metadata"]["resourceVersion"].as_u64());
+        events.iter().map(|event| event["reason"].as_str().unwrap().into()).collect()
+    }
+
+    fn changes_of(&self, subject: &str) -> Vec<String> {
+        let changes = self.report().triggers["0"].changes.clone();
+        changes.into_iter().filter(|change| change.subject == subject).map(|change| change.to).collect()
+    }
+}
+
+fn fixture() -> Value {
+    serde_saphyr::from_str(FIXTURE).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steady_workload_costs_one_write_in_five_minutes_however_many_replicas_are_asked() {
+    let cluster = Cluster::with_chat(4);
+    let (first, second) = (cluster.start(), cluster.start());
+    cluster.play(&[&first], 1, 60, 65).await;
+    let before = cluster.writes();
+    cluster.play(&[&first], 1, 15, 65).await;
+    for value in [60, 65, 70].repeat(20) {
+        cluster.play(&[&first], 1, 30, value).await;
+    }
+    assert_eq!(cluster.writes() - before, 6);
+
+    let version = |cluster: &Cluster| cluster.report().updated;
+    cluster.play(&[&first, &second], 1, 60, 65).await;
+    let mut versions = Vec::new();
+    for _ in 0..180 {
+        cluster.play(&[&first, &second], 2, 10, 65).await;
+        versions.push(version(&cluster));
+    }
+    versions.dedup();
+    assert!(versions.windows(2).all(|pair| pair[1].duration_since(pair[0]).as_secs() >= 300), "{versions:?}");
+    assert!(cluster.event_reasons().is_empty());
+    let summary = cluster.report().summary;
+    assert_eq!(
+        (summary.replicas, summary.wanted, summary.load, summary.state),
+        (Some(4), Some(4), Some(260.0), State::Measured)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_flapping_workloads_stay_within_the_budget_and_delay_no_other_namespace() {
+    let mut cluster = Cluster::with_chat(1);
+    (0..1000).for_each(|number| cluster.declare("busy", &format!("w{number}")));
+    let running = cluster.start();
+    for step in 0..12 {
+        cluster.resize("busy", 1 + step % 2);
+        set_pods(&cluster.world, "busy", 0..step / 6 * 2, PodIs::Crashing);
+        cluster.resize("ml", 1 + step / 11);
+        let before = cluster.writes();
+        cluster.play(&[&running], 1, 10, 65).await;
+        assert!((30..=52).contains(&(cluster.writes() - before)), "{} writes", cluster.writes() - before);
+    }
+    assert_eq!(cluster.report().summary.replicas, Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_replicas_and_a_restart_give_one_event_for_a_start_and_one_for_an_end() {
+    for reports_status in [None, Some(404), Some(403)] {
+        let cluster = Cluster::with_chat(2);
+        cluster.objects.lock().reports_status = reports_status;
+        let (first, mut second) = (cluster.start(), cluster.start());
+        cluster.play(&[&first, &second], 2, 20, 65).await;
+        set_pods(&cluster.world, "ml", 0..2, PodIs::Crashing);
+        cluster.play(&[&first, &second], 2, 60, 0).await;
+        if reports_status.is_none() {
+            second = cluster.start();
+            cluster.play(&[&second], 1, 60, 0).await;
+            assert_eq!(cluster.report().conditions[0].last_transition_time.as_second(), 20);
+            assert_eq!(cluster.report().summary.problems.unwrap(), "NoReplicaServing");
+        }
+        cluster.play(&[&second, &first], 2, 20, 0).await;
+        cluster.resize("ml", 2);
+        cluster.play(&[&second, &first], 2, 90, 65).await;
+        assert_eq!(cluster.event_reasons(), ["NoReplicaServing", "NoReplicaServingEnded"], "{reports_status:?}");
+        if reports_status.is_none() {
+            assert_eq!(cluster.changes_of("NoReplicaServing"), ["True", "False"]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flapping_condition_is_limited_in_events_and_its_report_in_size() {
+    let cluster = Cluster::with_chat(2);
+    let running = cluster.start();
+    for _ in 0..40 {
+        set_pods(&cluster.world, "ml", 0..2, PodIs::Crashing);
+        cluster.play(&[&running], 1, 45, 0).await;
+        cluster.resize("ml", 2);
+        cluster.play(&[&running], 1, 45, 65).await;
+    }
+    assert!((20..=24).contains(&cluster.event_reasons().len()), "{:?}", cluster.event_reasons());
+    assert_eq!(cluster.report().triggers["0"].changes.len(), 100);
+
+    let mut swollen = cluster.stored();
+    let changes = swollen["status"]["triggers"]["0"]["changes"].as_array_mut().unwrap();
+    changes.iter_mut().for_each(|change| change["reasons"] = json!(["x".repeat(2000)]));
+    cluster.store(swollen);
+    cluster.resize("ml", 3);
+    cluster.play(&[&running], 1, 15, 65).await;
+    assert!(cluster.stored()["status"].to_string().len() <= MAX_WRITTEN_BYTES);
+    assert_eq!(cluster.changes_of(Change::REPLICAS), ["3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn gpu_hours_follow_a_known_schedule_through_a_failover_and_a_restart_of_both_replicas() {
+    let cluster = Cluster::with_chat(2);
+    let (first, second) = (cluster.start(), cluster.start());
+    cluster.play(&[&first, &second], 1, 600, 60).await;
+    cluster.resize("ml", 6);
+    cluster.play(&[&first, &second], 1, 400, 60).await;
+    cluster.play(&[&second, &first], 1, 500, 0).await;
+    cluster.resize("ml", 3);
+    cluster.play(&[&second, &first], 2, 500, 60).await;
+    drop((first, second));
+    cluster.play(&[], 0, 100, 60).await;
+    let (first, second) = (cluster.start(), cluster.start());
+    cluster.play(&[&first, &second], 1, 1500, 60).await;
+    cluster.resize("ml", 0);
+    cluster.play(&[&first, &second], 1, 20, 0).await;
+
+    let usage = cluster.report().gpu_usage.unwrap();
+    let (allocated, idle) = (2.0 * (2.0 * 600.0 + 6.0 * 900.0 + 3.0 * 2100.0), 2.0 * 6.0 * 500.0);
+    assert!((usage.allocated_seconds / allocated - 1.0).abs() < 0.005, "{usage:?}");
+    assert!((usage.idle_seconds / idle - 1.0).abs() < 0.02, "{usage:?}");
+    assert_eq!(cluster.changes_of(Change::REPLICAS), ["6", "3", "0"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_corrupt_or_huge_report_is_ignored_and_replaced() {
+    let huge = json!({"gpuUsage": {"allocatedSeconds": 1e9}, "junk": "x".repeat(300 << 10)});
+    let from_the_future = json!({"updated": "9999-01-01T00:00:00Z", "gpuUsage": {"allocatedSeconds": -5}, "triggers": {
+        "0": {"updated": "9999-01-01T00:00:00Z", "changes": [{"time": "9999-01-01T00:00:00Z"}]},
+        "../x": {"conditions": [{"type": "AtMaximum"}]},
+    }});
+    let deep = (0..140).fold(Value::Null, |inner, _| json!([inner]));
+    for status in [
+        json!({"triggers": [1, 2]}),
+        json!({"deep": deep}),
+        json!("text"),
+        json!({"updated": "today"}),
+        huge,
+        from_the_future,
+    ] {
+        let cluster = Cluster::with_chat(2);
+        cluster.store(json!({"metadata": {"name": "chat", "resourceVersion": 0}, "status": status}));
+        cluster.play(&[&cluster.start()], 1, 10, 65).await;
+        let report = cluster.report();
+        assert!(report.summary.replicas == Some(2) && report.newer_fields.is_empty() && report.triggers.len() == 1);
+        assert!((0.0..100.0).contains(&report.gpu_usage.unwrap().allocated_seconds));
+        assert!(cluster.event_reasons().is_empty() && report.triggers["0"].changes.is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_condition_ends_when_its_trigger_is_removed() {
+    let mut cluster = Cluster::with_chat(2);
+    let running = cluster.start();
+    set_pods(&cluster.world, "ml", 0..2, PodIs::Crashing);
+    cluster.play(&[&running], 1, 60, 0).await;
+    declare(&cluster.world, "ml", "chat", &json!({}), json!({"triggers": [{"type": "cpu"}]}));
+    cluster.declared.clear();
+    cluster.play(&[&running], 1, 20, 0).await;
+    assert!(cluster.report().conditions.is_empty() && cluster.report().gpu_usage.is_some());
+    assert_eq!(cluster.event_reasons(), ["NoReplicaServing", "NoReplicaServingEnded"]);
+}
+
+#[test]
+fn the_stored_report_of_v1alpha1_is_read_whole() {
+    fn assert_within(stored: &Value, written: &Value, path: &str) {
+        match stored {
+            Value::Object(fields) => {
+                fields.iter().for_each(|(key, own)| assert_within(own, &written[key], &format!("{path}.{key}")))
+            }
+            Value::Array(items) => {
+                items.iter().enumerate().for_each(|(at, own)| assert_within(own, &written[at], path))
+            }
+            Value::Number(number) => assert_eq!(number.as_f64(), written.as_f64(), "{path}"),
+            _ => assert_eq!(stored, written, "{path}"),
+        }
+    }
+    let report = Report::read(&fixture()).unwrap();
+    assert!(report.newer_fields.is_empty() && report.triggers["0"].newer_fields.is_empty());
+    assert_within(&fixture()["status"], &report.to_json(), "status");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_newer_version_or_a_person_has_added_is_kept() {
+    let cluster = Cluster::with_chat(2);
+    let running = cluster.start();
+    cluster.play(&[&running], 1, 20, 65).await;
+    cluster.resize("ml", 3);
+    cluster.play(&[&running], 1, 20, 65).await;
+    let places = ["", "/metadata", "/status", "/status/gpuUsage", "/status/triggers/0", "/status/triggers/0/changes/0"];
+    let mut stored = cluster.stored();
+    places.iter().for_each(|place| stored.pointer_mut(place).unwrap()["newer"] = json!({"a": [1]}));
+    stored["status"]["triggers"]["0"]["current"]["state"] = "ANewerState".into();
+    cluster.store(stored);
+    cluster.resize("ml", 4);
+    cluster.play(&[&running], 1, 20, 65).await;
+    assert_eq!(cluster.changes_of(Change::REPLICAS), ["3", "4"]);
+    places
+        .iter()
+        .for_each(|place| assert_eq!(cluster.stored().pointer(place).unwrap()["newer"], json!({"a": [1]}), "{place}"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn reports_begin_once_the_crd_is_there_or_the_api_server_is_back() {
+    for status in [404, 429, 503] {
+        let cluster = Cluster::with_chat(2);
+        cluster.objects.lock().reports_status = Some(status);
+        let running = cluster.start();
+        cluster.play(&[&running], 1, 100, 65).await;
+        cluster.resize("ml", 3);
+        cluster.objects.lock().reports_status = None;
+        cluster.play(&[&running], 1, 130, 65).await;
+        assert_eq!(cluster.changes_of(Change::REPLICAS), ["3"], "after {status}");
+    }
+}

@@ -6,31 +6,35 @@ use serde_json::json;
 
 use crate::{
     app::demo::{
-        Event, NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS,
-        goal::{GOAL_SPEED_UP, GOAL_WORKLOAD, GoalRow},
-        metadata,
+        Event,
+        workloads::{
+            GOAL_SPEED_UP, GOAL_WORKLOAD, GPU_CAPACITY, GPU_WORKLOADS, NAMESPACE, Row, STABILIZATION, START_UP, SYNC,
+            gpu_trigger,
+        },
     },
-    policy::{Activity, Rule},
+    model::error::ScalerError,
+    policy::{Activity, Decision, Rule},
+    status::live::WorkloadStatus,
 };
 
 pub fn show(event: Event) -> io::Result<()> {
     let mut out = io::stdout().lock();
     match event {
         Event::Listening { grpc, http } => introduce(&mut out, grpc, http),
-        Event::Synced(rows, goal) => {
-            if rows.first().is_some_and(|row| (row.second / SYNC.as_secs()).is_multiple_of(6)) {
+        Event::Synced { gpus, goal } => {
+            if gpus.first().is_some_and(|(row, _)| row.simulated.as_secs() / SYNC.as_secs() % 6 == 1) {
                 writeln!(out, "time  workload  load  ready    value  replicas  why")?;
             }
-            rows.iter().try_for_each(|row| print_row(&mut out, row))?;
-            goal.map_or(Ok(()), |goal| print_goal_row(&mut out, &goal))?;
+            gpus.iter().try_for_each(|(row, answer)| print_row(&mut out, row, answer))?;
+            goal.map_or(Ok(()), |goal| print_goal_row(&mut out, &goal.0, &goal.1))?;
             writeln!(out)
         }
     }
 }
 
 fn introduce(out: &mut impl Write, address: SocketAddr, http: SocketAddr) -> io::Result<()> {
-    let object = json!({"name": WORKLOADS[0].0, "namespace": NAMESPACE, "scalerMetadata": metadata()});
-    let names = WORKLOADS.map(|(name, _)| name).join(", ");
+    let object = json!({"name": GPU_WORKLOADS[0].0, "namespace": NAMESPACE, "scalerMetadata": gpu_trigger()});
+    let names = GPU_WORKLOADS.map(|(name, _)| name).join(", ");
     writeln!(out, "The real scaler and two agents, on simulated GPUs. The workloads are {names}.")?;
     writeln!(out, "Ask as KEDA does, from another terminal:\n\n  grpcurl -plaintext {address} list")?;
     for (method, request) in [
@@ -64,8 +68,9 @@ fn introduce(out: &mut impl Write, address: SocketAddr, http: SocketAddr) -> io:
     )
 }
 
-fn print_row(out: &mut impl Write, row: &Row) -> io::Result<()> {
-    let Row { second, name, demand, ready, answer, replicas: (before, after) } = row;
+fn print_row(out: &mut impl Write, row: &Row, answer: &Result<Decision, ScalerError>) -> io::Result<()> {
+    let Row { name, simulated, requests_per_second, ready, replicas: (before, after) } = row;
+    let (second, demand) = (simulated.as_secs(), requests_per_second * 100.0 / f64::from(GPU_CAPACITY));
     let (value, why) = match answer {
         Ok(decision) => (
             decision.value.map_or("hold".into(), |value| format!("{:.1}", value.exact.to_f64())),
@@ -82,8 +87,8 @@ fn print_row(out: &mut impl Write, row: &Row) -> io::Result<()> {
     writeln!(out, "{second:>3}s  {name:<8}  {demand:>4.0}  {ready:>5}  {value:>7}  {replicas:>8}  {why}")
 }
 
-fn print_goal_row(out: &mut impl Write, row: &GoalRow) -> io::Result<()> {
-    let GoalRow { simulated, requests_per_second, ready, replicas: (before, after), status } = row;
+fn print_goal_row(out: &mut impl Write, row: &Row, status: &WorkloadStatus) -> io::Result<()> {
+    let Row { name, simulated, requests_per_second, ready, replicas: (before, after) } = row;
     let Some([goal, met, capacity, full, model]) = super::goal::table_cells(status) else { return Ok(()) };
     let value = status
         .decision
@@ -92,10 +97,7 @@ fn print_goal_row(out: &mut impl Write, row: &GoalRow) -> io::Result<()> {
         .map_or("hold".into(), |value| format!("{value:.1}"));
     let (minutes, replicas) = (simulated.as_secs() / 60, change(*before, *after));
     let why = format!("{goal}: {met} met, {full} full, {capacity} a second each ({model})");
-    writeln!(
-        out,
-        "{minutes:>3}m  {GOAL_WORKLOAD:<8}  {requests_per_second:>4.1}  {ready:>5}  {value:>7}  {replicas:>8}  {why}"
-    )
+    writeln!(out, "{minutes:>3}m  {name:<8}  {requests_per_second:>4.1}  {ready:>5}  {value:>7}  {replicas:>8}  {why}")
 }
 
 fn change(before: u32, after: u32) -> String {

@@ -6,15 +6,21 @@ use std::{
 };
 
 use http::{HeaderMap, header::RETRY_AFTER};
+use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::{Certificate, Client, ClientBuilder, Identity, redirect::Policy};
 
 /// One wrong header must not stop autoscaling for a day.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
+/// `Sun, 06 Nov 1994 08:49:37 GMT`.
+pub fn parse_date(text: &str) -> Option<SystemTime> {
+    DateTimeParser::new().parse_timestamp(text).ok().map(Into::into)
+}
+
 /// The pause that a server asks for, in seconds or until a date.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    let until_date = || parse_date(text)?.duration_since(SystemTime::now()).ok();
     Some(text.parse().map(Duration::from_secs).ok().or_else(until_date)?.min(MAX_RETRY_AFTER))
 }
 

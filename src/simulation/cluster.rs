@@ -29,20 +29,30 @@ use crate::{
 };
 
 const NAMESPACE: &str = "simulation";
+/// Replicas are placed on these in turn.
+pub const NODES: [&str; 2] = ["node-a", "node-b"];
 /// Nothing that the subscription loop does here is more urgent than this.
 const RECONCILE_SECONDS: u64 = 5;
 
 pub struct SimulatedCluster<'a> {
     manifest: &'a Manifest,
     model: &'a Model,
-    clock: Arc<ManualClock>,
+    namespace: &'a str,
+    /// The pods' `app` label, and the start of their names.
+    app: &'a str,
     index: Arc<RwLock<Index>>,
-    collectors: Vec<Arc<RwLock<Collector>>>,
-    activation: SimulatedActivation,
-    gateway: Option<SimulatedGateway>,
+    /// `None` for a scaler that runs by itself, with its own clock and sources.
+    inputs: Option<ScalerInputs>,
     pub scaler: Arc<Scaler>,
     /// What the index has of each replica that is present.
     published: BTreeMap<usize, PublishedPod>,
+}
+
+struct ScalerInputs {
+    clock: Arc<ManualClock>,
+    collectors: Vec<Arc<RwLock<Collector>>>,
+    activation: SimulatedActivation,
+    gateway: Option<SimulatedGateway>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,14 +66,6 @@ struct PublishedPod {
 impl<'a> SimulatedCluster<'a> {
     pub fn new(manifest: &'a Manifest, model: &'a Model, fleet: &Fleet<'_>) -> Self {
         let (clock, index) = (Arc::<ManualClock>::default(), Arc::<RwLock<Index>>::default());
-        let mut object = manifest.object.clone();
-        object
-            .triggers
-            .iter_mut()
-            .zip(&manifest.triggers)
-            .for_each(|(declared, own)| declared.metadata = own.metadata.clone());
-        index.write().namespace(NAMESPACE).objects.insert(manifest.name.clone(), object);
-
         let activation = SimulatedActivation(Arc::new(Mutex::new(Ok(Milli::ZERO))));
         let refusal = |unsupported| ScalerError::NotSetUp(format!("{unsupported} cannot be simulated"));
         let (mut sources, mut collectors) = (Sources::new(refusal).with_activation(activation.clone()), Vec::new());
@@ -77,20 +79,53 @@ impl<'a> SimulatedCluster<'a> {
         let gateway = add_gateway(manifest, &mut index.write());
         let sources = gateway.iter().cloned().fold(sources, Sources::with_gateway);
         let scaler = Arc::new(Scaler::new(index.clone(), sources, clock.clone()));
-        let mut cluster =
-            Self { manifest, model, clock, index, collectors, activation, gateway, scaler, published: BTreeMap::new() };
-        cluster.advance(fleet, false, Moment(0));
-        cluster
+        let inputs = Some(ScalerInputs { clock, collectors, activation, gateway });
+        Self { inputs, app: "replica", ..Self::sharing(manifest, model, NAMESPACE, index, scaler) }.started(fleet)
+    }
+
+    /// One of several workloads in the index of a scaler that is already running. The caller feeds its sources.
+    pub fn sharing(
+        manifest: &'a Manifest,
+        model: &'a Model,
+        namespace: &'a str,
+        index: Arc<RwLock<Index>>,
+        scaler: Arc<Scaler>,
+    ) -> Self {
+        let mut object = manifest.object.clone();
+        for (declared, own) in object.triggers.iter_mut().zip(&manifest.triggers) {
+            declared.metadata = own.metadata.clone();
+        }
+        index.write().namespace(namespace).objects.insert(manifest.name.clone(), object);
+        Self {
+            manifest,
+            model,
+            namespace,
+            app: &manifest.name,
+            index,
+            inputs: None,
+            scaler,
+            published: BTreeMap::new(),
+        }
+    }
+
+    pub fn started(mut self, fleet: &Fleet<'_>) -> Self {
+        self.advance(fleet, false, Moment(0));
+        self
+    }
+
+    pub fn pod_name(&self, number: usize) -> String {
+        format!("{}-{number}", self.app)
     }
 
     /// To be called once a second. `has_demand` is what an activation query would show.
     pub fn advance(&mut self, fleet: &Fleet<'_>, has_demand: bool, now: Moment) {
-        self.clock.set(now);
         self.publish(fleet, now);
-        self.collectors.iter().for_each(|collector| collector.write().collect(fleet, now));
+        let Some(ScalerInputs { clock, collectors, activation, gateway }) = &self.inputs else { return };
+        clock.set(now);
+        collectors.iter().for_each(|collector| collector.write().collect(fleet, now));
         let is_out = self.model.outage.contains(&now.since(Moment(0)));
-        self.gateway.iter().filter(|_| !is_out).for_each(|gateway| gateway.collect(fleet, now));
-        *self.activation.0.lock() = if is_out { Err("an outage".into()) } else { Ok(Milli::whole(has_demand.into())) };
+        gateway.iter().filter(|_| !is_out).for_each(|gateway| gateway.collect(fleet, now));
+        *activation.0.lock() = if is_out { Err("an outage".into()) } else { Ok(Milli::whole(has_demand.into())) };
         if now.since(Moment(0)).as_secs().is_multiple_of(RECONCILE_SECONDS) {
             self.index.write().expire(now);
             self.scaler.reconcile();
@@ -118,23 +153,24 @@ impl<'a> SimulatedCluster<'a> {
         }
         let before = std::mem::replace(&mut self.published, present.collect());
         let mut index = self.index.write();
-        let namespace = index.namespace(NAMESPACE);
-        let scale = Scale { spec: fleet.size(), status: fleet.size(), selector: "app=simulated".parse().ok() };
+        let namespace = index.namespace(self.namespace);
+        let scale =
+            Scale { spec: fleet.size(), status: fleet.size(), selector: format!("app={}", self.app).parse().ok() };
         namespace.scales.insert(self.manifest.object.target.clone(), scale);
         for number in before.keys().filter(|number| !self.published.contains_key(number)) {
-            namespace.pods.leave(&number.to_string(), now);
+            namespace.pods.leave(&self.pod_name(*number), now);
         }
         for (number, PublishedPod { phase, is_scheduled, ready, revision }) in
             self.published.iter().filter(|(number, state)| before.get(number) != Some(state))
         {
             let details = KubernetesPod {
-                node: is_scheduled.then(|| "node".into()),
-                labels: [("app", "simulated"), ("pod-template-hash", &revision.to_string())].into_iter().collect(),
+                node: is_scheduled.then(|| NODES[number % NODES.len()].into()),
+                labels: [("app", self.app), ("pod-template-hash", &revision.to_string())].into_iter().collect(),
                 ..KubernetesPod::default()
             };
             let update = PodUpdate {
-                name: format!("replica-{number}").into(),
-                uid: number.to_string().into(),
+                name: self.pod_name(*number).into(),
+                uid: self.pod_name(*number).into(),
                 details,
                 ready: *ready,
                 ready_changed: None,
@@ -147,7 +183,7 @@ impl<'a> SimulatedCluster<'a> {
 
     /// What KEDA gets when it asks about one of the manifest's triggers.
     pub fn ask(&self, scaling: &Scaling) -> Result<Decision, ScalerError> {
-        let object = ObjectName::new(NAMESPACE, &self.manifest.name);
+        let object = ObjectName::new(self.namespace, &self.manifest.name);
         let subscription = self.scaler.subscribe(TriggerRequest { object, metadata: scaling.metadata.clone() })?;
         let outcome = self.scaler.answer_now(&subscription);
         self.scaler.note_response(&subscription, &outcome);

@@ -63,7 +63,7 @@ impl Collector {
     }
 
     pub fn record_of(&self, pod: &Pod) -> Option<&ReplicaRecord> {
-        self.records.get(&pod.id.parse().ok()?)
+        self.records.get(&pod.id.rsplit_once('-')?.1.parse().ok()?)
     }
 
     /// To be called once a second.

@@ -20,7 +20,7 @@ const DEMAND_WINDOW_SECONDS: usize = 60;
 pub struct SimulatedKeda<'a> {
     manifest: &'a Manifest,
     model: &'a Model,
-    cluster: SimulatedCluster<'a>,
+    pub cluster: SimulatedCluster<'a>,
     /// For each trigger, its failures in a row.
     failures: Vec<u32>,
     hpa: Controller,
@@ -36,12 +36,12 @@ impl Autoscaler for SimulatedKeda<'_> {
     fn act(&mut self, fleet: &mut Fleet<'_>, now: Moment) {
         let has_demand = self.activation_query_shows_demand(fleet);
         self.cluster.advance(fleet, has_demand, now);
-        let (second, sync_period) = (now.since(Moment(0)).as_secs(), self.model.sync_period.as_secs().max(1));
+        let second = now.since(Moment(0)).as_secs();
         if self.manifest.object.min_replicas == 0 {
             self.poll(fleet, now, second.is_multiple_of(self.manifest.polling.as_secs()));
             self.cluster.publish(fleet, now);
         }
-        if second >= sync_period && second % sync_period == self.sync_offset {
+        if self.syncs_at(now) {
             self.sync(fleet, now);
         }
     }
@@ -49,11 +49,15 @@ impl Autoscaler for SimulatedKeda<'_> {
 
 impl<'a> SimulatedKeda<'a> {
     pub fn new(manifest: &'a Manifest, model: &'a Model, fleet: &Fleet<'_>) -> Self {
+        Self::around(manifest, model, SimulatedCluster::new(manifest, model, fleet))
+    }
+
+    pub fn around(manifest: &'a Manifest, model: &'a Model, cluster: SimulatedCluster<'a>) -> Self {
         let ScaledObject { min_replicas, max_replicas, .. } = manifest.object;
         Self {
             manifest,
             model,
-            cluster: SimulatedCluster::new(manifest, model, fleet),
+            cluster,
             failures: vec![0; manifest.triggers.len()],
             hpa: Controller::following(min_replicas.max(1)..=max_replicas, manifest.behavior.clone()),
             sync_offset: fastrand::Rng::with_seed(model.seed).u64(..model.sync_period.as_secs().max(1)),
@@ -65,6 +69,12 @@ impl<'a> SimulatedKeda<'a> {
 
     pub fn scaler(&self) -> Arc<Scaler> {
         self.cluster.scaler.clone()
+    }
+
+    /// Whether the HPA acts in the second that ends `now`.
+    pub fn syncs_at(&self, now: Moment) -> bool {
+        let (second, period) = (now.since(Moment(0)).as_secs(), self.model.sync_period.as_secs().max(1));
+        second >= period && second % period == self.sync_offset
     }
 
     /// What `explain` would show of the first trigger.

@@ -1,6 +1,6 @@
 //! A ScaledObject tried against a load in virtual time: the real scaler, between models of everything around it.
 
-mod cluster;
+pub mod cluster;
 mod collector;
 mod cron;
 pub mod engines;

@@ -1,18 +1,13 @@
 //! `demo`: the real scaler and agents on loopback, over a simulated cluster.
 
-mod cluster;
-pub mod goal;
+pub mod workloads;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
-use tokio::time::interval;
+use tokio::time::sleep;
 
-pub use self::cluster::{NAMESPACE, Row, STABILIZATION, START_UP, SYNC, WORKLOADS, metadata};
-use self::{
-    cluster::{DemoCluster, NODES},
-    goal::{GoalRow, GoalScenario},
-};
+use self::workloads::{GOAL_SPEED_UP, GPU_WORKLOADS, NAMESPACE, Row, Scenario};
 use super::{
     lifecycle::Lifecycle,
     options::{Ports, bind},
@@ -24,22 +19,30 @@ use crate::{
         agents::{AgentSource, store::SharedSnapshots},
     },
     kube::cluster::index::Index,
-    model::{error::ScalerError, time::STEP},
+    model::{
+        error::ScalerError,
+        gpu::snapshot::Snapshot,
+        time::{Moment, STEP},
+    },
     net::{address::Address, token::Token},
-    runtime::clock::SystemClock,
+    policy::Decision,
+    runtime::clock::{self, SystemClock},
     scaler::Scaler,
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    status::assessor::Assessor,
+    simulation::cluster::{NODES, SimulatedCluster},
+    status::{assessor::Assessor, live::WorkloadStatus},
     wire::{VERSION, agent::Hello},
 };
 
 pub enum Event {
     Listening { grpc: SocketAddr, http: SocketAddr },
-    Synced(Vec<Row>, Option<Box<GoalRow>>),
+    Synced { gpus: Vec<(Row, Result<Decision, ScalerError>)>, goal: Option<Box<(Row, WorkloadStatus)>> },
 }
 
 /// Ends on a signal, or when `show` fails.
 pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()>) -> anyhow::Result<()> {
+    let gpu_scenarios = GPU_WORKLOADS.into_iter().map(Scenario::on_gpus).collect::<Result<Vec<_>, _>>()?;
+    let goal_scenario = Scenario::with_a_goal()?;
     let mut lifecycle = Lifecycle::new()?;
     let keda = bind("--listen", &ports.listen).await?;
     let agents = bind("--agent-listen", &ports.agent_listen).await?;
@@ -63,16 +66,20 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     };
     let sources = Sources::new(refusal).with(AgentSource(snapshots.clone()));
     let scaler = Scaler::new(index.clone(), sources, Arc::new(SystemClock)).start();
-    let mut cluster = DemoCluster::new(index, scaler.clone())?;
-    let scenario = GoalScenario::new()?;
-    let mut goal = scenario.start();
+    let mut workloads = Vec::new();
+    for scenario @ Scenario { manifest, model, .. } in &gpu_scenarios {
+        let cluster = SimulatedCluster::sharing(manifest, model, NAMESPACE, index.clone(), scaler.clone());
+        workloads.push(scenario.start(|fleet| cluster.started(fleet)));
+    }
+    let mut goal =
+        goal_scenario.start(|fleet| SimulatedCluster::new(&goal_scenario.manifest, &goal_scenario.model, fleet));
     show(Event::Listening { grpc: reachable(keda.local_addr()?), http: reachable(http.local_addr()?) })?;
     let status_provider = StatusProvider {
         command: "demo",
         grpc_port: keda.local_addr()?.port(),
         assessor: Assessor::new(scaler.clone(), snapshots.clone()).start(),
         workload_metrics: false,
-        simulated: Some(goal.scaler()),
+        simulated: Some(goal.keda.scaler()),
         snapshots: snapshots.clone(),
         prometheus: None,
     };
@@ -87,19 +94,32 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     };
     lifecycle.serve_ingest(Port { listener: agents, tls: None }, ingest);
 
-    let mut ticks = interval(STEP);
-    let mut second = 0;
+    // The GPU workloads keep to the scaler's clock. The one with a goal slows down if the machine is busy.
+    let mut goal_now = Moment(0);
     loop {
+        let now = clock::now();
+        index.write().expire(now);
+        let mut devices = NODES.map(|_| Vec::new());
+        let mut rows = Vec::new();
+        for workload in &mut workloads {
+            if workload.play_until(now) {
+                rows.push((workload.row(), workload.keda.cluster.ask(&workload.manifest.triggers[0])));
+            }
+            workload.gpus().for_each(|(number, gpu)| devices[number % NODES.len()].push(gpu));
+        }
+        for (journal, devices) in journals.iter().zip(devices) {
+            journal.publish(&Snapshot { devices: Ok(devices), pod: None, page: None });
+        }
+        goal_now = goal_now + STEP * GOAL_SPEED_UP;
+        goal.play_until(goal_now);
+        if !rows.is_empty() {
+            show(Event::Synced { gpus: rows, goal: goal.keda.status().map(|status| Box::new((goal.row(), status))) })?;
+        }
+        let next_second = Moment((now.0 / 1000 + 1) * 1000);
         tokio::select! {
-            _ = ticks.tick() => {}
+            () = sleep(next_second.since(clock::now())) => {}
             ended = lifecycle.run() => break ended?,
         }
-        if second % SYNC.as_secs() == 1 {
-            show(Event::Synced(cluster.sync(second), goal.row().map(Box::new)))?;
-        }
-        journals.iter().zip(cluster.step(second)).for_each(|(journal, snapshot)| journal.publish(&snapshot));
-        goal.step();
-        second += 1;
     }
     lifecycle.shut_down(Duration::ZERO).await;
     Ok(())

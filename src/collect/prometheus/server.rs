@@ -23,7 +23,7 @@ use crate::{
         time::Moment,
     },
     net::{
-        http::{ClientPems, read_file, retry_after},
+        http::{ClientPems, parse_date, read_file, retry_after},
         token::Token,
     },
     runtime::clock,
@@ -180,7 +180,7 @@ impl Server {
     fn dating(&self, headers: &http::HeaderMap) -> impl Fn(f64) -> Moment + use<> {
         let millis =
             |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
-        let theirs = headers.get(header::DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        let theirs = headers.get(header::DATE).and_then(|date| parse_date(date.to_str().ok()?));
         let ours = millis(SystemTime::now());
         let their_now =
             theirs.map(millis).filter(|theirs| (theirs - ours).abs() > SKEW_MS).map_or(ours, |theirs| theirs + 1000);

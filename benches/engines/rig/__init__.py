@@ -1,0 +1,1 @@
+"""Runs the real gpu-scaler binary against engines that other people wrote. See README.md."""

@@ -1,0 +1,5 @@
+"""Plays a scenario against vLLM's real scheduler."""
+
+from . import headless
+
+__all__ = ["headless"]

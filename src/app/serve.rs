@@ -41,7 +41,7 @@ use crate::{
     runtime::{clock, clock::SystemClock},
     scaler::Scaler,
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    status::{assessor::Assessor, reports::Reporter},
+    status::{reports::Reporter, tracker::StatusTracker},
 };
 
 #[derive(Args)]
@@ -242,16 +242,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let credentials = options.scrape_config.as_deref().map(Credentials::load).transpose()?.unwrap_or_default();
     let scaler =
         options.sources.scaler(cluster.clone(), snapshots.clone(), prometheus.clone(), credentials.into())?.start();
-    let assessor = Assessor::new(scaler.clone(), snapshots.clone()).start();
+    let tracker = StatusTracker::new(scaler.clone(), snapshots.clone()).start();
     if options.reporting.reports {
         let cluster = cluster.clone().context("--reports needs Kubernetes; give --kubeconfig")?;
-        let api = cluster.api.clone();
-        Reporter::start(assessor.clone(), api, Arc::new(move |name| cluster.state.read().index.object(name).cloned()));
+        Reporter::start(tracker.clone(), cluster.api.clone());
     }
     let status_provider = StatusProvider {
         command: "serve",
         grpc_port: listener.local_addr()?.port(),
-        assessor,
+        tracker,
         workload_metrics: options.reporting.workload_metrics,
         simulated: None,
         snapshots: snapshots.clone(),

@@ -35,7 +35,7 @@ use crate::{
     runtime::{clock, clock::SystemClock, supervisor},
     scaler::Scaler,
     server::{grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    status::assessor::Assessor,
+    status::tracker::StatusTracker,
     wire::{VERSION, agent::Hello},
 };
 
@@ -155,7 +155,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let status_provider = StatusProvider {
         command: "sidecar",
         grpc_port: keda.local_addr()?.port(),
-        assessor: Assessor::new(scaler.clone(), snapshots.clone()).start(),
+        tracker: StatusTracker::new(scaler.clone(), snapshots.clone()).start(),
         workload_metrics: false,
         simulated: None,
         snapshots: snapshots.clone(),

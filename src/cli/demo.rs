@@ -14,7 +14,7 @@ use crate::{
     },
     model::error::ScalerError,
     policy::{Activity, Decision, Rule},
-    status::live::WorkloadStatus,
+    status::trigger::TriggerStatus,
 };
 
 pub fn show(event: Event) -> io::Result<()> {
@@ -87,7 +87,7 @@ fn print_row(out: &mut impl Write, row: &Row, answer: &Result<Decision, ScalerEr
     writeln!(out, "{second:>3}s  {name:<8}  {demand:>4.0}  {ready:>5}  {value:>7}  {replicas:>8}  {why}")
 }
 
-fn print_goal_row(out: &mut impl Write, row: &Row, status: &WorkloadStatus) -> io::Result<()> {
+fn print_goal_row(out: &mut impl Write, row: &Row, status: &TriggerStatus) -> io::Result<()> {
     let Row { name, simulated, requests_per_second, ready, replicas: (before, after) } = row;
     let Some([goal, met, capacity, full, model]) = super::goal::table_cells(status) else { return Ok(()) };
     let value = status

@@ -8,11 +8,7 @@ use serde::Serialize;
 use super::screen::{Output, Screen, Style};
 use crate::{
     model::{scaled_object::name, text::counted},
-    status::diagnosis::{
-        checks,
-        checks::{Level, Section},
-        session,
-    },
+    status::{doctor, doctor::Section, finding::Level, survey::session},
 };
 
 #[derive(Args)]
@@ -38,8 +34,8 @@ struct Report {
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let sections = match options.filename.is_empty() {
-        true => checks::of_cluster(&options.session.open().await?, options.name.as_deref()).await,
-        false => checks::of_files(&options.filename),
+        true => doctor::of_cluster(&options.session.open().await?, options.name.as_deref()).await,
+        false => doctor::of_files(&options.filename),
     };
     let count =
         |level| sections.iter().flat_map(|section| &section.findings).filter(|finding| finding.level == level).count();

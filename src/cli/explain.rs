@@ -10,11 +10,10 @@ use crate::{
     app::options::duration,
     model::{scaled_object::name, time::time_between},
     status::{
-        diagnosis::{
-            explanation::{Explanation, explain},
-            session,
-        },
-        live::{ActivationStatus, GatewayStatus, PodStatus, WorkloadStatus},
+        explanation::{Explanation, explain},
+        finding::{Finding, Level},
+        survey::session,
+        trigger::{ActivationStatus, PodStatus, TriggerStatus},
     },
 };
 
@@ -47,11 +46,7 @@ fn draw(screen: &mut Screen, explanation: &Explanation) {
         screen.verbatim(10, &format!("gpu-scaler doctor {name}"));
     }
     for condition in explanation.triggers.iter().flat_map(|workload| &workload.conditions) {
-        screen.labelled(
-            "  Problem",
-            Style::Red,
-            &format!("{}: {}", condition.heading(Timestamp::now()), condition.message),
-        );
+        draw_problem(screen, &condition.to_finding(Timestamp::now()));
     }
     explanation.missing_rights.iter().for_each(|right| screen.labelled("  Note   ", Style::Dim, right));
     if !explanation.pods.is_empty() {
@@ -83,8 +78,8 @@ fn draw(screen: &mut Screen, explanation: &Explanation) {
     }
 }
 
-fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
-    let WorkloadStatus { metric, source, window_seconds, .. } = workload;
+fn draw_trigger(screen: &mut Screen, workload: &TriggerStatus) {
+    let TriggerStatus { metric, source, window_seconds, .. } = workload;
     screen.blank();
     screen.heading(&match &workload.goal {
         Some(goal) => {
@@ -126,9 +121,7 @@ fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
     reasons.dedup_by_key(|(_, reason)| *reason);
     reasons.iter().for_each(|(pod, reason)| screen.labelled("  Silent ", Style::Yellow, &format!("{pod}: {reason}")));
     draw_stuck(screen, &workload.pods);
-    if let Some(error) = &workload.error {
-        screen.labelled("  Error  ", Style::Red, error);
-    }
+    workload.problems().for_each(|finding| draw_problem(screen, finding));
     super::goal::draw(screen, workload);
     if let Some(decision) = &workload.decision {
         decision
@@ -139,15 +132,8 @@ fn draw_trigger(screen: &mut Screen, workload: &WorkloadStatus) {
         decision.arithmetic.iter().for_each(|line| screen.labelled("         ", Style::Bold, line));
         screen.labelled("  State  ", Style::Bold, &decision.activity);
     }
-    if let Some(gateway) = &workload.gateway {
-        screen.labelled(
-            "  Gateway",
-            if gateway.problem.is_some() { Style::Yellow } else { Style::Bold },
-            &gateway.summary(),
-        );
-        if gateway.lacks_model {
-            screen.labelled("         ", Style::Yellow, GatewayStatus::LACKS_MODEL[0]);
-        }
+    if let Some(gateway) = workload.gateway.as_ref().filter(|gateway| gateway.problem.is_none()) {
+        screen.labelled("  Gateway", Style::Bold, &gateway.summary());
     }
     workload.activation.iter().for_each(|activation| draw_activation(screen, activation));
     if let Some(gpu_time) = workload.gpu_usage.as_ref().and_then(super::history::gpu_time) {
@@ -182,15 +168,17 @@ fn draw_stuck(screen: &mut Screen, pods: &[PodStatus]) {
     stuck.iter().for_each(|(pod, trouble)| screen.labelled("  Stuck  ", Style::Yellow, &format!("{pod}: {trouble}")));
 }
 
+fn draw_problem(screen: &mut Screen, Finding { level, message, fix, .. }: &Finding) {
+    let style = if *level == Level::Failure { Style::Red } else { Style::Yellow };
+    screen.labelled("  Problem", style, &format!("{message}; {}", fix.as_deref().unwrap_or_default()));
+}
+
 fn draw_activation(screen: &mut Screen, activation: &ActivationStatus) {
     screen.labelled("  Wakes  ", Style::Bold, &format!("on the query {}", activation.query()));
-    let (style, result) = match (&activation.error, activation.result) {
-        (Some(error), _) => (Style::Red, format!("which fails: {error}")),
-        (None, Some(result)) => (Style::Bold, format!("which gives {result}")),
-        (None, None) if activation.has_matched => {
-            (Style::Bold, "which has no series now, and so shows no demand".into())
-        }
-        (None, None) => (Style::Yellow, "which has never matched a series, so it may never wake the workload".into()),
+    let result = match (&activation.error, activation.result) {
+        (Some(_), _) => "which fails".into(),
+        (None, Some(result)) => format!("which gives {result}"),
+        (None, None) => "which has no series now, and so shows no demand".into(),
     };
-    screen.labelled("         ", style, &result);
+    screen.labelled("         ", Style::Bold, &result);
 }

@@ -3,7 +3,10 @@
 use super::screen::{Screen, Style};
 use crate::{
     model::time::brief,
-    status::live::{BatchingStatus, Confidence, GoalStatus, LatencyStatus, WorkloadStatus},
+    status::{
+        goal::{BatchingStatus, Confidence, GoalStatus, LatencyStatus},
+        trigger::TriggerStatus,
+    },
 };
 
 /// `ttft 2s at p95`.
@@ -13,19 +16,9 @@ pub fn name(goal: &GoalStatus) -> String {
     format!("{} at p{}", times.join(" and "), goal.percentile)
 }
 
-pub fn draw(screen: &mut Screen, workload: &WorkloadStatus) {
+pub fn draw(screen: &mut Screen, workload: &TriggerStatus) {
     for latency in workload.goal.iter().flat_map(|goal| &goal.latencies) {
         screen.labelled("  Met    ", Style::Bold, &share_met(latency));
-        if let Some(reason) = &latency.out_of_reach {
-            screen.labelled("  Problem", Style::Red, &format!("{} is out of reach: {reason}", latency.key));
-        }
-    }
-    if workload.goal.as_ref().is_some_and(|goal| goal.lacks_buckets) {
-        screen.labelled(
-            "  Problem",
-            Style::Red,
-            "the histograms have no _bucket series, so lateness cannot be counted",
-        );
     }
     if workload.goal.as_ref().is_some_and(|goal| goal.starved) {
         screen.labelled(
@@ -89,7 +82,7 @@ fn how_sure(batching: &BatchingStatus, is_goal: bool) -> String {
 pub const TABLE_HEADER: [&str; 6] = ["WORKLOAD", "GOAL", "MET", "REQ/S", "FULL", "MODEL"];
 
 /// The cells after the workload's name.
-pub fn table_cells(workload: &WorkloadStatus) -> Option<[String; 5]> {
+pub fn table_cells(workload: &TriggerStatus) -> Option<[String; 5]> {
     let (goal, batching) = (workload.goal.as_ref()?, workload.batching.clone().unwrap_or_default());
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
     let least_met = goal.least_met_percent();

@@ -3,7 +3,7 @@
 use super::screen::{Screen, Style};
 use crate::{
     model::time::time_of_day,
-    status::{diagnosis::explanation::History, gpu_usage::GpuUsage, report::Change},
+    status::{changes::Change, explanation::History, gpu_usage::GpuUsage},
 };
 
 pub fn draw(screen: &mut Screen, history: &History) {

@@ -12,12 +12,8 @@ use crate::{
     collect::agents::status::NodeStatus,
     model::{text::counted, time::time_between},
     status::{
-        diagnosis::{
-            object::Object,
-            session,
-            survey::{Question, Survey},
-        },
-        live::WorkloadStatus,
+        survey::{Question, Survey, object::Object, session},
+        trigger::TriggerStatus,
     },
 };
 
@@ -44,7 +40,7 @@ pub struct Options {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Top<'a> {
-    workloads: Vec<&'a WorkloadStatus>,
+    workloads: Vec<&'a TriggerStatus>,
     nodes: Vec<&'a NodeStatus>,
     /// What is missing from it, and why.
     notes: Vec<String>,
@@ -102,7 +98,7 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
         let decision = workload.decision.as_ref();
         let value = match decision {
             None => "error".into(),
-            Some(decision) if decision.hold().is_none() => number(decision.value),
+            Some(decision) if !decision.held => number(decision.value),
             Some(decision) => {
                 format!("held {} (load {})", number(decision.value), number(decision.load)).replace("held - ", "held ")
             }
@@ -179,10 +175,13 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
         ])
     });
     let problems = top.workloads.iter().flat_map(|workload| {
-        workload.conditions.iter().map(|condition| {
+        let name = || named(&workload.namespace, &workload.name);
+        let conditions = workload.conditions.iter().map(move |condition| {
             let lasted = time_between(condition.last_transition_time, Timestamp::now());
-            vec![named(&workload.namespace, &workload.name), condition.r#type.clone(), lasted, condition.cause().into()]
-        })
+            vec![name(), condition.r#type.clone(), lasted, condition.cause().into()]
+        });
+        conditions
+            .chain(workload.problems().map(move |own| vec![name(), own.check.clone(), "-".into(), own.message.clone()]))
     });
     let tables: [(Part, &[&str], Vec<_>); 6] = [
         (Part::Workloads, &["WORKLOAD", "METRIC", "VALUE", "TARGET", "REPLICAS", "HISTORY"], workloads.collect()),

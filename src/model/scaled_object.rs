@@ -13,7 +13,7 @@ use super::{
     hpa::{MetricType, Tolerance},
     observation::HpaSettings,
     text::printable,
-    trigger::{Metadata, SourceCatalog, Trigger},
+    trigger::{Metadata, SourceCatalog, Trigger, TriggerRequest},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,17 +86,34 @@ pub struct ScaledObject {
     pub metric_names: Vec<String>,
 }
 
-/// Identifies a trigger by its metadata, without holding any secret. KEDA replaces the value of a `…FromEnv`
-/// key, or drops the key, so those are left out.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Fingerprint(u64);
+/// Identifies a trigger, the same in its ScaledObject and in KEDA's calls. It is small, and holds no secret.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TriggerKey {
+    pub object: ObjectName,
+    fingerprint: u64,
+}
 
-impl Fingerprint {
-    pub fn of(metadata: &Metadata) -> Self {
-        let mut hasher = DefaultHasher::new();
-        metadata.iter().filter(|(key, _)| !key.ends_with("FromEnv")).for_each(|entry| entry.hash(&mut hasher));
-        Self(hasher.finish())
+impl TriggerKey {
+    pub fn new(object: ObjectName, metadata: &Metadata) -> Self {
+        Self { object, fingerprint: fingerprint(metadata) }
     }
+
+    pub fn of(request: &TriggerRequest) -> Self {
+        Self::new(request.object.clone(), &request.metadata)
+    }
+}
+
+/// Without the `…FromEnv` keys. KEDA replaces the value of such a key, perhaps with a secret, or drops the key.
+pub fn written_entries(metadata: &Metadata) -> impl Iterator<Item = (&String, &String)> {
+    let is_from_env =
+        |key: &str| key.trim().as_bytes().last_chunk::<7>().is_some_and(|end| end.eq_ignore_ascii_case(b"FromEnv"));
+    metadata.iter().filter(move |(key, _)| !is_from_env(key))
+}
+
+fn fingerprint(metadata: &Metadata) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    written_entries(metadata).for_each(|entry| entry.hash(&mut hasher));
+    hasher.finish()
 }
 
 /// A trigger as the ScaledObject has it, of any type.
@@ -153,8 +170,9 @@ impl ScaledObject {
         metric_at(&self.metric_names, position)
     }
 
-    pub fn positions_of(&self, sent: Fingerprint) -> impl Iterator<Item = usize> {
-        let same = move |trigger: &DeclaredTrigger| trigger.is_external() && Fingerprint::of(&trigger.metadata) == sent;
+    pub fn positions_of(&self, key: &TriggerKey) -> impl Iterator<Item = usize> {
+        let same =
+            move |trigger: &DeclaredTrigger| trigger.is_external() && fingerprint(&trigger.metadata) == key.fingerprint;
         self.triggers.iter().enumerate().filter(move |(_, trigger)| same(trigger)).map(|(position, _)| position)
     }
 
@@ -165,7 +183,7 @@ impl ScaledObject {
     pub fn hpa_settings(&self, sent: &Metadata) -> Option<HpaSettings> {
         let external = || self.triggers.iter().filter(|trigger| trigger.is_external());
         let same = |trigger: &DeclaredTrigger| {
-            Fingerprint::of(&trigger.metadata) == Fingerprint::of(sent)
+            fingerprint(&trigger.metadata) == fingerprint(sent)
                 && sent.keys().all(|key| trigger.metadata.contains_key(key))
         };
         let same_scaler =
@@ -228,7 +246,7 @@ impl DeclaredTrigger {
             return !matches!(self.kind.as_str(), "cpu" | "memory");
         }
         // If that gateway cannot wake the workload, its own trigger keeps the workload awake.
-        if self.has_gateway && Fingerprint::of(&self.metadata) != Fingerprint::of(sent) {
+        if self.has_gateway && fingerprint(&self.metadata) != fingerprint(sent) {
             return true;
         }
         // The same scaler goes by several names: gpu-scaler.keda, gpu-scaler.keda.svc, and so on.

@@ -7,7 +7,7 @@ use crate::model::{
     observation::{HpaSettings, Replicas, Staleness},
     pod::Pod,
     push::Sleep,
-    scaled_object::ObjectName,
+    scaled_object::{ObjectName, ScaledObject},
     time::Moment,
     trigger::{KeyReader, Trigger, TriggerRequest},
 };
@@ -30,8 +30,9 @@ pub trait Workloads: Send + Sync {
         None
     }
 
-    fn place_of(&self, _request: &TriggerRequest) -> Place {
-        Place::Unknown
+    /// `None` where it cannot be read, as in a sidecar or for a ScaledJob.
+    fn scaled_object(&self, _name: &ObjectName) -> Option<ScaledObject> {
+        None
     }
 
     /// Asks for the object's replica count to be read afresh, because a stale workload needs more. It does not wait.
@@ -51,16 +52,6 @@ pub trait Workloads: Send + Sync {
     fn default_request(&self, _wanted: &ObjectName) -> Option<TriggerRequest> {
         None
     }
-}
-
-/// Where a trigger is in its ScaledObject.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
-    Position(usize),
-    /// The object has no such trigger, or no longer has it.
-    Removed,
-    /// The object cannot be read, as in a sidecar or for a ScaledJob.
-    Unknown,
 }
 
 pub struct Workload {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Scaler, Subscription, subscription::CALL_MEMORY};
 use crate::{
-    model::{error::ScalerError, time::Moment, trigger::TriggerRequest, workload::Place},
+    model::{error::ScalerError, scaled_object::TriggerKey, time::Moment, trigger::TriggerRequest},
     policy::Decision,
 };
 
@@ -49,7 +49,8 @@ impl Scaler {
 
     /// Notes why KEDA's request could not be subscribed to.
     pub fn note_refusal(&self, request: TriggerRequest, error: Arc<ScalerError>) {
-        let is_declared = matches!(self.workloads.place_of(&request), Place::Position(_));
+        let object = self.workloads.scaled_object(&request.object);
+        let is_declared = object.is_some_and(|object| object.positions_of(&TriggerKey::of(&request)).next().is_some());
         let mut refusals = self.refusals.lock();
         if is_declared && (refusals.len() < MAX_REFUSALS || refusals.contains_key(&request)) {
             refusals.insert(request, Refusal { at: self.clock.now(), error });
@@ -62,7 +63,9 @@ impl Scaler {
         refusals.clone().into_iter().collect()
     }
 
-    pub fn place_of(&self, request: &TriggerRequest) -> Place {
-        self.workloads.place_of(request)
+    /// The triggers whose value KEDA has asked this replica for lately.
+    pub fn asked_lately(&self) -> Vec<Arc<Subscription>> {
+        let now = self.clock.now();
+        self.subscriptions().into_iter().filter(|subscription| subscription.last_asked(now).is_some()).collect()
     }
 }

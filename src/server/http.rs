@@ -23,9 +23,8 @@ use crate::{
         prometheus::{PrometheusServers, probe::PrometheusServer},
     },
     net::connections::LimitedListener,
-    runtime::clock,
     scaler::Scaler,
-    status::{assessor::Assessor, describe::Filter, live::Status},
+    status::tracker::{Filter, Status, StatusTracker},
     wire::VERSION,
 };
 
@@ -35,7 +34,7 @@ const MAX_CONNECTIONS: usize = 128;
 pub struct StatusProvider {
     pub command: &'static str,
     pub grpc_port: u16,
-    pub assessor: Arc<Assessor>,
+    pub tracker: Arc<StatusTracker>,
     /// Whether `/metrics` may name workloads.
     pub workload_metrics: bool,
     /// The demo's second scaler, whose clock runs faster.
@@ -131,12 +130,11 @@ async fn status(
 }
 
 fn describe(shared: &Shared, filter: &Filter, prometheus: Vec<PrometheusServer>) -> Option<Status> {
-    let StatusProvider { command, grpc_port, assessor, simulated, snapshots, .. } = shared.status_provider.as_ref()?;
+    let StatusProvider { command, grpc_port, tracker, simulated, snapshots, .. } = shared.status_provider.as_ref()?;
     let kubernetes = shared.check_outcomes().find(|(name, _)| *name == "kubernetes");
-    let mut workloads =
-        assessor.scaler.workloads(filter, &|namespace, pod| snapshots.read().gpus_of(namespace, pod, clock::now()));
-    workloads.iter_mut().for_each(|workload| assessor.add_history(workload, !filter.name.is_empty()));
-    workloads.extend(simulated.iter().flat_map(|scaler| scaler.workloads(filter, &|_, _| Vec::new())));
+    let mut workloads = tracker.statuses(filter);
+    workloads
+        .extend(simulated.iter().flat_map(|own| StatusTracker::new(own.clone(), Default::default()).statuses(filter)));
     Some(Status {
         version: VERSION.into(),
         command: (*command).into(),

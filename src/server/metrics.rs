@@ -12,7 +12,7 @@ use crate::{
         clock,
         counters::{COUNTERS, Labels},
     },
-    status::{assessor::Assessor, conditions::ConditionType},
+    status::{checks::condition_types, tracker::StatusTracker},
 };
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -46,9 +46,9 @@ pub fn page(checks: Vec<(&'static str, bool)>, status_provider: Option<&StatusPr
         registry.register("report_writes", "ScalingReports written", COUNTERS.report_writes.clone());
         registry.register("events_dropped", "Events over the limit, or refused", COUNTERS.events_dropped.clone());
         count_states(&mut registry, status_provider);
-        count_conditions(&mut registry, &status_provider.assessor);
+        count_conditions(&mut registry, &status_provider.tracker);
         if status_provider.workload_metrics {
-            workload_metrics::register(&mut registry, &status_provider.assessor);
+            workload_metrics::register(&mut registry, &status_provider.tracker);
         }
     }
     let mut page = String::new();
@@ -57,17 +57,17 @@ pub fn page(checks: Vec<(&'static str, bool)>, status_provider: Option<&StatusPr
     page
 }
 
-fn count_conditions(registry: &mut Registry, assessor: &Assessor) {
+fn count_conditions(registry: &mut Registry, tracker: &StatusTracker) {
     let mut holding = Vec::new();
-    for trigger in assessor.objects().iter().flat_map(|(_, triggers)| triggers).map(|trigger| trigger.lock()) {
-        holding.extend(trigger.tracker.types().filter(|_| trigger.is_asked));
+    for trigger in tracker.objects().iter().flat_map(|(_, triggers)| triggers).map(|trigger| trigger.lock()) {
+        holding.extend(trigger.status.conditions.iter().filter(|_| trigger.is_asked).map(|own| own.r#type.clone()));
     }
-    let count = |condition: ConditionType| (condition.name(), holding.iter().filter(|own| **own == condition).count());
-    gauges(registry, "conditions", "Triggers that have the condition", "condition", ConditionType::ALL.map(count));
+    let count = |kind| (kind, holding.iter().filter(|own| *own == kind).count());
+    gauges(registry, "conditions", "Triggers that have the condition", "condition", condition_types().map(count));
 }
 
-fn count_states(registry: &mut Registry, StatusProvider { assessor, snapshots, .. }: &StatusProvider) {
-    let scaler = &assessor.scaler;
+fn count_states(registry: &mut Registry, StatusProvider { tracker, snapshots, .. }: &StatusProvider) {
+    let scaler = &tracker.scaler;
     let (mut answered, mut holding, mut failing, mut measured, mut silent) = (0, 0, 0, 0, 0);
     for subscription in scaler.asked_lately() {
         match scaler.answer_now(&subscription) {

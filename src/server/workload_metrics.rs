@@ -10,8 +10,8 @@ use prometheus_client::{
 use crate::{
     model::{fair_share, gpu::counts::GpuCounts},
     status::{
-        assessor::{AssessedTrigger, Assessor, SharedTrigger, metered},
-        report::State,
+        tracker::{SharedTrigger, StatusTracker, TrackedTrigger, metered},
+        trigger::State,
     },
 };
 
@@ -19,24 +19,24 @@ use crate::{
 const MAX_TRIGGERS: usize = 2500;
 
 type Labels = Vec<(&'static str, String)>;
-type TriggerGauge = (&'static str, &'static str, fn(&AssessedTrigger) -> Option<f64>);
+type TriggerGauge = (&'static str, &'static str, fn(&TrackedTrigger) -> Option<f64>);
 type UsageCounter = (&'static str, &'static str, fn(GpuCounts) -> f64);
 
 /// What is not known has no series, and is never 0.
 const GAUGES: [TriggerGauge; 8] = [
-    ("load", "The measured load, in the units of the target", |trigger| trigger.current.decision.as_ref()?.load),
-    ("value", "The value for the HPA", |trigger| trigger.current.decision.as_ref()?.value),
-    ("target", "The target for one replica", |trigger| Some(trigger.current.target).filter(|target| *target > 0.0)),
+    ("load", "The measured load, in the units of the target", |trigger| trigger.status.decision.as_ref()?.load),
+    ("value", "The value for the HPA", |trigger| trigger.status.decision.as_ref()?.value),
+    ("target", "The target for one replica", |trigger| Some(trigger.status.target).filter(|target| *target > 0.0)),
     ("held", "1 while the value is held or missing", |trigger| {
-        Some(matches!(trigger.current.state, State::Held | State::Failing).into())
+        Some(matches!(trigger.status.state, State::Held | State::Failing).into())
     }),
-    ("replicas", "The target's replicas", |trigger| trigger.current.replicas.map(f64::from)),
-    ("serving_replicas", "Replicas whose pods are all Ready", |trigger| trigger.current.serving.map(f64::from)),
+    ("replicas", "The target's replicas", |trigger| trigger.status.replicas.map(f64::from)),
+    ("serving_replicas", "Replicas whose pods are all Ready", |trigger| trigger.status.serving.map(f64::from)),
     ("wanted_replicas", "Replicas that the load calls for", |trigger| {
-        trigger.current.decision.as_ref()?.wanted.map(f64::from)
+        trigger.status.decision.as_ref()?.wanted.map(f64::from)
     }),
     ("goal_met_ratio", "The share that met the goal in about the last hour", |trigger| {
-        Some(trigger.current.goal.as_ref()?.least_met_percent()? / 100.0)
+        Some(trigger.status.goal.as_ref()?.least_met_percent()? / 100.0)
     }),
 ];
 const USAGE: [UsageCounter; 3] = [
@@ -45,11 +45,11 @@ const USAGE: [UsageCounter; 3] = [
     ("gpu_idle_seconds", "The part of it that was idle", |seconds| seconds.idle),
 ];
 
-pub fn register(registry: &mut Registry, assessor: &Assessor) {
+pub fn register(registry: &mut Registry, tracker: &StatusTracker) {
     let gauges = GAUGES.map(|_| Family::<Labels, Gauge<f64, AtomicU64>>::default());
     let counters = USAGE.map(|_| Family::<Labels, Counter<f64, AtomicU64>>::default());
     let (conditions, omitted) = (Family::<Labels, Gauge>::default(), Gauge::<i64>::default());
-    let (shown, left_out) = within_limit(assessor);
+    let (shown, left_out) = within_limit(tracker);
     omitted.set(left_out as i64);
     for (of_workload, triggers) in shown {
         let seconds = metered(&triggers).map(|trigger| trigger.lock().meter.total()).unwrap_or_default();
@@ -62,9 +62,9 @@ pub fn register(registry: &mut Registry, assessor: &Assessor) {
             for (family, (.., read)) in gauges.iter().zip(GAUGES) {
                 read(&trigger).inspect(|value| _ = family.get_or_create(&labels).set(*value));
             }
-            for condition in trigger.tracker.types() {
+            for condition in &trigger.status.conditions {
                 conditions
-                    .get_or_create(&[labels.clone(), vec![("condition", condition.name().into())]].concat())
+                    .get_or_create(&[labels.clone(), vec![("condition", condition.r#type.clone())]].concat())
                     .set(1);
             }
         }
@@ -79,8 +79,8 @@ pub fn register(registry: &mut Registry, assessor: &Assessor) {
 
 /// The declared triggers that KEDA has asked about, and the number of workloads that are left out. Namespaces take
 /// turns, so that one with many workloads takes no other's series.
-fn within_limit(assessor: &Assessor) -> (Vec<(Labels, Vec<SharedTrigger>)>, usize) {
-    let mut objects = assessor.objects();
+fn within_limit(tracker: &StatusTracker) -> (Vec<(Labels, Vec<SharedTrigger>)>, usize) {
+    let mut objects = tracker.objects();
     objects.retain_mut(|(_, triggers)| {
         triggers.retain(|trigger| trigger.lock().is_reported());
         !triggers.is_empty()

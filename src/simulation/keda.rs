@@ -10,7 +10,10 @@ use crate::{
         time::Moment,
     },
     scaler::Scaler,
-    status::{describe::Filter, live::WorkloadStatus},
+    status::{
+        tracker::{Filter, StatusTracker},
+        trigger::TriggerStatus,
+    },
 };
 
 /// A request shows in an activation query from the next scrape on, and for a minute.
@@ -78,8 +81,8 @@ impl<'a> SimulatedKeda<'a> {
     }
 
     /// What `explain` would show of the first trigger.
-    pub fn status(&self) -> Option<WorkloadStatus> {
-        self.cluster.scaler.workloads(&Filter::default(), &|_, _| Vec::new()).into_iter().next()
+    pub fn status(&self) -> Option<TriggerStatus> {
+        StatusTracker::new(self.scaler(), Default::default()).statuses(&Filter::default()).into_iter().next()
     }
 
     fn activation_query_shows_demand(&mut self, fleet: &Fleet<'_>) -> bool {

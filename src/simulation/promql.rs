@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use promql_parser::parser::{AggregateExpr, Expr, VectorSelector, token};
 
-use crate::status::diagnosis::promql;
+use crate::status::promql;
 
 pub const FORMS: &str = "avg or sum of DCGM_FI_DEV_GPU_UTIL, or the sum of vllm:num_requests_running, \
     vllm:num_requests_waiting or both, with or without avg_over_time";

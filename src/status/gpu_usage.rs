@@ -5,7 +5,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::report::NewerFields;
 use crate::model::{
     gpu::counts::GpuCounts,
     time::{Moment, WallTime},
@@ -94,7 +93,7 @@ impl GpuMeter {
             measured_seconds: stored.measured_seconds + added.measured.max(0.0),
             idle_seconds: stored.idle_seconds + added.idle.max(0.0),
             uncounted_seconds: stored.uncounted_seconds + uncounted.as_secs_f64(),
-            ..stored.clone()
+            since: stored.since,
         })
     }
 }
@@ -112,8 +111,6 @@ pub struct GpuUsage {
     pub idle_seconds: f64,
     /// The time, not in GPU-seconds, for which no scaler looked.
     pub uncounted_seconds: f64,
-    #[serde(flatten)]
-    pub newer_fields: NewerFields,
 }
 
 impl GpuUsage {

@@ -1,9 +1,14 @@
-//! What the scaler knows of one trigger, for people. Nothing here changes what is collected or answered.
+//! One look at a trigger, which gives its status. Nothing here changes what is collected or answered.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use super::{
+    checks,
+    checks::Evidence,
+    goal::{describe_batching, describe_goal},
+    trigger::{ActivationStatus, DecisionStatus, GatewayStatus, State, TriggerStatus},
+};
 use crate::{
-    demand::Learned,
     model::{
         error::ScalerError,
         observation::{Observation, Replicas},
@@ -11,104 +16,117 @@ use crate::{
         trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest},
         units::Milli,
     },
-    policy::{Decision, Rule, decide},
+    policy::{Activity, Decision, Rule, decide},
     scaler::{Scaler, Subscription},
-    status::{
-        conditions::serving_replicas,
-        goal::{describe_batching, describe_goal},
-        live::{ActivationStatus, DecisionStatus, GatewayStatus},
-        report::{State, TriggerState},
-    },
 };
 
 const MAX_TEXT_CHARACTERS: usize = 1000;
 
+/// A trigger to look at.
+pub struct Subject {
+    pub request: TriggerRequest,
+    /// The error says why the trigger is refused.
+    pub subscription: Result<Arc<Subscription>, Arc<ScalerError>>,
+}
+
+/// What earlier looks have seen, and one look cannot tell.
+#[derive(Clone, Copy, Default)]
+pub struct Memory {
+    pub has_query_matched: bool,
+    longest_start_up: Duration,
+}
+
+/// A status with its findings, and what it was made from. It names neither the trigger nor its pods.
 pub struct Inspection {
+    pub status: TriggerStatus,
     /// For a trigger that reads no pods, it has the target's pods with no readings.
     pub observation: Option<Observation>,
-    pub learned: Option<Arc<Learned>>,
-    pub outcome: Result<Decision, Arc<ScalerError>>,
-    pub state: TriggerState,
+    pub error: Option<Arc<ScalerError>>,
 }
 
-impl Scaler {
-    /// With the readings of the last `span`.
-    pub fn inspect(&self, subscription: &Subscription, span: Duration) -> Inspection {
-        let Subscription { request, trigger, .. } = subscription;
-        let learned = subscription.learned();
-        let (observation, outcome) = match self.observe(subscription, span) {
-            Ok(observation) => {
-                let outcome = decide(trigger, &observation, learned.as_deref()).map_err(ScalerError::from);
-                let target = (!trigger.signal.is_per_pod()).then(|| self.observe_target(request)).flatten();
-                (target.or(Some(observation)), outcome)
-            }
-            Err(error) => (self.observe_target(request), Err(error)),
-        };
-        Inspection::new(Some(trigger), observation, learned, outcome.map_err(Arc::new))
-    }
+/// It has the readings of the trigger's own history, or of `min_span` if that is longer.
+pub fn inspect(scaler: &Scaler, subject: &Subject, min_span: Duration, memory: &mut Memory) -> Inspection {
+    let (request, subscription) = (&subject.request, subject.subscription.as_ref().ok());
+    let parsed = subscription.is_none().then(|| scaler.parse_declared(&request.metadata).ok()).flatten();
+    let trigger = subscription.map(|own| &own.trigger).or(parsed.as_ref());
+    let learned = subscription.and_then(|own| own.learned());
+    let observe = |own: Arc<Subscription>| Ok((scaler.observe(&own, own.trigger.history().max(min_span))?, own));
+    let (observation, outcome) = match subject.subscription.clone().and_then(observe) {
+        Ok((observation, own)) => {
+            let outcome = decide(&own.trigger, &observation, learned.as_deref()).map_err(|why| Arc::new(why.into()));
+            let target = (!own.trigger.signal.is_per_pod()).then(|| scaler.observe_target(request)).flatten();
+            (target.or(Some(observation)), outcome)
+        }
+        Err(error) => (scaler.observe_target(request), Err(error)),
+    };
 
-    pub fn inspect_refused(&self, request: &TriggerRequest, error: Arc<ScalerError>) -> Inspection {
-        let trigger = self.parse_declared(&request.metadata).ok();
-        Inspection::new(trigger.as_ref(), self.observe_target(request), None, Err(error))
+    let error = outcome.as_ref().err().cloned();
+    let mut status = TriggerStatus {
+        metric: INVALID_METRIC_NAME.into(),
+        state: State::Failing,
+        error: error.as_ref().map(|error| printable(&error.to_string(), MAX_TEXT_CHARACTERS)),
+        ..TriggerStatus::default()
+    };
+    if let Some(observation @ Observation { replicas: Replicas::Scale { spec, .. }, .. }) = &observation {
+        (status.replicas, status.serving) = (Some(*spec), Some(serving_replicas(observation)));
     }
+    if let Some(trigger) = trigger {
+        (status.metric, status.source) = (trigger.name.clone(), trigger.source.name.into());
+        (status.target, status.window_seconds) = (trigger.target.to_f64(), trigger.window.as_secs_f64());
+    }
+    let observed = trigger.zip(observation.as_ref());
+    if let Some((trigger, observation)) = observed {
+        if let Ok(decision) = &outcome {
+            describe_decision(&mut status, decision, trigger, observation);
+        }
+        status.batching = learned.as_deref().and_then(|learned| describe_batching(observation, learned));
+        status.goal = trigger.signal.goal().map(|goal| describe_goal(goal, observation, &learned.unwrap_or_default()));
+        status.activation = describe_activation(observation, &mut memory.has_query_matched);
+        status.gateway = describe_gateway(observation);
+        let start_ups = observation.pods.iter().filter_map(|pod| pod.start_up);
+        memory.longest_start_up = start_ups.max().unwrap_or(memory.longest_start_up);
+    }
+    status.findings = checks::run(&Evidence {
+        status: &status,
+        error: error.as_deref(),
+        observed: observed.filter(|(_, observation)| observation.staleness.is_none()),
+        longest_start_up: memory.longest_start_up,
+    });
+    Inspection { status, observation, error }
 }
 
-impl Inspection {
-    fn new(
-        trigger: Option<&Trigger>,
-        observation: Option<Observation>,
-        learned: Option<Arc<Learned>>,
-        outcome: Result<Decision, Arc<ScalerError>>,
-    ) -> Self {
-        let mut state = TriggerState {
-            metric: INVALID_METRIC_NAME.into(),
-            error: outcome.as_ref().err().map(|error| printable(&error.to_string(), MAX_TEXT_CHARACTERS)),
-            ..TriggerState::default()
-        };
-        if let Some(observation @ Observation { replicas: Replicas::Scale { spec, .. }, .. }) = &observation {
-            (state.replicas, state.serving) = (Some(*spec), Some(serving_replicas(observation)));
-        }
-        state.state = match &outcome {
-            Err(_) => State::Failing,
-            Ok(decision) if decision.is_held => State::Held,
-            Ok(decision) if decision.rule == Rule::AtZero || state.replicas == Some(0) => State::Asleep,
-            Ok(_) => State::Measured,
-        };
-        if let Some(trigger) = trigger {
-            (state.metric, state.source) = (trigger.name.clone(), trigger.source.name.into());
-            (state.target, state.window_seconds) = (trigger.target.to_f64(), trigger.window.as_secs_f64());
-        }
-        if let Some((trigger, observation)) = trigger.zip(observation.as_ref()) {
-            state.decision = outcome.as_ref().ok().map(|decision| describe_decision(decision, trigger, observation));
-            state.batching = learned.as_deref().and_then(|learned| describe_batching(observation, learned));
-            state.goal = trigger
-                .signal
-                .goal()
-                .map(|goal| describe_goal(goal, observation, &learned.clone().unwrap_or_default()));
-            state.activation = describe_activation(observation);
-            state.gateway = describe_gateway(observation);
-        }
-        Self { observation, learned, outcome, state }
+/// The replicas whose pods are all Ready.
+fn serving_replicas(observation: &Observation) -> u32 {
+    let mut serving_by_group = BTreeMap::new();
+    for pod in observation.pods.iter().filter(|pod| pod.is_serving()) {
+        *serving_by_group.entry(pod.group).or_insert(0) += 1;
     }
+    serving_by_group.values().map(|pods| pods / observation.pods_per_replica).sum()
 }
 
-fn describe_decision(decision: &Decision, trigger: &Trigger, observation: &Observation) -> DecisionStatus {
+fn describe_decision(status: &mut TriggerStatus, decision: &Decision, trigger: &Trigger, observation: &Observation) {
+    status.state = match decision {
+        _ if decision.is_held => State::Held,
+        _ if decision.rule == Rule::AtZero || status.replicas == Some(0) => State::Asleep,
+        _ => State::Measured,
+    };
     let value = decision.value.map(|value| value.exact);
-    DecisionStatus {
+    let is_tolerated = |value| decision.formula.tolerates(value, trigger.target);
+    status.decision = Some(DecisionStatus {
         value: value.map(Milli::to_f64),
         held: decision.is_held,
         load: decision.measured_load(trigger).map(Milli::to_f64),
         wanted: decision.replicas_wanted(trigger, &observation.hpa_settings),
+        total: decision.total.to_f64(),
+        silent_pods: decision.silent,
         active: decision.activity.is_active(),
+        kept_awake: decision.activity == Activity::NothingCouldWakeIt,
         activity: decision.activity.to_string(),
         rule: decision.rule.to_string(),
         arithmetic: decision.arithmetic(trigger),
         proposal: decision.proposal,
-        within_tolerance: decision
-            .proposal
-            .and(value)
-            .is_some_and(|value| decision.formula.tolerates(value, trigger.target)),
-    }
+        within_tolerance: decision.proposal.and(value).is_some_and(is_tolerated),
+    });
 }
 
 fn describe_gateway(observation: &Observation) -> Option<GatewayStatus> {
@@ -122,13 +140,14 @@ fn describe_gateway(observation: &Observation) -> Option<GatewayStatus> {
     })
 }
 
-fn describe_activation(observation: &Observation) -> Option<ActivationStatus> {
+fn describe_activation(observation: &Observation, has_matched: &mut bool) -> Option<ActivationStatus> {
     let (reading, demand) = observation.activation_query.as_ref().zip(observation.query_value.as_ref())?;
     let has_series = reading.series > 0;
+    *has_matched |= has_series;
     Some(ActivationStatus {
         query: reading.promql.as_ref().map(|promql| printable(&promql.replace('\n', " "), MAX_TEXT_CHARACTERS)),
         result: demand.as_ref().ok().filter(|_| has_series).map(|highest| highest.to_f64()),
         error: demand.as_ref().err().map(|error| printable(error, MAX_TEXT_CHARACTERS)),
-        has_matched: has_series,
+        has_matched: *has_matched,
     })
 }

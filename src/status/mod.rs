@@ -1,12 +1,23 @@
-//! What people are told: `doctor`, `explain`, `top`, conditions and reports.
+//! What people are told of each trigger.
+//!
+//! In the scaler, `inspection` looks at a trigger, runs `checks` on it, and gives a `TriggerStatus`. The `tracker` does
+//! that every few seconds, and adds what takes time to see: `conditions`, `changes` and `gpu_usage`. `/status`,
+//! `/metrics` and `reports` publish the result.
+//!
+//! In a terminal, a `survey` gets those statuses back, with the objects around them, for `doctor`, `explain` and `top`.
 
-pub mod assessor;
+pub mod changes;
+pub mod checks;
 pub mod conditions;
-pub mod describe;
-pub mod diagnosis;
+pub mod doctor;
+pub mod explanation;
+pub mod files;
+pub mod finding;
 pub mod goal;
 pub mod gpu_usage;
-pub mod inspection;
-pub mod live;
-pub mod report;
+mod inspection;
+pub mod promql;
 pub mod reports;
+pub mod survey;
+pub mod tracker;
+pub mod trigger;

@@ -30,13 +30,13 @@ use crate::{
     scaler::Scaler,
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
     simulation::cluster::{NODES, SimulatedCluster},
-    status::{assessor::Assessor, live::WorkloadStatus},
+    status::{tracker::StatusTracker, trigger::TriggerStatus},
     wire::{VERSION, agent::Hello},
 };
 
 pub enum Event {
     Listening { grpc: SocketAddr, http: SocketAddr },
-    Synced { gpus: Vec<(Row, Result<Decision, ScalerError>)>, goal: Option<Box<(Row, WorkloadStatus)>> },
+    Synced { gpus: Vec<(Row, Result<Decision, ScalerError>)>, goal: Option<Box<(Row, TriggerStatus)>> },
 }
 
 /// Ends on a signal, or when `show` fails.
@@ -77,7 +77,7 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     let status_provider = StatusProvider {
         command: "demo",
         grpc_port: keda.local_addr()?.port(),
-        assessor: Assessor::new(scaler.clone(), snapshots.clone()).start(),
+        tracker: StatusTracker::new(scaler.clone(), snapshots.clone()).start(),
         workload_metrics: false,
         simulated: Some(goal.keda.scaler()),
         snapshots: snapshots.clone(),

@@ -23,7 +23,7 @@ use crate::{
         sleep::SleepSummary,
         sweep,
     },
-    status::diagnosis::files,
+    status::files,
 };
 
 const MAX_FILE_BYTES: u64 = 2 << 30;

@@ -30,10 +30,10 @@ use crate::{
         observation::{Replicas, Staleness},
         pod::Pod,
         push::Sleep,
-        scaled_object::ObjectName,
+        scaled_object::{ObjectName, ScaledObject},
         time::Moment,
         trigger::{KeyReader, Trigger, TriggerRequest},
-        workload::{DeclaredRequest, Place, Workload, Workloads},
+        workload::{DeclaredRequest, Workload, Workloads},
     },
     runtime::{clock, supervisor},
 };
@@ -203,8 +203,8 @@ impl Workloads for Cluster {
         state.index.select(request, None, now - crate::model::time::HISTORY).ok()
     }
 
-    fn place_of(&self, request: &TriggerRequest) -> Place {
-        self.state.read().index.place_of(request)
+    fn scaled_object(&self, name: &ObjectName) -> Option<ScaledObject> {
+        self.state.read().index.object(name).cloned()
     }
 
     fn confirm_replicas(&self, object: &ObjectName, now: Moment) {

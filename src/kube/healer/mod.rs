@@ -27,7 +27,7 @@ use crate::{
         },
     },
     model::{
-        scaled_object::{Fingerprint, ObjectName},
+        scaled_object::{ObjectName, TriggerKey},
         time::Moment,
         trigger::Metadata,
     },
@@ -48,7 +48,7 @@ const MAX_CONCURRENT_PATCHES: usize = 8;
 pub struct Healer {
     cluster: Arc<Cluster>,
     /// KEDA's last call for each trigger. The first may come before the objects are known.
-    calls: Mutex<HashMap<(ObjectName, Fingerprint), Call>>,
+    calls: Mutex<HashMap<TriggerKey, Call>>,
 }
 
 #[derive(Clone, Copy)]
@@ -78,7 +78,7 @@ impl Healer {
     pub fn keda_called(&self, object: ObjectName, metadata: &Metadata, is_valid: bool) {
         let mut calls = self.calls.lock();
         if calls.len() < MAX_CALLS && object.name.len() + object.namespace.len() <= 253 + 63 {
-            calls.insert((object, Fingerprint::of(metadata)), Call { at: clock::now(), is_valid });
+            calls.insert(TriggerKey::new(object, metadata), Call { at: clock::now(), is_valid });
         }
     }
 
@@ -97,7 +97,7 @@ impl Healer {
         let calls: Vec<_> = {
             let mut calls = self.calls.lock();
             calls.retain(|_, call| now.since(call.at) <= CALL_VALIDITY);
-            calls.iter().map(|((name, trigger), call)| (name.clone(), *trigger, call.is_valid)).collect()
+            calls.iter().map(|(trigger, call)| (trigger.object.clone(), trigger.clone(), call.is_valid)).collect()
         };
         let state = self.cluster.state.read();
         losses.retain(|(name, uid, position), _| {
@@ -108,7 +108,8 @@ impl Healer {
         let mut due = HashMap::new();
         for (name, trigger, is_valid) in calls.into_iter().filter(|(name, ..)| self.is_current(&state, name, now)) {
             let Some((object, hpa)) = state.index.object(&name).zip(state.index.hpa_of(&name)) else { continue };
-            for position in object.positions_of(trigger).filter(|at| !object.paused && hpa.lacks(object, *at, is_valid))
+            for position in
+                object.positions_of(&trigger).filter(|at| !object.paused && hpa.lacks(object, *at, is_valid))
             {
                 let loss = losses.entry((name.clone(), object.uid.clone(), position)).or_insert_with(|| Loss::new(now));
                 if loss.take_turn(hpa.marked, now) {

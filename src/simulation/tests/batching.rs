@@ -8,7 +8,7 @@ use crate::{
         outcome::Outcome,
         run::{first_fleet, play},
     },
-    status::live::{GoalStatus, WorkloadStatus},
+    status::{goal::GoalStatus, trigger::TriggerStatus},
 };
 
 const LONG_PROMPTS: (u32, u32) = (4000, 30);
@@ -66,7 +66,7 @@ impl Scenario {
 
 pub struct Played {
     pub outcome: Outcome,
-    status: WorkloadStatus,
+    status: TriggerStatus,
 }
 
 impl Played {

@@ -10,7 +10,7 @@ use crate::{
         outcome::Outcome,
         run::{Autoscaler, first_fleet, play},
     },
-    status::live::WorkloadStatus,
+    status::trigger::TriggerStatus,
 };
 
 struct Restarting<'a> {
@@ -20,7 +20,7 @@ struct Restarting<'a> {
     restart: Moment,
     tamper: &'a dyn Fn(&mut Value),
     /// From just before the restart on, every 15 s.
-    statuses: Vec<WorkloadStatus>,
+    statuses: Vec<TriggerStatus>,
 }
 
 impl Autoscaler for Restarting<'_> {
@@ -41,11 +41,11 @@ impl Autoscaler for Restarting<'_> {
     }
 }
 
-fn value_of(status: &WorkloadStatus) -> f64 {
+fn value_of(status: &TriggerStatus) -> f64 {
     status.decision.as_ref().unwrap().value.unwrap()
 }
 
-fn restart_at(minute: i64, scenario: &Scenario, tamper: &dyn Fn(&mut Value)) -> (Outcome, Vec<WorkloadStatus>) {
+fn restart_at(minute: i64, scenario: &Scenario, tamper: &dyn Fn(&mut Value)) -> (Outcome, Vec<TriggerStatus>) {
     let manifest = read(&[goal()], json!({"minReplicaCount": 1, "maxReplicaCount": 12})).unwrap();
     let (model, fleet) = (&scenario.model, first_fleet(&scenario.load, &scenario.model, 1..=12));
     let (keda, restart) = (SimulatedKeda::new(&manifest, model, &fleet), Moment(minute * 60_000));
@@ -61,7 +61,7 @@ fn after_a_restart_the_next_value_is_within_a_tenth_of_the_last_and_nothing_is_u
     for status in [next, first_measured] {
         assert!((value_of(status) / value_of(last) - 1.0).abs() < 0.1, "{} after {}", value_of(status), value_of(last));
     }
-    let learned = |status: &WorkloadStatus| {
+    let learned = |status: &TriggerStatus| {
         let goal = status.goal.as_ref().unwrap();
         (status.batching.as_ref().unwrap().idle_gap_seconds, goal.aim_full_percent, goal.least_met_percent())
     };
@@ -78,7 +78,7 @@ fn an_absurd_model_never_shrinks_an_overloaded_workload_and_is_soon_corrected() 
     // The load doubles a minute before the restart.
     let overloaded = scenario(2, 40, &[3.0, 7.0, 7.0, 7.0], &[LONG_ANSWERS]);
     let (_, untouched) = restart_at(11, &overloaded, &|_| {});
-    let idle_gap = |statuses: &[WorkloadStatus]| statuses[60].batching.as_ref().unwrap().idle_gap_seconds.unwrap();
+    let idle_gap = |statuses: &[TriggerStatus]| statuses[60].batching.as_ref().unwrap().idle_gap_seconds.unwrap();
     for replica in absurdities {
         let (outcome, statuses) = restart_at(11, &overloaded, &|stored| {
             stored["replica"] = replica.clone();

@@ -10,7 +10,7 @@ use crate::{
         time::{Moment, WallTime, time_between},
     },
     runtime::{counters::COUNTERS, error_log::ErrorLog},
-    status::{conditions::ConditionType, live::Condition},
+    status::{checks, conditions::Condition},
 };
 
 /// One object may have this many Events at once, and then one in each such time.
@@ -23,7 +23,6 @@ const SLOT_SECONDS: i64 = 30;
 /// That a trigger's condition has started or ended.
 pub struct Notice {
     position: usize,
-    kind: ConditionType,
     condition: Condition,
     has_ended: bool,
 }
@@ -33,18 +32,17 @@ impl Notice {
         let only_in = |own: &Conditions, other: &Conditions, has_ended| {
             let missing = own.iter().filter(|(key, _)| !other.contains_key(key));
             // What is stored is not trusted, so only a known type and a number go into a name.
-            let notice = |((position, kind), condition): (&(String, String), &Condition)| {
-                let (position, kind) = (position.parse().ok()?, ConditionType::named(kind)?);
-                Some(Self { position, kind, condition: condition.clone(), has_ended })
-            };
-            missing.filter_map(notice).collect::<Vec<_>>()
+            let known = missing.filter(|((_, kind), _)| checks::raising(kind).is_some());
+            known
+                .map(|((position, _), condition)| Self { position: *position, condition: condition.clone(), has_ended })
+                .collect::<Vec<_>>()
         };
         only_in(before, after, true).into_iter().chain(only_in(after, before, false)).collect()
     }
 
     /// `shift` is in seconds.
     fn event<'a>(&self, object: &'a ObjectName, uid: &'a str, shift: i64, time: WallTime) -> Event<'a> {
-        let (kind, since) = (self.kind.name(), self.condition.last_transition_time);
+        let (kind, since) = (&self.condition.r#type, self.condition.last_transition_time);
         let (reason, message) = match self.has_ended {
             true => (format!("{kind}Ended"), format!("{kind} has ended, after {}", time_between(since, time.wall))),
             false => (kind.to_owned(), self.condition.message.clone()),

@@ -4,6 +4,7 @@
 //! leader: of two that write at once, the API server lets one through, and only that one records the Events.
 
 mod events;
+pub mod format;
 mod schedule;
 mod store;
 #[cfg(test)]
@@ -27,7 +28,7 @@ use crate::{
         time::Moment,
     },
     runtime::{backoff::Backoff, counters::COUNTERS, error_log::ErrorLog, supervisor},
-    status::assessor::{Assessor, SharedTrigger},
+    status::tracker::{SharedTrigger, StatusTracker},
 };
 
 /// Reports and Events together, for all replicas together.
@@ -41,12 +42,8 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(60);
 /// For this long after its start, a replica believes the conditions that it finds in a report.
 const NEW_REPLICA: Duration = Duration::from_secs(120);
 
-/// Looks a ScaledObject up in the index.
-pub type FindObject = Arc<dyn Fn(&ObjectName) -> Option<ScaledObject> + Send + Sync>;
-
 pub struct Reporter {
-    assessor: Arc<Assessor>,
-    find_object: FindObject,
+    tracker: Arc<StatusTracker>,
     store: ReportStore,
     events: EventRecorder,
     schedule: Schedule,
@@ -57,16 +54,13 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn start(assessor: Arc<Assessor>, api: Api, find_object: FindObject) {
-        supervisor::spawn_restarting("writes reports", move || {
-            Self::new(assessor.clone(), api.clone(), find_object.clone()).run()
-        });
+    pub fn start(tracker: Arc<StatusTracker>, api: Api) {
+        supervisor::spawn_restarting("writes reports", move || Self::new(tracker.clone(), api.clone()).run());
     }
 
-    fn new(assessor: Arc<Assessor>, api: Api, find_object: FindObject) -> Self {
+    fn new(tracker: Arc<StatusTracker>, api: Api) -> Self {
         Self {
-            assessor,
-            find_object,
+            tracker,
             store: ReportStore(api.clone()),
             events: EventRecorder::new(api),
             schedule: Schedule::default(),
@@ -91,7 +85,7 @@ impl Reporter {
 
     /// Fails when the API server needs a pause.
     async fn pass(&mut self) -> Result<(), Failure> {
-        let (objects, now) = (self.assessor.objects(), self.now());
+        let (objects, now) = (self.tracker.objects(), self.now());
         self.refused.retain(|_, at| now.since(*at) < REFUSAL_PAUSE);
         self.events.forget_quiet(now);
         self.restore_models(&objects).await?;
@@ -129,7 +123,7 @@ impl Reporter {
 
     /// Returns the number of writes.
     async fn report(&mut self, due: &Due) -> Result<u32, Failure> {
-        let Some(owner) = (self.find_object)(&due.object) else { return Ok(0) };
+        let Some(owner) = self.tracker.scaler.workloads.scaled_object(&due.object) else { return Ok(0) };
         if !self.refused.contains_key(&due.object.namespace) {
             match self.write_report(due, &owner).await {
                 Ok(writes) => return Ok(writes),
@@ -138,11 +132,11 @@ impl Reporter {
                 Err(failure) => self.note_refusal(&due.object, failure)?,
             }
         }
-        let time = self.assessor.scaler.clock.wall_time();
+        let time = self.tracker.scaler.clock.wall_time();
         if due.triggers.is_empty() {
             return Ok(0);
         }
-        let conditions = update::conditions_of(&due.triggers, time);
+        let conditions = update::conditions_of(&due.triggers);
         let before = self.schedule.note_unstored(due, conditions.clone(), time.now);
         let notices = Notice::between(&before, &conditions);
         Ok(self.events.record(&due.object, &owner.uid, notices, false, time).await)
@@ -153,8 +147,8 @@ impl Reporter {
         if let Some(problem) = &stored.problem {
             warn!(object = %due.object, "its ScalingReport is ignored and replaced, because {problem}");
         }
-        let time = self.assessor.scaler.clock.wall_time();
-        let is_new = time.now.since(self.assessor.scaler.started) < NEW_REPLICA;
+        let time = self.tracker.scaler.clock.wall_time();
+        let is_new = time.now.since(self.tracker.scaler.started) < NEW_REPLICA;
         update::take_over(&stored.report, &due.triggers, is_new, time);
         let (report, seen) =
             (update::updated(&stored.report, &due.triggers, owner, time), Schedule::look_at(&due.triggers));
@@ -194,6 +188,6 @@ impl Reporter {
     }
 
     fn now(&self) -> Moment {
-        self.assessor.scaler.clock.now()
+        self.tracker.scaler.clock.now()
     }
 }

@@ -8,8 +8,10 @@ use super::update::Conditions;
 use crate::{
     model::{fair_share::in_turns, scaled_object::ObjectName, time::Moment},
     status::{
-        assessor::{AssessedTrigger, SharedTrigger},
-        report::{Change, Report, State, TriggerReport, TriggerState},
+        changes::Change,
+        reports::format::{Report, TriggerReport},
+        tracker::{SharedTrigger, TrackedTrigger},
+        trigger::{State, TriggerStatus},
     },
 };
 
@@ -46,8 +48,8 @@ struct SettlingParts {
 }
 
 impl Outline {
-    fn new(current: &TriggerState, conditions: Vec<String>, last_change: Option<&Change>, gpus: f64) -> Self {
-        let TriggerState { target, replicas, state, serving, .. } = *current;
+    fn new(current: &TriggerStatus, conditions: Vec<String>, last_change: Option<&Change>, gpus: f64) -> Self {
+        let TriggerStatus { target, replicas, state, serving, .. } = *current;
         let last_change = last_change.map(|change| (change.time, change.to.clone()));
         let has_query_matched = current.activation.as_ref().is_some_and(|activation| activation.has_matched);
         Self {
@@ -56,9 +58,9 @@ impl Outline {
         }
     }
 
-    fn of_trigger(trigger: &AssessedTrigger) -> Self {
-        let conditions = trigger.tracker.types().map(|condition| condition.name().into()).collect();
-        Self::new(&trigger.current, conditions, trigger.changes.recent().last(), trigger.meter.present.allocated)
+    fn of_trigger(trigger: &TrackedTrigger) -> Self {
+        let conditions = trigger.conditions.current().into_iter().map(|condition| condition.r#type).collect();
+        Self::new(&trigger.status, conditions, trigger.changes.recent().last(), trigger.meter.present.allocated)
     }
 
     pub fn of_entry(entry: &TriggerReport, report: &Report) -> Self {

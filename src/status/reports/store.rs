@@ -8,7 +8,7 @@ use serde_json::{Value, json, value::RawValue};
 use crate::{
     kube::api::{client::Api, failure::Failure},
     model::scaled_object::ObjectName,
-    status::report::{API_VERSION, RESOURCE, Report},
+    status::reports::format::{API_VERSION, RESOURCE, Report},
 };
 
 pub struct ReportStore(pub Api);

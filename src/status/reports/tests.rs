@@ -14,8 +14,10 @@ use crate::{
     runtime::clock::Clock,
     scaler::tests::World,
     status::{
-        assessor::tests::{PodIs, Replica, declare, set_pods},
-        report::{Change, MAX_WRITTEN_BYTES, Report, State},
+        changes::Change,
+        reports::format::{MAX_WRITTEN_BYTES, Report},
+        tracker::tests::{PodIs, Replica, declare, set_pods},
+        trigger::State,
     },
 };
 
@@ -109,10 +111,9 @@ impl Cluster {
                 )
             }
         });
-        let (api, index) = (Api::for_test(kube::Client::new(service, "default")), self.world.index.clone());
+        let api = Api::for_test(kube::Client::new(service, "default"));
         let replica = Replica::start(&self.world);
-        let reporter =
-            Reporter::new(replica.assessor.clone(), api, Arc::new(move |name| index.read().object(name).cloned()));
+        let reporter = Reporter::new(replica.tracker.clone(), api);
         Running { replica, reporter: supervisor::spawn_essential("reports", reporter.run()) }
     }
 
@@ -125,7 +126,7 @@ impl Cluster {
             for (number, Running { replica, .. }) in replicas.iter().enumerate() {
                 let asked_about = self.declared.iter().filter(|_| number < asked);
                 asked_about.for_each(|(namespace, name)| replica.keda_asks(namespace, name, &json!({})));
-                replica.assessor.assess_all();
+                replica.tracker.update_all();
             }
             sleep(STEP * 5).await;
         }
@@ -155,7 +156,7 @@ impl Cluster {
     }
 
     fn changes_of(&self, subject: &str) -> Vec<String> {
-        let changes = self.report().triggers["0"].changes.clone();
+        let changes = self.report().triggers[&0].changes.clone();
         changes.into_iter().filter(|change| change.subject == subject).map(|change| change.to).collect()
     }
 }
@@ -245,7 +246,7 @@ async fn a_flapping_condition_is_limited_in_events_and_its_report_in_size() {
         cluster.play(&[&running], 1, 45, 65).await;
     }
     assert!((20..=24).contains(&cluster.event_reasons().len()), "{:?}", cluster.event_reasons());
-    assert_eq!(cluster.report().triggers["0"].changes.len(), 100);
+    assert_eq!(cluster.report().triggers[&0].changes.len(), 100);
 
     let mut swollen = cluster.stored();
     let changes = swollen["status"]["triggers"]["0"]["changes"].as_array_mut().unwrap();
@@ -286,13 +287,14 @@ async fn a_corrupt_or_huge_report_is_ignored_and_replaced() {
     let huge = json!({"gpuUsage": {"allocatedSeconds": 1e9}, "junk": "x".repeat(300 << 10)});
     let from_the_future = json!({"updated": "9999-01-01T00:00:00Z", "gpuUsage": {"allocatedSeconds": -5}, "triggers": {
         "0": {"updated": "9999-01-01T00:00:00Z", "changes": [{"time": "9999-01-01T00:00:00Z"}]},
-        "../x": {"conditions": [{"type": "AtMaximum"}]},
+        "7": {"conditions": [{"type": "../x"}]},
     }});
     let deep = (0..140).fold(Value::Null, |inner, _| json!([inner]));
     for status in [
         json!({"triggers": [1, 2]}),
         json!({"deep": deep}),
         json!("text"),
+        json!({"triggers": {"../x": {"conditions": [{"type": "AtMaximum"}]}}}),
         json!({"updated": "today"}),
         huge,
         from_the_future,
@@ -301,9 +303,9 @@ async fn a_corrupt_or_huge_report_is_ignored_and_replaced() {
         cluster.store(json!({"metadata": {"name": "chat", "resourceVersion": 0}, "status": status}));
         cluster.play(&[&cluster.start()], 1, 10, 65).await;
         let report = cluster.report();
-        assert!(report.summary.replicas == Some(2) && report.newer_fields.is_empty() && report.triggers.len() == 1);
+        assert!(report.summary.replicas == Some(2) && report.triggers.len() == 1);
         assert!((0.0..100.0).contains(&report.gpu_usage.unwrap().allocated_seconds));
-        assert!(cluster.event_reasons().is_empty() && report.triggers["0"].changes.is_empty());
+        assert!(cluster.event_reasons().is_empty() && report.triggers[&0].changes.is_empty());
     }
 }
 
@@ -335,28 +337,17 @@ fn the_stored_report_of_v1alpha1_is_read_whole() {
         }
     }
     let report = Report::read(&fixture()).unwrap();
-    assert!(report.newer_fields.is_empty() && report.triggers["0"].newer_fields.is_empty());
     assert_within(&fixture()["status"], &report.to_json(), "status");
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_a_newer_version_or_a_person_has_added_is_kept() {
+async fn a_report_keeps_its_labels_and_gets_no_key_of_the_trigger() {
     let cluster = Cluster::with_chat(2);
-    let running = cluster.start();
-    cluster.play(&[&running], 1, 20, 65).await;
-    cluster.resize("ml", 3);
-    cluster.play(&[&running], 1, 20, 65).await;
-    let places = ["", "/metadata", "/status", "/status/gpuUsage", "/status/triggers/0", "/status/triggers/0/changes/0"];
-    let mut stored = cluster.stored();
-    places.iter().for_each(|place| stored.pointer_mut(place).unwrap()["newer"] = json!({"a": [1]}));
-    stored["status"]["triggers"]["0"]["current"]["state"] = "ANewerState".into();
-    cluster.store(stored);
-    cluster.resize("ml", 4);
-    cluster.play(&[&running], 1, 20, 65).await;
-    assert_eq!(cluster.changes_of(Change::REPLICAS), ["3", "4"]);
-    places
-        .iter()
-        .for_each(|place| assert_eq!(cluster.stored().pointer(place).unwrap()["newer"], json!({"a": [1]}), "{place}"));
+    cluster.store(json!({"metadata": {"name": "chat", "resourceVersion": 0, "labels": {"team": "a"}}}));
+    cluster.play(&[&cluster.start()], 1, 10, 65).await;
+    let (stored, current) = (cluster.stored(), &cluster.stored()["status"]["triggers"]["0"]["current"]);
+    assert!(stored["metadata"]["labels"]["team"] == "a" && current["replicas"] == 2, "{stored}");
+    assert!(["metadata", "pods", "name", "conditions"].iter().all(|part| current.get(part).is_none()), "{current}");
 }
 
 #[tokio::test(start_paused = true)]

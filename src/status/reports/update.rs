@@ -6,10 +6,12 @@ use super::schedule::{HEARTBEAT, Outline};
 use crate::{
     model::{scaled_object::ScaledObject, time::WallTime, trigger::INVALID_METRIC_NAME},
     status::{
-        assessor::{AssessedTrigger, SharedTrigger, metered},
-        conditions::ConditionType,
-        live::Condition,
-        report::{Change, MAX_WRITTEN_BYTES, Report, Summary, TriggerReport},
+        changes::Change,
+        checks::{condition_types, raising},
+        conditions::Condition,
+        reports::format::{MAX_WRITTEN_BYTES, Report, Summary, TriggerReport},
+        tracker::{SharedTrigger, TrackedTrigger, metered},
+        trigger::TriggerStatus,
     },
 };
 
@@ -18,30 +20,28 @@ const MAX_CHANGES: usize = 100;
 const SKEW: Duration = Duration::from_secs(60);
 
 /// By the trigger's position and the condition's type.
-pub type Conditions = BTreeMap<(String, String), Condition>;
+pub type Conditions = BTreeMap<(usize, String), Condition>;
 
-fn key_of(trigger: &AssessedTrigger) -> String {
-    trigger.position.unwrap_or_default().to_string()
+fn key_of(trigger: &TrackedTrigger) -> usize {
+    trigger.position.unwrap_or_default()
 }
 
-pub fn conditions_of(triggers: &[SharedTrigger], time: WallTime) -> Conditions {
+pub fn conditions_of(triggers: &[SharedTrigger]) -> Conditions {
     let of_trigger = |trigger: &SharedTrigger| {
         let trigger = trigger.lock();
-        keyed(key_of(&trigger), trigger.tracker.conditions(time))
+        keyed(key_of(&trigger), trigger.conditions.current())
     };
     triggers.iter().flat_map(of_trigger).collect()
 }
 
 pub fn conditions_in(report: &Report) -> Conditions {
-    report.triggers.iter().flat_map(|(key, entry)| keyed(key.clone(), entry.conditions.clone())).collect()
+    report.triggers.iter().flat_map(|(key, entry)| keyed(*key, entry.conditions.clone())).collect()
 }
 
-fn keyed(trigger: String, conditions: Vec<Condition>) -> Conditions {
+fn keyed(trigger: usize, conditions: Vec<Condition>) -> Conditions {
     let with_key = |condition: Condition| {
-        // Every trigger of an object has these at once, and one Event is enough.
-        let kind = ConditionType::named(&condition.r#type);
-        let is_of_workload = matches!(kind, Some(ConditionType::NoReplicaServing | ConditionType::ShortOfGpus));
-        ((if is_of_workload { "0".into() } else { trigger.clone() }, condition.r#type.clone()), condition)
+        let is_of_workload = raising(&condition.r#type).is_some_and(|check| check.is_of_workload);
+        ((if is_of_workload { 0 } else { trigger }, condition.r#type.clone()), condition)
     };
     conditions.into_iter().map(with_key).collect()
 }
@@ -63,22 +63,21 @@ pub fn take_over(stored: &Report, triggers: &[SharedTrigger], is_new_replica: bo
         let is_first_look = !std::mem::replace(&mut trigger.has_seen_report, true);
         let Some(entry) = stored.triggers.get(&key_of(&trigger)) else { continue };
         for ending in entry.changes.iter().filter(|change| change.to == "False" && change.time <= time.wall) {
-            ConditionType::named(&ending.subject)
-                .inspect(|own| trigger.tracker.accept_end(*own, time.moment(ending.time)));
+            trigger.conditions.accept_end(&ending.subject, time.moment(ending.time));
         }
         for condition in &entry.conditions {
-            trigger.tracker.adopt(condition, is_new_replica && is_first_look, time);
+            trigger.conditions.resume(condition, is_new_replica && is_first_look, time);
         }
-        if let Some((own, reported)) = trigger.current.activation.as_mut().zip(entry.current.activation.as_ref()) {
+        if let Some((own, reported)) = trigger.status.activation.as_mut().zip(entry.current.activation.as_ref()) {
             own.has_matched |= reported.has_matched && reported.query == own.query;
-            trigger.has_query_matched = own.has_matched;
+            trigger.memory.has_query_matched = own.has_matched;
         }
     }
 }
 
 pub fn updated(stored: &Report, triggers: &[SharedTrigger], owner: &ScaledObject, time: WallTime) -> Report {
     let mut report = stored.clone();
-    report.triggers.retain(|key, entry| is_still_declared(key, entry, owner));
+    report.triggers.retain(|key, entry| is_still_declared(*key, entry, owner));
     for trigger in triggers {
         let trigger = trigger.lock();
         let before = stored.triggers.get(&key_of(&trigger)).cloned().unwrap_or_default();
@@ -89,7 +88,7 @@ pub fn updated(stored: &Report, triggers: &[SharedTrigger], owner: &ScaledObject
         .and_then(|trigger| trigger.lock().meter.add_to(stored.gpu_usage.as_ref(), time))
         .or(stored.gpu_usage.clone());
     report.conditions = report.triggers.values().flat_map(|entry| entry.conditions.clone()).collect();
-    report.conditions.sort_by_key(|condition| (ConditionType::named(&condition.r#type), condition.r#type.clone()));
+    report.conditions.sort_by_key(|condition| condition_types().position(|kind| kind == condition.r#type));
     report.conditions.dedup_by(|a, b| a.r#type == b.r#type);
     report.summary = summarize(&report);
     trim(&mut report);
@@ -97,43 +96,35 @@ pub fn updated(stored: &Report, triggers: &[SharedTrigger], owner: &ScaledObject
 }
 
 /// Another install may keep the entry of another of the object's triggers.
-fn is_still_declared(key: &str, entry: &TriggerReport, owner: &ScaledObject) -> bool {
+fn is_still_declared(position: usize, entry: &TriggerReport, owner: &ScaledObject) -> bool {
     let is_entrys = |recorded: &str| recorded == entry.current.metric || recorded == INVALID_METRIC_NAME;
-    key.parse().is_ok_and(|position: usize| {
-        owner.triggers.get(position).is_some_and(|trigger| trigger.is_external())
-            && owner.recorded_metric(position).is_none_or(is_entrys)
-    })
+
+    owner.triggers.get(position).is_some_and(|trigger| trigger.is_external())
+        && owner.recorded_metric(position).is_none_or(is_entrys)
 }
 
-fn updated_entry(before: TriggerReport, trigger: &AssessedTrigger, time: WallTime) -> TriggerReport {
-    let conditions = trigger.tracker.conditions(time);
+fn updated_entry(before: TriggerReport, trigger: &TrackedTrigger, time: WallTime) -> TriggerReport {
+    let conditions = trigger.conditions.current();
     let mut changes = merged_changes(&before, trigger, time);
-    let is_among =
-        |condition: &Condition, others: &[Condition]| others.iter().any(|other| other.r#type == condition.r#type);
-    let ended = before.conditions.iter().filter(|condition| !is_among(condition, &conditions));
-    changes.extend(ended.map(|condition| Change::condition_ended(condition, time.whole_second(time.now))));
-    changes.extend(
-        conditions.iter().filter(|condition| !is_among(condition, &before.conditions)).map(Change::condition_started),
-    );
+    changes.extend(Change::of_conditions(&before.conditions, &conditions, time));
     changes.sort_by_key(|change| change.time);
     changes.drain(..changes.len().saturating_sub(MAX_CHANGES));
 
     let measured_value =
-        trigger.current.decision.as_ref().filter(|decision| !decision.held).and_then(|decision| decision.value);
+        trigger.status.decision.as_ref().filter(|decision| !decision.held).and_then(|decision| decision.value);
     // A trigger that is refused for a while, as after a slip in an edit, keeps what it had learned.
     let learned = trigger.subscription.as_ref().map_or(before.learned.clone(), |own| own.stored_model(measured_value));
     TriggerReport {
-        updated: time.whole_second(trigger.assessed_at),
-        current: trigger.current.clone(),
+        updated: time.whole_second(trigger.updated_at),
+        current: TriggerStatus { conditions: Vec::new(), ..trigger.status.clone() },
         conditions,
         changes,
         learned,
-        newer_fields: before.newer_fields,
     }
 }
 
 /// The stored changes, and then those of this replica that go on from them.
-fn merged_changes(before: &TriggerReport, trigger: &AssessedTrigger, time: WallTime) -> Vec<Change> {
+fn merged_changes(before: &TriggerReport, trigger: &TrackedTrigger, time: WallTime) -> Vec<Change> {
     let is_past = |timestamp| time.moment(timestamp) <= time.now + SKEW;
     let mut changes: Vec<Change> = before.changes.iter().filter(|change| is_past(change.time)).cloned().collect();
     let mut replicas = before.current.replicas.map(|replicas| replicas.to_string());
@@ -151,7 +142,7 @@ fn merged_changes(before: &TriggerReport, trigger: &AssessedTrigger, time: WallT
             changes.push(change.clone());
         }
     }
-    let current = trigger.current.replicas.map(|replicas| replicas.to_string());
+    let current = trigger.status.replicas.map(|replicas| replicas.to_string());
     if let Some((from, to)) = replicas.zip(current).filter(|(from, to)| from != to) {
         let reason = format!("it changed at some time after {}, while no scaler was looking", before.updated);
         changes.push(Change::new(time.whole_second(time.now), Change::REPLICAS, [from, to], vec![reason]));

@@ -15,11 +15,11 @@ use crate::{
         observation::Replicas,
         pod::Pod,
         push::Sleep,
-        scaled_object::{Fingerprint, ObjectName, ScaleTarget, ScaledObject},
+        scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         selector::Selector,
         time::{HISTORY, Moment},
         trigger::{KeyReader, Trigger, TriggerRequest},
-        workload::{DeclaredRequest, Place, Workload, Workloads},
+        workload::{DeclaredRequest, Workload, Workloads},
     },
 };
 
@@ -133,11 +133,6 @@ impl Index {
         Ok(namespace.pods.select(selector).filter(|pod| pod.matters_after(from)).cloned().collect())
     }
 
-    pub fn place_of(&self, request: &TriggerRequest) -> Place {
-        let Some(object) = self.object(&request.object) else { return Place::Unknown };
-        object.positions_of(Fingerprint::of(&request.metadata)).next().map_or(Place::Removed, Place::Position)
-    }
-
     /// The object's target, with its own pods unless `pod_selector` picks others.
     pub fn select(
         &self,
@@ -194,8 +189,8 @@ impl Workloads for RwLock<Index> {
         self.read().select(request, None, now - HISTORY).ok()
     }
 
-    fn place_of(&self, request: &TriggerRequest) -> Place {
-        self.read().place_of(request)
+    fn scaled_object(&self, name: &ObjectName) -> Option<ScaledObject> {
+        self.read().object(name).cloned()
     }
 
     fn sleep_state(&self, object: &ObjectName) -> Option<Sleep> {

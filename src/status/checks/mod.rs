@@ -1,0 +1,99 @@
+//! The checks of a running trigger. Conditions, Events, reports, `doctor`, `explain` and `top` all show their findings.
+//!
+//! A new check is one function and one row in `CHECKS`.
+
+mod goal;
+mod pods;
+mod value;
+mod waking;
+
+use std::time::Duration;
+
+use super::{
+    finding::{Finding, Symptom},
+    trigger::TriggerStatus,
+};
+use crate::model::{error::ScalerError, observation::Observation, text::printable, trigger::Trigger};
+
+/// The gravest comes first. Several checks may raise one condition, and any number of conditions may hold together.
+const CHECKS: &[Check] = &[
+    check("trigger", value::refused).raises("InvalidTrigger"),
+    check("goal", goal::not_measurable).raises("InvalidTrigger"),
+    check("serving", pods::none_serving).raises("NoReplicaServing").of_workload(),
+    check("waking", waking::gateway_unreadable_at_zero).raises("CannotWake"),
+    check("waking", waking::query).raises("CannotWake"),
+    check("waking", waking::nothing_could_wake_it).raises("CannotWake"),
+    check("gateway", waking::model_never_seen).raises("CannotWake"),
+    check("capacity", pods::short_of_gpus).raises("ShortOfGPUs").of_workload(),
+    check("capacity", value::at_maximum).raises("AtMaximum"),
+    check("value", value::current),
+    check("value", pods::silent).raises("PodsSilent"),
+    check("gateway", waking::gateway).raises("PodsSilent"),
+    check("goal", goal::out_of_reach).raises("GoalOutOfReach"),
+    check("goal", goal::met).raises("GoalMissed"),
+    check("goal", goal::mixes_unstreamed),
+    check("goal-buckets", goal::nearest_buckets),
+    check("target", goal::target_fits_cache),
+];
+
+/// Room for an error, or a query, and some words around it.
+const MAX_MESSAGE_CHARACTERS: usize = 1200;
+
+pub struct Check {
+    /// As `doctor` shows it.
+    pub name: &'static str,
+    run: fn(&Evidence<'_>) -> Option<Finding>,
+    /// The type of the condition that its finding becomes by lasting.
+    condition: Option<&'static str>,
+    /// Every trigger of an object has that condition at once, so one Event is enough.
+    pub is_of_workload: bool,
+}
+
+const fn check(name: &'static str, run: fn(&Evidence<'_>) -> Option<Finding>) -> Check {
+    Check { name, run, condition: None, is_of_workload: false }
+}
+
+impl Check {
+    const fn raises(self, condition: &'static str) -> Self {
+        Self { condition: Some(condition), ..self }
+    }
+
+    const fn of_workload(self) -> Self {
+        Self { is_of_workload: true, ..self }
+    }
+}
+
+/// All that a check may read.
+pub struct Evidence<'a> {
+    /// It has no pods, conditions or history yet.
+    pub status: &'a TriggerStatus,
+    pub error: Option<&'a ScalerError>,
+    /// `None` while the trigger is refused, or the cluster cannot be read.
+    pub observed: Option<(&'a Trigger, &'a Observation)>,
+    /// The longest that one of the workload's pods has taken to become Ready.
+    pub longest_start_up: Duration,
+}
+
+pub fn run(evidence: &Evidence<'_>) -> Vec<Finding> {
+    let run = |check: &Check| {
+        let mut finding = (check.run)(evidence)?;
+        (finding.check, finding.message) = (check.name.into(), printable(&finding.message, MAX_MESSAGE_CHARACTERS));
+        finding.symptom =
+            finding.symptom.zip(check.condition).map(|(symptom, condition)| Symptom { condition, ..symptom });
+        Some(finding)
+    };
+    // Of a trigger that is refused, nothing else is worth saying.
+    let checks = if evidence.error.is_some_and(ScalerError::is_misconfiguration) { &CHECKS[..1] } else { CHECKS };
+    checks.iter().filter_map(run).collect()
+}
+
+/// The first check that raises a condition of this type.
+pub fn raising(kind: &str) -> Option<&'static Check> {
+    CHECKS.iter().find(|check| check.condition == Some(kind))
+}
+
+/// Each once, the gravest first.
+pub fn condition_types() -> impl Iterator<Item = &'static str> {
+    let is_first = |at: usize| CHECKS[..at].iter().all(|earlier| earlier.condition != CHECKS[at].condition);
+    (0..CHECKS.len()).filter(move |at| is_first(*at)).filter_map(|at| CHECKS[at].condition)
+}

@@ -1,0 +1,122 @@
+//! Checks of a workload's pods.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{Evidence, Finding};
+use crate::model::{
+    observation::{NoSampleReason, Observation, ObservedPod},
+    pod::{Phase, PodTrouble, TroubleKind},
+    text::{counted, some_of},
+    window,
+};
+
+const FAILING_GRACE: Duration = Duration::from_secs(20);
+/// A start may take this long, or twice as long as the slowest that has been seen.
+const START_GRACE: Duration = Duration::from_secs(15 * 60);
+/// A node autoscaler needs a few minutes for the first node of a workload that wakes.
+const FIRST_NODE_GRACE: Duration = Duration::from_secs(5 * 60);
+const PENDING_GRACE: Duration = Duration::from_secs(60);
+/// An agent is replaced, and a new scaler replica hears every node, in less than this.
+const SILENCE_GRACE: Duration = Duration::from_secs(30);
+
+fn live_pods(observation: &Observation) -> impl Iterator<Item = &ObservedPod> {
+    observation.all_pods().iter().filter(|pod| pod.phase == Phase::Live)
+}
+
+fn troubled(observation: &Observation, kind: TroubleKind) -> Vec<(&ObservedPod, &PodTrouble)> {
+    let with_trouble = live_pods(observation).filter_map(|pod| Some((pod, pod.trouble()?)));
+    with_trouble.filter(|(_, trouble)| trouble.kind == kind).collect()
+}
+
+pub fn none_serving(evidence: &Evidence<'_>) -> Option<Finding> {
+    let (_, observation) = evidence.observed?;
+    let replicas = evidence.status.replicas.filter(|replicas| *replicas > 0 && evidence.status.serving == Some(0))?;
+    let symptom = |reason, detail: String, fix: String, grace| {
+        let cause = format!("0 of {} are serving: {detail}", counted(replicas.into(), "replica"));
+        Finding::failure(cause, fix).only_after(grace, reason)
+    };
+    let last_served = observation.pods.iter().filter_map(|pod| pod.ready.last_end()).max();
+
+    let failing = troubled(observation, TroubleKind::Failing);
+    if let Some((pod, trouble)) = failing.first() {
+        let detail =
+            format!("{} cannot run, such as {} ({})", counted(failing.len() as u64, "pod"), pod.name, trouble.detail);
+        let fix = format!("see kubectl describe pod {0}, and kubectl logs --previous {0}", pod.name);
+        let first_failure = failing.iter().filter_map(|(_, trouble)| trouble.since).min();
+        return Some(symptom("PodsFailing", detail, fix, FAILING_GRACE).since(first_failure.max(last_served)));
+    }
+    if let Some(pod) = live_pods(observation).find(|pod| !pod.ready.holds() && pod.ready.last_end().is_some()) {
+        let detail = format!("{} was Ready, and no longer is", pod.record);
+        let fix = format!("see its readiness probe and its node, in kubectl describe pod {}", pod.name);
+        // A container that has restarted once has its model to load again.
+        return Some(symptom("PodsUnready", detail, fix, PENDING_GRACE).since(last_served));
+    }
+    let unscheduled = troubled(observation, TroubleKind::Unscheduled);
+    let start_grace = START_GRACE.max(evidence.longest_start_up * 2);
+    Some(match live_pods(observation).find(|pod| !pod.ready.holds() && pod.trouble().is_none()) {
+        Some(pod) => {
+            let fix = format!("see kubectl logs {}, and its readiness probe", pod.name);
+            symptom("SlowStart", format!("{} is taking too long to start", pod.record), fix, start_grace)
+        }
+        None if unscheduled.is_empty() => {
+            let fix = "see the Events of the workload, which may be out of quota".into();
+            symptom("PodsMissing", "its pods have not been created".into(), fix, start_grace)
+        }
+        None => symptom("PodsPending", "no node has room for its pods".into(), "add GPUs".into(), FIRST_NODE_GRACE),
+    })
+}
+
+pub fn short_of_gpus(evidence: &Evidence<'_>) -> Option<Finding> {
+    let (_, observation) = evidence.observed?;
+    let pods_per_replica = observation.groups.as_ref().map_or(observation.pods_per_replica, |groups| groups.size);
+    let needed = evidence.status.replicas? as usize * pods_per_replica as usize;
+    let unscheduled = troubled(observation, TroubleKind::Unscheduled);
+    let Some((_, example)) = unscheduled.first() else { return pods_not_created(observation, needed) };
+
+    // In a roll-out, a new pod waits for the GPUs of an old one, which may drain for minutes.
+    let placed = observation.all_pods().iter().filter(|pod| pod.phase != Phase::Gone && pod.node().is_some()).count();
+    let (reason, grace) =
+        if placed >= needed { ("RollOutPending", START_GRACE) } else { ("PodsPending", PENDING_GRACE) };
+    let gpus: u64 = unscheduled.iter().map(|(pod, _)| u64::from(pod.requested_gpus())).sum();
+    let shortfall = if gpus > 0 { format!("it is short of {}: ", counted(gpus, "GPU")) } else { String::new() };
+    let cause = format!("{shortfall}no node takes {} of {needed} pods ({})", unscheduled.len(), example.detail);
+    let fix = "add GPU nodes, free the GPUs that `gpu-scaler top -A` shows idle, or lower maxReplicaCount";
+    let since = unscheduled.iter().filter_map(|(_, trouble)| trouble.since).min();
+    Some(Finding::warning(cause, fix).only_after(grace, reason).since(since))
+}
+
+/// A ResourceQuota stops a pod before it exists. A StatefulSet makes its next pod only when the others are Ready.
+fn pods_not_created(observation: &Observation, needed: usize) -> Option<Finding> {
+    let present = || observation.all_pods().iter().filter(|pod| pod.phase != Phase::Gone);
+    let missing = needed.checked_sub(present().count()).filter(|missing| *missing > 0)?;
+    let cause = format!("{missing} of {needed} pods have not been created");
+    let fix = "look for an exceeded quota, in kubectl describe resourcequota and the workload's Events";
+    present()
+        .all(|pod| pod.is_serving())
+        .then(|| Finding::warning(cause, fix).only_after(PENDING_GRACE, "PodsNotCreated"))
+}
+
+pub fn silent(evidence: &Evidence<'_>) -> Option<Finding> {
+    let ((trigger, observation), decision) = (evidence.observed?, evidence.status.decision.as_ref());
+    if !trigger.signal.is_per_pod() || decision.is_some_and(|decision| decision.silent_pods == 0) {
+        return None;
+    }
+    let means = window::summarize(&observation.pods, observation.now, trigger.window, None).pods;
+    let serving = || observation.pods.iter().zip(&means).filter(|(pod, _)| pod.is_serving());
+    let silent: Vec<_> = serving()
+        .filter_map(|(pod, mean)| Some((pod, mean.as_ref().err()?)))
+        .filter(|(_, why)| **why != NoSampleReason::Settling)
+        .collect();
+    let (example, why) = silent.first()?;
+    let nodes = Vec::from_iter(BTreeSet::from_iter(silent.iter().filter_map(|(pod, _)| pod.node())));
+    let places = if nodes.is_empty() { String::new() } else { format!(", on {}", some_of(&nodes)) };
+    let cause = format!(
+        "{} of {} Ready pods have no readings{places}. {}: {why}",
+        silent.len(),
+        serving().count(),
+        example.record
+    );
+    let fix = "until that is mended, each of these pods keeps its replica";
+    let reason = if matches!(why, NoSampleReason::NoAgent(_)) { "NoAgent" } else { "NoReadings" };
+    Some(Finding::warning(cause, fix).condition_after(SILENCE_GRACE, reason).hidden_if(decision.is_none()))
+}

@@ -1,0 +1,273 @@
+//! Checks that need only the manifests.
+
+use serde_json::Value;
+
+use super::{Section, promql, some_of};
+use crate::{
+    model::{
+        hpa::Tolerance,
+        metric::{EngineMetric, GpuMetric::*},
+        trigger::{Aggregation, ScaleToZero, Signal, Trigger},
+        units::Milli,
+    },
+    net::address::Address,
+    status::survey::{
+        json::Json,
+        object::{Declared, Object},
+    },
+};
+
+pub const KINDS: [&str; 2] = ["ScaledObject", "ScaledJob"];
+const COUNTS: [&str; 5] =
+    ["minReplicaCount", "maxReplicaCount", "idleReplicaCount", "pollingInterval", "cooldownPeriod"];
+/// Words in an image or a command that give away an LLM server.
+const LLM_SERVERS: [&str; 9] = [
+    "vllm",
+    "sglang",
+    "text-generation-inference",
+    "trtllm",
+    "tensorrt-llm",
+    "/nim/",
+    "llama.cpp",
+    "llama-server",
+    "ollama",
+];
+
+/// `template` is the target's pod template, or null. `pod_labels` are Prometheus's, where they are known.
+pub fn check(
+    section: &mut Section,
+    object: &Object,
+    is_ours: &dyn Fn(&Declared<'_>) -> bool,
+    template: &Value,
+    pod_labels: &[String],
+) {
+    if !KINDS.contains(&object.json.text("/kind")) || object.json.name().is_empty() {
+        return section.fail(
+            "object",
+            "kind is misspelled, or metadata.name is missing",
+            "write kind: ScaledObject or ScaledJob, and a name",
+        );
+    }
+    if let Some(key) =
+        COUNTS.into_iter().find(|key| !(object.json["spec"][key].is_null() || object.json["spec"][key].is_u64()))
+    {
+        return section.fail(
+            "object",
+            format!("spec.{key} is not a whole number, so the API server will refuse it"),
+            "write it without quotes",
+        );
+    }
+    if object.triggers().next().is_none() || !object.is_job() && object.target().name.is_empty() {
+        return section.fail(
+            "object",
+            "spec.triggers or spec.scaleTargetRef.name is missing",
+            "check their spelling and indentation",
+        );
+    }
+    for declared in object.triggers() {
+        if is_ours(&declared) {
+            trigger(section, object, &declared, template);
+        } else if promql::is_about_gpus(&declared) {
+            promql::check(section, &declared, pod_labels);
+        } else if !declared.address().is_empty() && !declared.record.is_external() {
+            section.fail(
+                "trigger",
+                format!("spec.triggers[{}].type is not an external one", declared.position),
+                "write type: external-push",
+            );
+        } else {
+            section.skip("trigger", format!("spec.triggers[{}] is not for gpu-scaler", declared.position));
+        }
+    }
+    if let Some(own) = object.triggers().find(is_ours).filter(|_| !object.is_job()) {
+        fallback(section, object);
+        waking(section, object, &own, is_ours);
+    }
+}
+
+fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, template: &Value) {
+    let at = format!("spec.triggers[{}]", declared.position);
+    let before = section.findings.len();
+    for (key, value) in declared.json["metadata"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| value.is_number() || value.is_boolean())
+    {
+        section.fail(
+            "trigger",
+            format!("{at}.metadata.{key} is not a string, so the API server will refuse it"),
+            format!("write {key}: \"{value}\""),
+        );
+    }
+    if !["", "AverageValue", "Value"].contains(&declared.json.text("/metricType")) {
+        section.fail(
+            "trigger",
+            format!("{at}.metricType is not one that KEDA allows here"),
+            "remove it, or write AverageValue or Value",
+        );
+    }
+    match declared.address().trim_start_matches("dns:///").parse::<Address>() {
+        Ok(Address { port: 6001 | 6002, .. }) => section.fail(
+            "scaler-address",
+            format!("{at}.metadata.scalerAddress has the port for agents or probes"),
+            "KEDA's port is 6000",
+        ),
+        Ok(_) => {}
+        Err(_) => section.fail(
+            "scaler-address",
+            format!("{at}.metadata.scalerAddress is missing, or is not HOST:PORT"),
+            "write it like gpu-scaler.keda:6000, with no scheme",
+        ),
+    }
+    if let Some(mistake) = declared.mistake() {
+        section.fail(
+            "trigger",
+            format!("{at}.metadata: {mistake}"),
+            "until it is mended, the HPA shows invalid-trigger and the replicas hold",
+        );
+    }
+    let Some(trigger) = declared.parsed() else { return };
+    if object.is_job() && !matches!(trigger.signal, Signal::Query(_)) {
+        section.fail(
+            "trigger",
+            format!("{at}: a ScaledJob counts waiting work, so busier pods would start more jobs"),
+            "give it a query for the length of its queue",
+        );
+    }
+    if section.findings.len() == before {
+        section.ok("trigger", format!("{at} is valid, and scales on {}", trigger.signal.name()));
+    }
+    target(section, object, &at, &trigger);
+    metric_choice(section, object, &at, &trigger, template);
+    super::pools::goal_fits_pool(section, &at, &trigger, template);
+}
+
+fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
+    let mut keys = trigger.optional_keys();
+    let bounded =
+        trigger.signal.is_percent() && keys.aggregation() != Aggregation::Sum && keys.pod_selector().is_none();
+    let own_rules = [
+        "/spec/advanced/scalingModifiers/formula",
+        "/spec/advanced/horizontalPodAutoscalerConfig/behavior/scaleUp/tolerance",
+    ];
+    if !bounded || own_rules.iter().any(|path| !object.json.at(path).is_null()) {
+        return;
+    }
+    let target = trigger.target;
+    if *Tolerance::default().around(target).end() >= Milli::whole(100) {
+        let cause = format!(
+            "{at}.metadata.targetValue is {target}%, and even 100% is within the HPA's 10% tolerance of it, so it can never scale up"
+        );
+        section.fail("target", cause, "lower it to 80 or less");
+    } else if target < Milli::whole(1) {
+        section.warn(
+            "target",
+            format!("{at}.metadata.targetValue is {target}, and it is in percent"),
+            format!("did you mean {}?", target * 100),
+        );
+    }
+}
+
+fn metric_choice(section: &mut Section, object: &Object, at: &str, trigger: &Trigger, template: &Value) {
+    if trigger.signal == Signal::Engine(EngineMetric::KvCacheUsed) {
+        let cause = format!(
+            "{at} scales on kv_cache_used, whose total grows as replicas are removed, so the replicas can swing"
+        );
+        return section.warn(
+            "metric",
+            cause,
+            "state a goal such as ttft: 2s, or use metric: requests; both allow for batching",
+        );
+    }
+    let words = template
+        .containers("/spec")
+        .into_iter()
+        .map(|container| format!("{} {} {}", container["image"], container["command"], container["args"]));
+    let words = words.collect::<String>().to_lowercase();
+    let most = object.json.at("/spec/maxReplicaCount").as_u64().unwrap_or(100);
+    let how = match (&trigger.signal, LLM_SERVERS.into_iter().find(|server| words.contains(server))) {
+        (Signal::Gpu(Utilization), Some(server)) => {
+            format!("an LLM server ({server}) keeps its GPU near 100% with one request")
+        }
+        (Signal::Gpu(MemoryUsed | MemoryUsedMib), Some(server)) => {
+            format!("an LLM server ({server}) reserves its memory at the start")
+        }
+        (signal, Some("trtllm" | "tensorrt-llm")) if signal.counts_waiting_requests() && words.contains("triton") => {
+            let cause = format!(
+                "{at} scales on {}, but Triton does not export TensorRT-LLM's own queue, so the value is capped at the \
+                 engine's batch limit",
+                signal.name()
+            );
+            return section.warn(
+                "metric",
+                cause,
+                "keep targetValue below 70% of max_batch_size, or name a gateway that queues",
+            );
+        }
+        (Signal::Gpu(TemperatureCelsius), _) => "temperature hardly falls when replicas are added".into(),
+        _ => return,
+    };
+    let cause =
+        format!("{at} scales on {}, but {how}, so it buys replicas up to the maximum, {most}", trigger.signal.name());
+    section.warn(
+        "metric",
+        cause,
+        "give an LLM server a goal such as ttft: 2s, or metric: requests; docs/README.md helps to choose",
+    );
+}
+
+fn fallback(section: &mut Section, object: &Object) {
+    let fallback = object.json.at("/spec/fallback");
+    if fallback.is_object() && matches!(fallback.text("/behavior"), "" | "static" | "currentReplicasIfLower") {
+        let cause =
+            format!("while values fail, spec.fallback cuts even a busy workload to {} replicas", fallback["replicas"]);
+        section.warn("fallback", cause, "remove it, or from KEDA 2.17 on add behavior: currentReplicasIfHigher");
+    }
+}
+
+fn waking(section: &mut Section, object: &Object, own: &Declared<'_>, is_ours: &dyn Fn(&Declared<'_>) -> bool) {
+    let spec = &object.json["spec"];
+    let may_sleep = spec["minReplicaCount"].as_u64().unwrap_or(0) == 0 || spec["idleReplicaCount"] == 0;
+    if !may_sleep
+        || object
+            .triggers()
+            .any(|trigger| trigger.record.has_gateway || trigger.record.works_without_pods(own.metadata))
+    {
+        return;
+    }
+    let always = object
+        .triggers()
+        .filter(is_ours)
+        .all(|trigger| trigger.parsed().is_some_and(|trigger| trigger.scale_to_zero == ScaleToZero::Always));
+    let effect = if always || spec["advanced"]["scalingModifiers"].is_object() {
+        "once idle it stays at zero"
+    } else {
+        "it is kept at one replica, and stays at zero if it is there now"
+    };
+    let fix = "set minReplicaCount: 1, or add a gateway, an activationQuery or a trigger that works without pods";
+    section.warn("waking", format!("spec.minReplicaCount allows zero, but nothing could wake it, so {effect}"), fix);
+}
+
+/// Returns whether the pods are really a Rollout's.
+pub fn rollout<'a>(section: &mut Section, object: &Object, mut rollouts: impl Iterator<Item = &'a Value>) -> bool {
+    let target = object.target();
+    let owner = rollouts.find(|rollout| {
+        target.kind == "Deployment" && rollout.text("/spec/workloadRef/name") == target.name && !object.is_job()
+    });
+    if let Some(name) = owner.map(Json::name) {
+        section.fail(
+            "scale-target",
+            format!("{target} is only the template of the Argo Rollout {name}, which has the pods. At 0 replicas the HPA shows ScalingDisabled and no currentMetrics"),
+            format!("set scaleTargetRef: {{apiVersion: argoproj.io/v1alpha1, kind: Rollout, name: {name}}}"),
+        );
+    }
+    owner.is_some()
+}
+
+pub fn one_hpa(section: &mut Section, rivals: &[&str]) {
+    if !rivals.is_empty() {
+        let cause = format!("the HPA {} scales the same target, and two HPAs undo each other's work", some_of(rivals));
+        section.fail("one-hpa", cause, "delete it, or have KEDA take it over as docs/guides/migrate.md describes");
+    }
+}

@@ -1,0 +1,192 @@
+//! `doctor`: the checks of manifests, of KEDA, the HPA and the install, which work while no scaler runs. Beside them it
+//! shows what a scaler's own `checks` have found.
+
+mod manifest;
+mod object;
+mod platform;
+mod pools;
+mod promql;
+
+use std::{collections::HashMap, path::PathBuf};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    files,
+    finding::Finding,
+    survey::{
+        Question, Survey, facts,
+        facts::{Platform, Surroundings},
+        json::Json,
+        object::{Declared, Object},
+        session::Session,
+    },
+    trigger::TriggerStatus,
+};
+use crate::model::{text::some_of, time::time_of_day};
+
+#[derive(Serialize)]
+pub struct Section {
+    pub subject: String,
+    pub findings: Vec<Finding>,
+}
+
+impl Section {
+    fn new(subject: impl Into<String>) -> Self {
+        Self { subject: subject.into(), findings: Vec::new() }
+    }
+
+    fn add(&mut self, check: &'static str, finding: Finding) {
+        self.findings.push(Finding { check: check.into(), ..finding });
+    }
+
+    fn add_status(&mut self, status: &TriggerStatus) {
+        self.findings.extend(status.conditions.iter().map(|condition| condition.to_finding(Timestamp::now())));
+        self.findings.extend(status.findings.iter().cloned());
+    }
+
+    fn ok(&mut self, check: &'static str, message: impl Into<String>) {
+        self.add(check, Finding::ok(message));
+    }
+
+    fn skip(&mut self, check: &'static str, why: impl std::fmt::Display) {
+        self.add(check, Finding::skipped(why));
+    }
+
+    fn warn(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<String>) {
+        self.add(check, Finding::warning(cause, fix));
+    }
+
+    fn fail(&mut self, check: &'static str, cause: impl Into<String>, fix: impl Into<String>) {
+        self.add(check, Finding::failure(cause, fix));
+    }
+}
+
+pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
+    let (mut sections, mut all) = (Vec::new(), Vec::new());
+    for (file, content) in paths.iter().flat_map(|path| files::read(path)) {
+        match content {
+            Ok(objects) => all.extend(objects.into_iter().map(|json| Object::new(json, Some(file.clone())))),
+            Err(problem) => {
+                sections.push_mut(Section::new(file)).fail("file", problem, "mend the file; nothing in it was checked")
+            }
+        }
+    }
+    let (scaled, others): (Vec<_>, Vec<_>) = all.iter().partition(|object| {
+        manifest::KINDS
+            .iter()
+            .any(|kind| kind.eq_ignore_ascii_case(object.json.text("/kind").trim_matches(|c: char| !c.is_alphabetic())))
+    });
+    let by_subject = group_by_subject(&all);
+    let gateway_users = pools::GatewayUsers::among(&scaled);
+    for object in &scaled {
+        let target = object.target();
+        let about_target = || by_subject.get(&(object.json.namespace(), &*target.name)).into_iter().flatten().copied();
+        let template = about_target()
+            .find(|other| other.name() == target.name && other["kind"] == *target.kind)
+            .map(Json::pod_template);
+        let section = sections.push_mut(Section::new(object.title()));
+        manifest::check(section, object, &|trigger| trigger.looks_ours(), template.unwrap_or(&Value::Null), &[]);
+        gateway_users.check(section, object);
+        manifest::rollout(section, object, about_target().filter(|other| other["kind"] == "Rollout"));
+        let rivals = about_target().filter(|other| other["kind"] == "HorizontalPodAutoscaler");
+        let adopts = object.json.at("/metadata/annotations/scaledobject.keda.sh~1transfer-hpa-ownership") == "true";
+        manifest::one_hpa(section, &rivals.filter(|_| !adopts && !object.is_job()).map(Json::name).collect::<Vec<_>>());
+    }
+    if sections.is_empty() {
+        let cause = format!("none of the {} objects is a ScaledObject or a ScaledJob", others.len());
+        sections.push_mut(Section::new("Files")).warn("file", cause, "check the path, and each object's kind");
+    }
+    sections
+}
+
+/// Each object under its namespace and the name of the workload that it is, or that it refers to.
+fn group_by_subject(objects: &[Object]) -> HashMap<(&str, &str), Vec<&Value>> {
+    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
+    for json in objects.iter().map(|object| &object.json) {
+        let mut names = match json.text("/kind") {
+            "ScaledObject" => vec![],
+            "HorizontalPodAutoscaler" => vec![json.text("/spec/scaleTargetRef/name")],
+            _ => vec![json.name(), json.text("/spec/workloadRef/name")],
+        };
+        names.retain(|name| !name.is_empty());
+        names.into_iter().for_each(|name| groups.entry((json.namespace(), name)).or_default().push(json));
+    }
+    groups
+}
+
+pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
+    let question = |keda_namespace| Question { name, keda_namespace, with_probe: true, with_history: false };
+    let Some(api) = &session.api else {
+        let survey = Survey::take(session, question("")).await;
+        let mut sections = vec![platform::scaler(&survey.scalers, None, true)];
+        for workload in survey.workloads() {
+            sections.push_mut(Section::new(format!("Workload {}", workload.name))).add_status(workload);
+        }
+        return sections;
+    };
+    let mut sections = Vec::new();
+    if let Err(failure) = api.get::<Value>("/version").await {
+        sections.push_mut(Section::new("Kubernetes")).fail(
+            "api-server",
+            failure.to_string(),
+            "check the kubeconfig and --context",
+        );
+        return sections;
+    }
+    let operator = facts::keda_operator(api).await;
+    let survey = Survey::take(session, question(operator.as_ref().map_or("keda", Json::namespace))).await;
+    let (listed, scalers) = (&survey.objects, &survey.scalers);
+    let platform = Platform::gather(api, operator.clone(), scalers).await;
+    let is_ours = |trigger: &Declared<'_>| scalers.own(trigger);
+    let in_use = survey.objects().iter().flat_map(Object::triggers).any(|trigger| is_ours(&trigger));
+    sections.extend([platform::keda(&platform), platform::scaler(scalers, Some(&platform), in_use)]);
+
+    let relevant = |object: &&Object| {
+        let is_about_gpus = |trigger| is_ours(&trigger) || promql::is_about_gpus(&trigger);
+        name.is_some() || object.is_inferred || object.triggers().any(is_about_gpus)
+    };
+    let objects: Vec<_> = survey.objects().iter().filter(relevant).collect();
+    let pod_labels: Vec<_> =
+        scalers.statuses().flat_map(|status| &status.prometheus).flat_map(|server| server.pod_labels.clone()).collect();
+    let gateway_users = pools::GatewayUsers::among(&objects);
+    for (object, around) in objects.iter().zip(Surroundings::of_all(api, &objects).await) {
+        let section = sections.push_mut(Section::new(object.title()));
+        if object.is_inferred {
+            section.skip("trigger", "you may not list scaledobjects.keda.sh");
+        } else {
+            manifest::check(section, object, &is_ours, &around.template, &pod_labels);
+            gateway_users.check(section, object);
+        }
+        let workloads = survey.workloads_of(object);
+        match (survey.report_problem(object), workloads.first().and_then(|workload| workload.reported_at)) {
+            (Some(problem), Some(_)) => section.warn("report", problem, "ask whoever runs the scaler to run doctor"),
+            (Some(problem), None) => section.skip("report", problem),
+            (None, Some(at)) => {
+                section.ok("report", format!("the trigger's state is from its ScalingReport of {}", time_of_day(at)))
+            }
+            (None, None) => {}
+        }
+        object::check(section, object, &around, scalers, workloads, &session.kubectl);
+    }
+    if objects.is_empty() {
+        let within = if session.namespace.is_empty() {
+            "any namespace".into()
+        } else {
+            format!("the namespace {}", session.namespace)
+        };
+        let section = sections.push_mut(Section::new("ScaledObjects"));
+        match (listed, name) {
+            (Err(failure), _) => section.skip("objects", failure),
+            (Ok(_), Some(name)) => section.fail(
+                "objects",
+                format!("there is no {name} in {within}"),
+                "choose the namespace with -n, or use -A",
+            ),
+            (Ok(_), None) => section.ok("objects", format!("none in {within} scales on GPUs")),
+        }
+    }
+    sections
+}

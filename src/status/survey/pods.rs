@@ -1,0 +1,40 @@
+//! What a workload's pods say of themselves, read from the API server just now.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::json::Json;
+use crate::{
+    kube::cluster::kinds,
+    model::{
+        pod::{PodTrouble, TroubleKind},
+        time::Moment,
+    },
+    status::trigger::PodStatus,
+};
+
+/// Why a pod will not become Ready by waiting.
+pub fn stuck(pod: &Value) -> Option<String> {
+    let PodTrouble { kind, detail, .. } =
+        kinds::trouble(&Deserialize::deserialize(&pod["status"]).ok()?, Moment::default())?;
+    Some(if kind == TroubleKind::Unscheduled { format!("Pending: {detail}") } else { detail })
+}
+
+/// Without readings, which only the scaler has. Pods that have ended are left out.
+pub fn describe(pods: &[Value]) -> Vec<PodStatus> {
+    let describe = |pod: &Value| {
+        let state = match (pod["metadata"]["deletionTimestamp"].is_null(), pod.condition("Ready")["status"] == "True") {
+            (false, _) => "draining",
+            (true, true) => "serving",
+            (true, false) => "starting",
+        };
+        PodStatus {
+            name: pod.name().into(),
+            node: pod.text("/spec/nodeName").into(),
+            state: state.into(),
+            trouble: stuck(pod).filter(|_| state == "starting"),
+            ..PodStatus::default()
+        }
+    };
+    pods.iter().filter(|pod| !["Succeeded", "Failed"].contains(&pod.text("/status/phase"))).map(describe).collect()
+}

@@ -14,7 +14,7 @@ use serde_json::json;
 use support::{
     Keda,
     api::Api,
-    process::{Process, Program, free_address},
+    process::{Process, free_address, gpu_scaler},
     wire::ScaledObjectRef,
 };
 use tokio::time::sleep;
@@ -63,7 +63,7 @@ async fn measure(metadata: Metadata, expected: f64) -> Result<(f64, f64)> {
         }
     }
     let ((_api, kubeconfig), listen) = (api.start().await?, free_address()?);
-    let mut command = Program::this_build().command(&["serve", "--listen", &listen]);
+    let mut command = gpu_scaler(&["serve", "--listen", &listen]);
     let scaler = Process::start(command.env("KUBECONFIG", kubeconfig.path()))?;
     let keda = Keda::new(scaler.connect(&listen).await?);
     // Until a whole window has been seen, and the kept pages have reached their number.

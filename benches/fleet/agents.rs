@@ -24,6 +24,8 @@ use crate::{
     },
 };
 
+/// As a real agent's.
+const PING_PERIOD: Duration = Duration::from_secs(5);
 /// One node in this many has news in every reading, and so holds nothing back.
 const RESTLESS_NODES: usize = 10;
 /// NVML gives utilization and the others in this list in whole numbers. The rest have fractions, and take more memory.
@@ -49,11 +51,11 @@ impl Certificate {
     }
 
     /// It pings as a real agent does, but is more patient, since here all agents share the machine.
-    pub fn endpoint(&self, address: &str, ping_period: Duration) -> Result<Endpoint> {
+    pub fn endpoint(&self, address: &str) -> Result<Endpoint> {
         let tls = ClientTlsConfig::new()
             .domain_name("gpu-scaler")
             .ca_certificate(tonic::transport::Certificate::from_pem(std::fs::read(self.path())?));
-        Ok(Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls)?.http2_keep_alive_interval(ping_period))
+        Ok(Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls)?.http2_keep_alive_interval(PING_PERIOD))
     }
 }
 

@@ -1,7 +1,6 @@
 //! One scaler replica under a whole fleet. Every answer is checked, so a fast wrong one fails.
 //!
 //! `cargo bench --bench fleet` runs everything. After `--`, `node`, `500` or `500+goals` pick parts of it.
-//! BASELINE names a binary of release 0.1.0, which then runs each size without goals too, for comparison.
 //! `cargo test --bench fleet` runs the smallest size as a test of correctness, and times nothing.
 #![allow(clippy::print_stdout, clippy::disallowed_methods)]
 
@@ -15,22 +14,16 @@ mod scaler;
 mod support;
 mod trial;
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 
-use self::{model::Fleet, support::process::Program, trial::Trial};
-
-/// How often the real agents of each build ping.
-const PING_PERIOD: Duration = Duration::from_secs(5);
-const BASELINE_PING_PERIOD: Duration = Duration::from_secs(3);
+use self::{model::Fleet, trial::Trial};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     if !std::env::args().any(|arg| arg == "--bench") {
-        Trial::start(Program::this_build(), Fleet::start(50, true).await?, PING_PERIOD).await?.check()?;
+        Trial::start(Fleet::start(50, true).await?).await?.check()?;
         println!("fleet: 1 passed, 0 failed");
         return Ok(());
     }
@@ -54,12 +47,5 @@ async fn run(nodes: &str, with_goals: bool) -> Result<()> {
         "{nodes} nodes, {pods} pods of {} bytes, {objects} objects, {scraped} scraped",
         fleet.pod(0).to_json(1).len()
     );
-    let ours = Trial::start(Program::this_build(), fleet.clone(), PING_PERIOD).await?.measure().await?;
-
-    let Some(baseline) = std::env::var_os("BASELINE").filter(|_| !with_goals) else { return Ok(()) };
-    println!("the baseline");
-    let theirs = Trial::start(Program(baseline.into()), fleet, BASELINE_PING_PERIOD).await?.measure().await?;
-    let (cpu, memory) = (ours.cores / theirs.cores, ours.mib / theirs.mib);
-    println!("this build takes {cpu:.2} times the baseline's CPU and {memory:.2} times its memory");
-    Ok(())
+    Trial::start(fleet).await?.measure().await
 }

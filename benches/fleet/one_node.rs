@@ -17,14 +17,14 @@ use crate::{
     support::{
         Keda,
         api::Api,
-        process::{Process, Program, free_address},
+        process::{Process, free_address},
         quantile, value,
         wire::ScaledObjectRef,
     },
 };
 
 pub async fn run() -> Result<()> {
-    let (mut api, program) = (Api::default(), Program::this_build());
+    let mut api = Api::default();
     let node = RealNode::add_to(&mut api).await?;
     let all = object("all", &[("podSelector", "app"), ("targetValue", "1000"), ("window", "1s")]);
     api.add_workload(&all, GPUS);
@@ -32,12 +32,12 @@ pub async fn run() -> Result<()> {
 
     let (mut starts, mut replicas) = (Vec::new(), Vec::new());
     for _ in 0..21 {
-        let scaler = Scaler::start(&program, kubeconfig.path(), &certificate).await?;
+        let scaler = Scaler::start(kubeconfig.path(), &certificate).await?;
         starts.push(scaler.process.started.elapsed().as_secs_f64() * 1000.0);
         replicas.truncate(1);
         replicas.push(scaler);
     }
-    let agent = node.start_agent(&program, &format!("{},{}", replicas[0].ingest, replicas[1].ingest), &certificate)?;
+    let agent = node.start_agent(&format!("{},{}", replicas[0].ingest, replicas[1].ingest), &certificate)?;
     let keda = Keda::new(replicas[0].channel.clone());
 
     println!("one node");

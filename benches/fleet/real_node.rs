@@ -19,7 +19,7 @@ use crate::{
         Keda,
         api::{Api, token},
         pod::{self, Pod},
-        process::{Process, Program},
+        process::{Process, gpu_scaler},
         quantile,
         wire::ScaledObjectRef,
     },
@@ -80,8 +80,8 @@ impl RealNode {
         Ok(fs::rename(self.path("draft"), self.path("script"))?)
     }
 
-    pub fn start_agent(&self, program: &Program, scalers: &str, certificate: &Certificate) -> Result<Process> {
-        let mut command = program.command(&["agent", "--server-name=gpu-scaler", "--scalers", scalers]);
+    pub fn start_agent(&self, scalers: &str, certificate: &Certificate) -> Result<Process> {
+        let mut command = gpu_scaler(&["agent", "--server-name=gpu-scaler", "--scalers", scalers]);
         let paths = [
             ("--ca-file", certificate.path()),
             ("--token-file", self.path("token")),

@@ -9,7 +9,7 @@ use crate::{
     agents::Certificate,
     support::{
         Keda,
-        process::{Process, Program, free_address},
+        process::{Process, free_address, gpu_scaler},
     },
 };
 
@@ -23,9 +23,9 @@ pub struct Scaler {
 
 impl Scaler {
     /// Returns as soon as the spec is answered.
-    pub async fn start(program: &Program, kubeconfig: &Path, certificate: &Certificate) -> Result<Self> {
+    pub async fn start(kubeconfig: &Path, certificate: &Certificate) -> Result<Self> {
         let (listen, ingest, http) = (free_address()?, free_address()?, free_address()?);
-        let mut command = program.command(&["serve", "--agent-service-account=keda/agent"]);
+        let mut command = gpu_scaler(&["serve", "--agent-service-account=keda/agent"]);
         command.args(["--listen", &listen, "--agent-listen", &ingest, "--http-listen", &http]);
         let process = Process::start(command.args(certificate.flags()).env("KUBECONFIG", kubeconfig))?;
         let channel = process.connect(&listen).await?;

@@ -1,4 +1,4 @@
-//! One build under one fleet: it is brought up, checked and measured.
+//! One scaler under one fleet: it is brought up, checked and measured.
 
 use std::{
     sync::{Arc, LazyLock, atomic::Ordering::SeqCst},
@@ -19,7 +19,7 @@ use crate::{
     model::Fleet,
     real_node::RealNode,
     scaler::Scaler,
-    support::{Keda, process::Program},
+    support::Keda,
 };
 
 /// A minute of history has to fill before memory is steady.
@@ -34,7 +34,6 @@ static AGENTS: LazyLock<Runtime> = LazyLock::new(|| {
 pub struct Trial {
     /// The agents, the streams and the polls. Each ends only with an error.
     tasks: JoinSet<Result<()>>,
-    program: Program,
     fleet: Arc<Fleet>,
     scaler: Scaler,
     keda: Keda,
@@ -42,21 +41,16 @@ pub struct Trial {
     real_node: RealNode,
 }
 
-pub struct Cost {
-    pub cores: f64,
-    pub mib: f64,
-}
-
 impl Trial {
     /// The agents all connect at once to a replica that knows nothing yet, and KEDA asks throughout.
-    pub async fn start(program: Program, fleet: Arc<Fleet>, ping_period: Duration) -> Result<Self> {
+    pub async fn start(fleet: Arc<Fleet>) -> Result<Self> {
         let mut api = fleet.api();
         let real_node = RealNode::add_to(&mut api).await?;
         let ((api, kubeconfig), certificate) = (api.start().await?, Certificate::new()?);
-        let scaler = Scaler::start(&program, kubeconfig.path(), &certificate).await?;
+        let scaler = Scaler::start(kubeconfig.path(), &certificate).await?;
         let keda = scaler.connect_as_keda().await?;
 
-        let (mut tasks, endpoint) = (JoinSet::new(), certificate.endpoint(&scaler.ingest, ping_period)?);
+        let (mut tasks, endpoint) = (JoinSet::new(), certificate.endpoint(&scaler.ingest)?);
         for node in 0..fleet.nodes {
             tasks.spawn_on(agents::run(endpoint.clone(), fleet.clone(), node), AGENTS.handle());
         }
@@ -76,32 +70,27 @@ impl Trial {
             tasks.spawn(following);
         }
         try_join_all(fleet.workloads.iter().take(20).map(|workload| calls::poll(&keda, workload))).await?;
-        Ok(Self { tasks, program, fleet, scaler, keda, certificate, real_node })
+        Ok(Self { tasks, fleet, scaler, keda, certificate, real_node })
     }
 
     pub fn check(&mut self) -> Result<()> {
         self.tasks.try_join_next().unwrap_or(Ok(Ok(())))?
     }
 
-    pub async fn measure(mut self) -> Result<Cost> {
+    pub async fn measure(mut self) -> Result<()> {
         self.tasks.spawn(calls::poll_like_keda(self.keda.clone(), self.fleet.clone()));
         sleep(SETTLE).await;
         let process = &self.scaler.process;
-        let cost = Cost { cores: process.cores_during(sleep(MEASURED).map(Ok)).await?, mib: process.mib("VmRSS")? };
-        println!(
-            "  cost        {:.3} cores; {:.0} MiB, and {:.0} at the peak",
-            cost.cores,
-            cost.mib,
-            process.mib("VmHWM")?
-        );
+        let cores = process.cores_during(sleep(MEASURED).map(Ok)).await?;
+        let (mib, peak) = (process.mib("VmRSS")?, process.mib("VmHWM")?);
+        println!("  cost        {cores:.3} cores; {mib:.0} MiB, and {peak:.0} at the peak");
         self.check()?;
 
         self.time_calls().await?;
-        let _agent = self.real_node.start_agent(&self.program, &self.scaler.ingest, &self.certificate)?;
+        let _agent = self.real_node.start_agent(&self.scaler.ingest, &self.certificate)?;
         self.real_node.time_steps(&Keda::new(self.scaler.channel.clone())).await?;
         self.check()?;
-        self.time_spec_beside_top().await?;
-        Ok(cost)
+        self.time_spec_beside_top().await
     }
 
     async fn time_calls(&self) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -21,20 +20,11 @@ pub fn free_address() -> Result<String> {
     Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string())
 }
 
-/// A build of `gpu-scaler`.
-pub struct Program(pub PathBuf);
-
-impl Program {
-    pub fn this_build() -> Self {
-        Self(env!("CARGO_BIN_EXE_gpu-scaler").into())
-    }
-
-    pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.0);
-        command.args(args).env_clear().env("GPU_SCALER_LOG_LEVEL", "error");
-        command.envs(["AGENT", "HTTP"].map(|port| (format!("GPU_SCALER_{port}_LISTEN"), "127.0.0.1:0")));
-        command
-    }
+pub fn gpu_scaler(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gpu-scaler"));
+    command.args(args).env_clear().env("GPU_SCALER_LOG_LEVEL", "error");
+    command.envs(["AGENT", "HTTP"].map(|port| (format!("GPU_SCALER_{port}_LISTEN"), "127.0.0.1:0")));
+    command
 }
 
 impl Process {

@@ -1,4 +1,4 @@
-//! The generated gRPC types, and their translation to and from the core's.
+//! The generated gRPC types, and their translation to and from those of `model`.
 
 mod codec;
 pub mod delta;

@@ -12,9 +12,8 @@ use crate::model::{
         snapshot::{Claim, Device, Missing, PodState, Reading, Readings, Snapshot, User},
         subscription::GpuSubscription,
     },
-    metric::{GpuMetric, Metric, MetricSet},
+    metric::{GpuMetric, Metric},
     text::printable,
-    time::HISTORY,
 };
 
 const MAX_DEVICES: usize = 256;
@@ -156,12 +155,9 @@ pub fn encode_subscription(subscription: GpuSubscription, hold: Duration, receiv
 }
 
 pub fn decode_subscription(welcome: &pb::Welcome) -> GpuSubscription {
-    match welcome.history_ms {
-        0 => GpuSubscription { metrics: MetricSet::ALL, history: HISTORY },
-        ms => GpuSubscription {
-            metrics: welcome.wanted.iter().copied().filter_map(metric).collect(),
-            history: Duration::from_millis(ms.into()),
-        },
+    GpuSubscription {
+        metrics: welcome.wanted.iter().copied().filter_map(metric).collect(),
+        history: Duration::from_millis(welcome.history_ms.into()),
     }
 }
 

@@ -69,7 +69,7 @@ mod tests {
     }
 
     #[test]
-    fn noise_waits_but_only_with_the_scalers_leave() {
+    fn noise_is_held_back_only_if_the_scaler_allows_it() {
         let noise = [90, 95, 85, 100, 92, 88, 97].map(Ok);
         assert_eq!(sent(3, &noise), [0, 3, 6]);
         assert_eq!(sent(0, &noise), [0, 1, 2, 3, 4, 5, 6]);

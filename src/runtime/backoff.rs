@@ -38,7 +38,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     #[test]
-    fn pauses_grow_to_a_limit_differ_and_start_again() {
+    fn pauses_grow_to_a_limit_with_jitter_and_reset() {
         let mut backoff = Backoff::new(SECOND, SECOND * 10);
         let pauses: Vec<_> = (0..100).map(|_| backoff.next(None)).collect();
         assert!(pauses[10..].iter().all(|pause| (SECOND * 10..=SECOND * 20).contains(pause)), "{pauses:?}");

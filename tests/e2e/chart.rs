@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-const PRESETS: [&str; 6] = ["gpu-operator", "gpu-operator-client", "gke", "eks", "aks", "none"];
+pub const PRESETS: [&str; 6] = ["gpu-operator", "gpu-operator-client", "gke", "eks", "aks", "none"];
 
 pub fn pod_spec<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
     &objects.iter().find(|object| object["kind"] == kind).unwrap()["spec"]["template"]["spec"]
@@ -139,7 +139,7 @@ fn rendered_with(values: &Value) -> Result<Vec<Value>, String> {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn the_values_for_a_clusters_policies_reach_both_parts_and_no_selector() {
+async fn policy_values_reach_the_scaler_and_the_agent_but_no_selector() {
     let confined = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
     let part = json!({
         "extraEnv": [{"name": "TZ", "value": "UTC"}],

@@ -82,12 +82,12 @@ async fn every_replica_adds_up_pods_on_three_nodes() {
     keda.becomes(20.0 + 70.0).await;
     agents.clear();
     keda.fails(Code::Unavailable, "no agent has reported from node").await;
-    assert_eq!(scalers[0].page("/readyz").await.0, 200);
+    scalers[0].page_becomes("/readyz", 200).await;
 }
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn the_scaled_object_sets_the_terms() {
+async fn the_value_follows_metric_type_and_scaling_modifiers() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[90; 3]).await;
     let (scaler, _agents) = start(&space, &[&node]).await;
@@ -123,7 +123,7 @@ async fn holds_follow_the_targets_replica_counts() {
     {
         space.admin.apply(&space.workload("StatefulSet", "chat", spec, status)).await;
         keda.becomes(value).await;
-        assert_eq!(keda.active().await.unwrap(), spec > 0);
+        keda.becomes_active(spec > 0).await;
     }
     object["spec"]["advanced"] =
         json!({"horizontalPodAutoscalerConfig": {"behavior": {"scaleDown": {"tolerance": "200m"}}}});
@@ -133,17 +133,17 @@ async fn holds_follow_the_targets_replica_counts() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn false_is_said_only_when_it_is_safe() {
+async fn an_idle_workload_is_inactive_only_if_something_can_wake_it() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[0]).await;
     let (scaler, _agents) = start(&space, &[&node]).await;
     let keda = space.keda(&scaler, "chat").await;
     keda.becomes(0.0).await;
-    assert!(keda.active().await.unwrap());
+    keda.becomes_active(true).await;
     assert_eq!(next(&mut keda.with(&[("scaleToZero", "always")]).activity().await).await, Some(false));
 
     space.admin.apply(&space.scaled_object("chat", &[our_trigger(), json!({"type": "cron"})])).await;
-    crate::support::eventually(async || crate::support::ensure(keda.active().await.unwrap(), |active| !active)).await;
+    keda.becomes_active(false).await;
     let mut activity = keda.activity().await;
     assert_eq!(next(&mut activity).await, Some(false));
     node.gpus.play("gpu GPU-0 util=5");
@@ -270,7 +270,7 @@ async fn a_lost_gpu_or_kubelet_costs_only_what_depends_on_it() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn what_is_missing_is_named_and_picked_up_when_it_comes() {
+async fn a_missing_api_server_right_or_crd_is_named_and_waited_for() {
     let mut server = ApiServer::start();
     let space = Space::without_keda(&server, &[]).await;
     let binding = space.chart.iter().find(|object| object["kind"] == "ClusterRoleBinding").unwrap();
@@ -292,7 +292,7 @@ async fn what_is_missing_is_named_and_picked_up_when_it_comes() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn a_costly_reading_is_taken_and_a_metrics_history_is_sent_only_once_a_trigger_wants_it() {
+async fn costly_readings_and_long_histories_wait_for_a_trigger() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[0]).await;
     // If PCIe were read now, no sweep would ever be in time.
@@ -306,9 +306,5 @@ async fn a_costly_reading_is_taken_and_a_metrics_history_is_sent_only_once_a_tri
 
     // The encoder's busy seconds were dropped, and the agent now sends them again.
     tokio::time::sleep(Duration::from_secs(2)).await;
-    let long = keda.metric("gpu_encoder").with(&[("window", "5m")]);
-    crate::support::eventually(async || {
-        crate::support::ensure(long.value().await.unwrap(), |value| *value > Some(0.0))
-    })
-    .await;
+    keda.metric("gpu_encoder").with(&[("window", "5m")]).value_where(|value| value > Some(0.0)).await;
 }

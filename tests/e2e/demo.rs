@@ -22,7 +22,7 @@ async fn the_demo_answers_for_its_workloads_and_scales_them() {
     let (mut process, lines) = demo().await;
     let keda = Keda::to(lines[0].split_whitespace().nth(2).unwrap());
     keda.about("demo", "idle").becomes(0.0).await;
-    assert!(keda.about("demo", "chat").value().await.unwrap().unwrap() > 100.0);
+    keda.about("demo", "chat").value_where(|value| value > Some(100.0)).await;
     eventually(async || ensure(process.log(), |log| log.lines().any(|l| l.contains("render") && l.contains("2 -> 3"))))
         .await;
     assert!(process.logs("(sure)").await.contains("ttft 2s at p95: 100.0% met"));
@@ -50,7 +50,8 @@ async fn both_versions_of_reflection_list_the_service() {
 #[tokio::test]
 #[ignore = "needs grpcurl"]
 async fn the_grpcurl_lines_work_as_pasted() {
-    let (_process, lines) = demo().await;
+    let (process, lines) = demo().await;
+    process.logs("nothing could wake it").await;
     let answers = ["externalscaler.ExternalScaler", "\"targetSize\": \"70\"", "metricValueFloat", "true", "true"];
     assert_eq!(lines.len(), answers.len());
     for (line, answer) in lines.iter().zip(answers) {

@@ -65,7 +65,7 @@ async fn requests_are_the_load_and_a_slow_pod_delays_no_other() {
     eventually(async || ensure(sites.iter().map(|site| site.requests.lock().len()).min(), |fewest| *fewest > Some(1)))
         .await;
     let keda = space.keda(&scaler, "chat").await.with(&[("metric", "requests"), ("targetValue", "10")]);
-    assert_eq!(keda.value().await.unwrap(), Some(0.0));
+    keda.becomes(0.0).await;
     keda.metric("kv_cache_used").becomes(360.0).await;
 
     sites[0].answer(|_| std::future::pending::<()>());
@@ -182,7 +182,7 @@ async fn a_scrape_stays_on_its_pod_and_shows_nothing_of_the_page() {
 }
 
 #[tokio::test]
-async fn sidecars_share_their_own_servers_metrics_and_need_no_gpu_for_it() {
+async fn sidecars_share_engine_metrics_without_a_gpu() {
     let (gpus, addresses) = (Gpus::new("driver - init=!9"), [spare_address(), spare_address()]);
     let (sites, began) = ([Site::new("").await, Site::new("").await], Instant::now());
     for (site, running) in sites.iter().zip([3, 4]) {
@@ -217,7 +217,7 @@ async fn sidecars_share_their_own_servers_metrics_and_need_no_gpu_for_it() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn a_page_with_no_series_is_idle_only_beside_a_twin_that_has_them() {
+async fn an_empty_page_is_idle_only_if_a_pod_of_its_template_has_series() {
     let space = Space::new(&SHARED).await;
     serve(&space, "chat", &[]).await;
     space.admin.apply(&space.workload("Deployment", "chat", 2, 2)).await;
@@ -242,5 +242,5 @@ async fn a_page_with_no_series_is_idle_only_beside_a_twin_that_has_them() {
     fresh.show("");
     keda.becomes(11.0).await;
     tokio::time::sleep(std::time::Duration::from_secs(8)).await;
-    assert_eq!(keda.value().await.unwrap(), Some(11.0));
+    keda.becomes(11.0).await;
 }

@@ -1,17 +1,17 @@
 //! The examples of gateways, groups and pools, against stand-in pages.
 
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{collections::BTreeMap, fs};
 
 use axum::{extract::Request, response::IntoResponse};
 use http::StatusCode;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 use tonic::Code;
 
 use crate::{
     chart::pod_spec,
     engines::{pod_at, serve, vllm},
     manifests::{documents, in_project},
+    service::next,
     start_up::caller,
     support::{
         api_server::SHARED,
@@ -59,22 +59,16 @@ fn start(space: &Space, flags: &[&str]) -> Process {
     Process::start(space.serve(&["--namespace", &space.name]).args(flags))
 }
 
-async fn becomes_active(keda: &Keda, expected: bool) {
-    eventually(async || ensure(keda.active().await, |active| active.as_ref().is_ok_and(|active| *active == expected)))
-        .await
-        .unwrap();
-}
-
 async fn is_woken_by(keda: &Keda, gateway: &Site, page: &str) {
-    becomes_active(keda, false).await;
+    keda.becomes_active(false).await;
     let mut pushes = keda.activity().await;
     gateway.show(page);
-    assert!(timeout(Duration::from_secs(10), pushes.message()).await.unwrap().unwrap().unwrap().result);
+    assert_eq!(next(&mut pushes).await, Some(true));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn the_picker_is_read_with_the_examples_token_and_wakes_the_workload() {
+async fn llm_d_is_read_with_the_examples_token_and_wakes_the_workload() {
     let (space, folder) = (Space::new(&SHARED).await, tempfile::tempdir().unwrap());
     let chart = documents(
         &helm("template", &["-f", in_project("deploy/examples/gateway-llm-d-values.yaml").to_str().unwrap()]).unwrap(),
@@ -121,7 +115,7 @@ async fn a_request_that_the_router_refuses_wakes_the_workload() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn dynamos_requests_count_once_and_it_lets_no_workload_sleep() {
+async fn behind_dynamo_requests_count_once_and_the_workload_stays_active() {
     let space = Space::new(&SHARED).await;
     let engines = serve(&space, "chat", &[&vllm(32, 18), &vllm(32, 18)]).await;
     let frontend = gateway(&space, "chat-frontend", "dynamo_frontend_inflight_requests{model=\"chat\"} 100").await;
@@ -133,7 +127,7 @@ async fn dynamos_requests_count_once_and_it_lets_no_workload_sleep() {
     frontend.show("dynamo_frontend_disconnected_clients 0");
     engines.iter().for_each(|engine| engine.show(&vllm(0, 0)));
     keda.becomes(0.0).await;
-    assert!(keda.active().await.unwrap());
+    keda.becomes_active(true).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -153,15 +147,15 @@ async fn two_models_scale_apart_and_a_gateway_that_is_down_shrinks_neither() {
     tokio::join!(chat.becomes(240.0), code.becomes(0.0), unnamed.fails(Code::FailedPrecondition, "serves 2 models"));
 
     picker.answer(async |_| StatusCode::SERVICE_UNAVAILABLE);
-    tokio::join!(chat.becomes(96.0), code.becomes(96.0), becomes_active(&code, true));
+    tokio::join!(chat.becomes(96.0), code.becomes(96.0), code.becomes_active(true));
     // It has restarted, and has no series of either model.
     picker.show(PICKER);
-    tokio::join!(code.becomes(0.0), becomes_active(&code, false));
+    tokio::join!(code.becomes(0.0), code.becomes_active(false));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn a_gateway_that_cannot_be_followed_is_refused_with_the_cause_and_fails_no_other_trigger() {
+async fn an_unusable_gateway_fails_only_its_own_trigger_and_says_why() {
     let space = Space::new(&SHARED).await;
     let _engines = serve(&space, "chat", &[&vllm(3, 0)]).await;
     space
@@ -235,7 +229,7 @@ async fn an_engines_page_is_read_over_tls_if_its_authority_is_trusted() {
 async fn beside_the_http_add_on_an_idle_workload_may_sleep() {
     let space = Space::new(&SHARED).await;
     let (_engines, scaler) = (serve(&space, "chat", &[&vllm(0, 0)]).await, start(&space, &[]));
-    becomes_active(&apply_example(&space, &scaler, "http-add-on.yaml").await[0], false).await;
+    apply_example(&space, &scaler, "http-add-on.yaml").await[0].becomes_active(false).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -280,15 +274,15 @@ async fn a_leaderworkerset_scales_on_its_leaders_pages() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs etcd and kube-apiserver"]
-async fn a_named_series_is_not_taken_for_zero_on_another_page() {
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn a_gateway_series_that_one_pod_lacks_is_not_zero() {
     let space = Space::new(&SHARED).await;
     serve(&space, "chat", &[]).await;
     gateway(&space, "proxy", "held 0").await;
     let scaler = start(&space, &[]);
     let keda =
         space.keda(&scaler, "chat").await.with(&[("ttft", "2s"), ("gateway", "proxy"), ("gatewaySeries", "held")]);
-    becomes_active(&keda, false).await;
+    keda.becomes_active(false).await;
     space.admin.apply(&pod_at(&space, "proxy-1", &Site::new("something_else 1").await)).await;
     let is_refused = |active: &Result<bool, tonic::Status>| {
         active.as_ref().is_err_and(|status| status.message().contains("where gatewaySeries was last found"))

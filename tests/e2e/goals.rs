@@ -8,16 +8,9 @@ use tonic::Code;
 use crate::{
     engines::serve,
     support::{
-        api_server::SHARED,
-        ensure, eventually,
-        gpus::Gpus,
-        objects::Space,
-        pages::Site,
-        process::{Process, gpu_scaler},
-        prometheus::Prometheus,
-        spare_address,
+        api_server::SHARED, ensure, eventually, gpus::Gpus, keda::Keda, objects::Space, pages::Site, process::Process,
+        prometheus::Prometheus, spare_address,
     },
-    terminal::printed,
 };
 
 /// A busy vLLM, on which nine in ten first tokens come within a second.
@@ -36,13 +29,12 @@ pub fn play_vllm(site: &Site) {
 }
 
 /// Waits until each of `count` goals shows the share that the pages have.
-async fn shows_the_share_met(scaler: &Process, count: usize) {
-    let address = scaler.address("--http-listen").await;
+async fn shows_the_share_met(scaler: &Process, keda: &Keda, count: usize) {
     eventually(async || {
-        let top: Value =
-            serde_json::from_str(&printed(&mut gpu_scaler(&["top", "-A", "-o", "json", "--address", &address])))
-                .unwrap();
-        let workloads = top["workloads"].as_array().unwrap().iter();
+        // A sidecar forgets a trigger that nobody asks about.
+        let _ = keda.value().await;
+        let status: Value = serde_json::from_str(&scaler.page("/status").await.1).unwrap();
+        let workloads = status["workloads"].as_array().unwrap().iter();
         let shares: Vec<_> = workloads
             .filter_map(|workload| workload["goal"]["latencies"][0]["metPercent"].as_f64())
             .map(f64::round)
@@ -63,14 +55,15 @@ async fn a_goal_reads_buckets_from_pods_and_from_prometheus() {
     let target = |number: usize| (&sites[number], json!({"namespace": space.name, "pod": format!("chat-{number}")}));
     let prometheus = Prometheus::start(&[target(0), target(1)], &[]);
     let scaler = Process::start(&mut space.serve(&["--namespace", &space.name, "--prometheus-url", &prometheus.url()]));
-    for source in ["pods", "prometheus"] {
-        let keda = space.keda(&scaler, "chat").await.only(&[("ttft", "1s"), ("source", source)]);
+    let goal = space.keda(&scaler, "chat").await.only(&[("ttft", "1s")]);
+    let callers = ["pods", "prometheus"].map(|source| goal.with(&[("source", source)]));
+    for keda in &callers {
         let spec = keda.spec().await.unwrap();
         assert_eq!((spec.metric_name.as_str(), spec.target_size), ("latency_goal", 100));
-        // Until it has learned something, both replicas are kept.
-        keda.becomes(200.0).await;
     }
-    shows_the_share_met(&scaler, 2).await;
+    // Until it has learned something, both replicas are kept.
+    tokio::join!(callers[0].becomes(200.0), callers[1].becomes(200.0));
+    shows_the_share_met(&scaler, &callers[0], 2).await;
 }
 
 #[tokio::test]
@@ -90,11 +83,11 @@ async fn sidecars_share_their_histograms_and_another_engine_is_told_what_to_use(
         Process::start(gpus.command(&["sidecar", "--log-level=info"]).args(flags))
     };
     let sidecars = [start(0), start(1)];
-    let keda = crate::start_up::caller(&sidecars[0], "grpc-go/1").await.only(&[("ttft", "1s")]);
+    let keda = Keda::introducing_itself(&sidecars[0].address("--listen").await).only(&[("ttft", "1s")]);
     keda.becomes(None).await;
-    shows_the_share_met(&sidecars[0], 1).await;
+    shows_the_share_met(&sidecars[0], &keda, 1).await;
 
-    // V7: the advice names nothing that a sidecar would refuse.
+    // The advice names nothing that a sidecar would refuse.
     sites.iter().for_each(|site| site.show("other_series 1"));
     keda.fails(Code::Unavailable, "point --metrics-url at their page, or scale on a GPU metric").await;
 

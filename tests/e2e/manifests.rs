@@ -1,13 +1,21 @@
 //! Every trigger in the docs and in deploy/ goes through the real parser.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
 
 use serde_json::Value;
 
-use crate::service::sidecar;
+use crate::{
+    service::sidecar,
+    support::{
+        pages::Site,
+        pki::Authority,
+        process::{Process, gpu_scaler},
+    },
+};
 
 pub fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -57,5 +65,33 @@ async fn every_example_trigger_is_valid() {
         // As in KEDA's schema, every value must be a string.
         keda.object.scaler_metadata = serde_json::from_value(metadata.clone()).unwrap();
         assert_ne!(keda.spec().await.unwrap().metric_name, "invalid-trigger", "{:?}", keda.value().await);
+    }
+}
+
+#[tokio::test]
+async fn every_documented_key_gives_its_metric_name_and_target() {
+    let (prometheus, folder) = (Site::new("").await, tempfile::tempdir().unwrap());
+    let filled_in = |file| {
+        let text = fs::read_to_string(in_project(file)).unwrap();
+        text.replace("$URL", &prometheus.url()).replace("$FOLDER", folder.path().to_str().unwrap())
+    };
+    let config = folder.path().join("config.yaml");
+    fs::write(&config, filled_in("tests/prometheus-config.yaml")).unwrap();
+    fs::write(folder.path().join("secret"), "secret").unwrap();
+    Authority::new().write(folder.path(), "scaler");
+    let flags = ["serve", "--default-source=nvml", "--allow-raw-queries", "--prometheus-config"];
+    let scaler = Process::start(gpu_scaler(&flags).arg(config));
+
+    let mut keda = scaler.keda().await;
+    let rows: Vec<(String, f64, BTreeMap<_, _>)> = serde_saphyr::from_str(&filled_in("tests/triggers.yaml")).unwrap();
+    for (name, target, metadata) in rows {
+        keda.object.scaler_metadata = metadata.clone();
+        let spec = keda.spec().await.unwrap();
+        assert_eq!(
+            (spec.metric_name, spec.target_size_float),
+            (name, target),
+            "{metadata:?}: {:?}",
+            keda.value().await
+        );
     }
 }

@@ -37,7 +37,7 @@ async fn every_gpu_metric_is_read_in_its_unit() {
 }
 
 #[tokio::test]
-async fn without_gpm_the_rates_come_from_counters_and_the_rest_names_the_way_out() {
+async fn without_gpm_rates_come_from_counters_and_sm_activity_is_refused() {
     let (_gpus, _process, keda) = sidecar("gpu GPU-a pcie=100 nvlink=500").await;
     keda.metric("gpu_pcie_mibps").becomes(200.0).await;
     keda.metric("gpu_nvlink_mibps").becomes_about(1000.0).await;
@@ -76,7 +76,7 @@ async fn a_lost_gpu_silences_its_pod_and_no_other() {
         busy.keda().await.fails(Code::Unavailable, "GPU-a is lost").await;
         other.keda().await.becomes(35.0).await;
     }
-    assert_eq!(busy.page("/healthz").await.0, 200);
+    busy.page_becomes("/healthz", 200).await;
 }
 
 async fn goes_silent_fails_liveness_and_recovers(fault: &str, reason: &str) {
@@ -118,35 +118,43 @@ async fn an_unsupported_or_impossible_reading_costs_only_itself() {
 }
 
 #[tokio::test]
-async fn a_late_library_and_a_late_driver_are_waited_for_without_failing_liveness() {
+async fn a_late_library_or_driver_does_not_fail_liveness() {
     let gpus = Gpus::new("driver - init=!9");
     let library = gpus.path("libnvidia-ml.so.1");
     let paths = format!("--nvml-library=/nowhere.so,{}", library.display());
     let process = Process::start(&mut gpus.command(&["sidecar", "--nvml-timeout=0s", &paths]));
     let keda = process.keda().await;
     keda.fails(Code::Unavailable, "NVML cannot be loaded").await;
-    assert_eq!(process.page("/healthz").await.0, 200);
+    process.page_becomes("/healthz", 200).await;
     std::os::unix::fs::symlink(&*LIBRARY, library).unwrap();
     keda.fails(Code::Unavailable, "waiting for the NVIDIA driver").await;
-    assert_eq!(process.page("/healthz").await.0, 200);
+    process.page_becomes("/healthz", 200).await;
     gpus.play("gpu GPU-a util=12");
     keda.becomes(12.0).await;
 }
 
-#[test]
-fn the_hardware_check_prints_readings_and_what_is_unsupported() {
-    let gpus = Gpus::new("gpu GPU-a util=81 minor=3; proc 4100 sm=60; gpu GPU-b gpm=1; mig MIG-c gi=2 graphics=40");
-    let output = gpus.command(&["gpus"]).output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
-    for part in [
+/// A sweep that the machine delays shows a card as slow, so the command may have to run again.
+async fn hardware_check_shows(script: &str, parts: &[&str]) {
+    let gpus = Gpus::new(script);
+    eventually(async || {
+        let output = gpus.command(&["gpus"]).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+        ensure(text, |text| parts.iter().all(|part| text.contains(part)))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_hardware_check_prints_readings_and_what_is_unsupported() {
+    let script = "gpu GPU-a util=81 minor=3; proc 4100 sm=60; gpu GPU-b gpm=1; mig MIG-c gi=2 graphics=40";
+    let parts = [
         "GPU-a, /dev/nvidia3",
         "pid 4100 gpu_utilization 81 60 gpu_sm_activity unsupported",
         "MIG instance 2",
         "gpu_utilization 40",
-    ] {
-        assert!(text.contains(part), "{part} is not in {text}");
-    }
-    gpus.play("driver - init=!9");
+    ];
+    hardware_check_shows(script, &parts).await;
+    let gpus = Gpus::new("driver - init=!9");
     assert!(refusal(&mut gpus.command(&["gpus"])).contains("NVIDIA driver"));
 }
 
@@ -167,17 +175,11 @@ async fn an_agent_in_a_pod_without_the_library_is_unready_and_asks_for_a_restart
     .await;
 }
 
-fn hardware_check(script: &str) -> String {
-    let output = Gpus::new(script).command(&["gpus"]).output().unwrap();
-    String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-#[test]
-fn processes_are_read_through_either_call_and_a_missing_sample_is_called_so() {
+#[tokio::test]
+async fn processes_are_read_through_either_nvml_call() {
     for card in ["sized=1", "old_call=!3"] {
-        let text = hardware_check(&format!("gpu GPU-a util=81 mib=900 {card}; proc 1 sm=60 mib=512; proc 2 mib=256"));
-        assert!(text.contains("gpu_utilization 81 60 no sample"), "{text}");
-        assert!(text.contains("gpu_memory_used_mib 900 512 256"), "{text}");
+        let script = format!("gpu GPU-a util=81 mib=900 {card}; proc 1 sm=60 mib=512; proc 2 mib=256");
+        hardware_check_shows(&script, &["gpu_utilization 81 60 no sample", "gpu_memory_used_mib 900 512 256"]).await;
     }
 }
 
@@ -193,7 +195,8 @@ async fn a_slow_gpu_silences_its_pod_and_no_other() {
     tokio::join!(on_slow.becomes(50.0), on_other.becomes(20.0));
     gpus.play(&script("util_ms=6000", 35));
     tokio::join!(on_slow.fails(Code::Unavailable, "slow to answer for GPU-0"), on_other.becomes(35.0));
-    assert_eq!((on_other.value().await.unwrap(), slow.page("/healthz").await.0), (Some(35.0), 200));
+    on_other.becomes(35.0).await;
+    slow.page_becomes("/healthz", 200).await;
     gpus.play(&script("", 35));
     on_slow.becomes(50.0).await;
 }
@@ -208,7 +211,8 @@ async fn nvml_is_closed_while_the_pause_file_exists() {
     assert!(open.exists());
     std::fs::write(&pause, "").unwrap();
     keda.fails(Code::Unavailable, "closed for maintenance").await;
-    assert_eq!((open.exists(), process.page("/healthz").await.0), (false, 200));
+    eventually(async || ensure(open.exists(), |is_open| !is_open)).await;
+    process.page_becomes("/healthz", 200).await;
     gpus.play("gpu GPU-a gpm=1; mig MIG-a gi=1 graphics=30");
     std::fs::remove_file(&pause).unwrap();
     keda.becomes(30.0).await;

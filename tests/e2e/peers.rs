@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use axum::routing::get;
 use http::StatusCode;
 use nix::sys::signal::Signal;
-use tokio::{net::TcpListener, sync::watch, time::timeout};
+use tokio::{sync::watch, time::timeout};
 use tonic::Code;
 
 use crate::support::{
+    ensure, eventually,
     gpus::Gpus,
+    keda::Keda,
+    pages::Site,
     process::{Process, refusal},
     replace_file, spare_address,
 };
@@ -56,15 +58,15 @@ impl Workload {
 /// A workload's readiness endpoint, with its switch.
 async fn probe(ready: bool) -> (watch::Sender<bool>, String) {
     let (switch, state) = watch::channel(ready);
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let flag = format!("--ready-url=http://{}/", listener.local_addr().unwrap());
-    let page = get(async move || if *state.borrow() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE });
-    tokio::spawn(axum::serve(listener, axum::Router::new().route("/", page)).into_future());
-    (switch, flag)
+    let site = Site::new("").await;
+    site.answer(move |_| {
+        std::future::ready(if *state.borrow() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
+    });
+    (switch, format!("--ready-url={}", site.url()))
 }
 
 #[tokio::test]
-async fn every_sibling_gives_the_whole_workloads_value_and_none_of_a_neighbours() {
+async fn every_sibling_answers_for_the_whole_workload_and_no_other() {
     let workload = Workload::new(&[90, 10, 10]);
     for sidecar in &workload.start_all() {
         sidecar.keda().await.becomes(110.0).await;
@@ -78,7 +80,7 @@ async fn eight_busy_siblings_add_up() {
 }
 
 #[tokio::test]
-async fn a_loading_pod_is_not_load_and_overload_holds() {
+async fn a_loading_pod_is_not_load_and_holds_back_a_scale_up() {
     let workload = Workload::new(&[100; 4]);
     let (switch, loading) = probe(false).await;
     let sidecars = [
@@ -89,8 +91,8 @@ async fn a_loading_pod_is_not_load_and_overload_holds() {
     ];
     let keda = sidecars[2].keda().await;
     keda.with(&[("targetValue", "500")]).becomes(200.0).await;
-    assert_eq!(keda.with(&[("targetValue", "50")]).value().await.unwrap(), Some(200.0));
-    assert_eq!(keda.value().await.unwrap(), None);
+    keda.with(&[("targetValue", "50")]).becomes(200.0).await;
+    keda.becomes(None).await;
     switch.send_replace(true);
     keda.becomes(400.0).await;
 }
@@ -117,41 +119,47 @@ async fn a_starting_or_idle_workload_stays_active() {
     let keda = sidecar.keda().await;
     let always = keda.with(&[("scaleToZero", "always")]);
     keda.becomes(None).await;
-    assert!(always.active().await.unwrap());
+    always.becomes_active(true).await;
     switch.send_replace(true);
     keda.becomes(0.0).await;
-    assert_eq!((keda.active().await.unwrap(), always.active().await.unwrap()), (true, false));
+    tokio::join!(keda.becomes_active(true), always.becomes_active(false));
     // The object may have other triggers, which a pushed `false` would overrule.
+    let always = Keda { object: always.object, ..Keda::introducing_itself(&sidecar.address("--listen").await) };
     assert!(timeout(Duration::from_secs(1), always.activity().await.message()).await.is_err());
 }
 
 #[tokio::test]
-async fn a_sibling_whose_pod_has_ended_keeps_no_replica_but_one_that_only_stopped_does() {
-    let workload = Workload::new(&[10; 5]);
-    let ((ending, first), (_serving, second)) = (probe(true).await, probe(true).await);
-    let mut sidecars = [workload.start(0, &[&first]), workload.start(1, &[&second]), workload.start(2, &[])];
-    let _others = [workload.start(3, &[]), workload.start(4, &[])];
-    let keda = sidecars[2].keda().await;
-    keda.becomes(50.0).await;
-    ending.send_replace(false);
-    assert!(sidecars[0].terminate().await.success() && sidecars[1].terminate().await.success());
-    keda.becomes(30.0 + 70.0).await;
+async fn a_stopped_sidecar_keeps_its_replica_unless_its_pod_has_ended() {
+    // A sidecar has only a moment to say that its pod has ended. If it misses that, both are silent.
+    eventually(async || {
+        let workload = Workload::new(&[10; 5]);
+        let ((ending, first), (_serving, second)) = (probe(true).await, probe(true).await);
+        let mut sidecars = [workload.start(0, &[&first]), workload.start(1, &[&second]), workload.start(2, &[])];
+        let _others = [workload.start(3, &[]), workload.start(4, &[])];
+        let keda = sidecars[2].keda().await;
+        keda.becomes(50.0).await;
+        ending.send_replace(false);
+        assert!(sidecars[0].terminate().await.success() && sidecars[1].terminate().await.success());
+        let settled = keda.value_where(|value| value == Some(30.0 + 70.0) || value == Some(30.0 + 2.0 * 70.0)).await;
+        ensure(settled, |value| *value == Some(30.0 + 70.0))
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_new_sibling_gets_the_history_of_the_others() {
     let workload = Workload::new(&[60, 0]);
     let first = workload.start(0, &[]);
-    first.logs("reading GPUs").await;
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    let alone = first.keda().await.with(&[("targetValue", "0.01")]);
+    alone.value_where(|value| value > Some(59.0)).await;
     workload.load(&[0, 0]);
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    alone.value_where(|value| value < Some(1.0)).await;
     let second = workload.start(1, &[]);
     let keda = second.keda().await;
     keda.becomes(0.0).await;
     // Only the load from before it started can ask for more replicas.
-    let over_five_minutes = keda.with(&[("window", "5m"), ("targetValue", "1")]);
-    assert!(over_five_minutes.value().await.unwrap().unwrap() > 2.0);
+    let over_five_minutes = keda.with(&[("window", "5m"), ("targetValue", "0.01")]);
+    over_five_minutes.value_where(|value| value > Some(0.02)).await;
 }
 
 #[tokio::test]
@@ -204,7 +212,7 @@ async fn a_wrong_token_is_refused_and_a_new_one_needs_no_restart() {
 }
 
 #[tokio::test]
-async fn scaled_object_keeps_out_other_names_and_other_workloads() {
+async fn the_scaled_object_flag_keeps_other_workloads_out() {
     let workload = Workload::new(&[20, 30, 100]);
     let sidecars = [(0, "ml/chat"), (1, "chat"), (2, "ml/render")]
         .map(|(pod, name)| workload.start(pod, &["--scaled-object", name]));

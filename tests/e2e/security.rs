@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// With the chart's flags for the agent port.
-fn secured(space: &Space) -> Process {
+pub fn secured(space: &Space) -> Process {
     Process::start(&mut space.serve(&space.scaler_flags(&["--agent-service", "--agent-tls", "--agent-ca"])))
 }
 
@@ -38,7 +38,7 @@ async fn published_ca(space: &Space, other_than: &str) -> String {
     .await
 }
 
-fn agent(node: &Node, scalers: &str, ca: &str, token: Option<&str>) -> Process {
+pub fn agent(node: &Node, scalers: &str, ca: &str, token: Option<&str>) -> Process {
     replace_file(&node.gpus.path("ca.crt"), ca);
     let mut command = node.agent(scalers);
     command.arg("--server-name=gpu-scaler").arg("--ca-file").arg(node.gpus.path("ca.crt"));
@@ -51,7 +51,7 @@ fn agent(node: &Node, scalers: &str, ca: &str, token: Option<&str>) -> Process {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn only_a_live_token_of_the_agents_account_is_accepted_and_only_for_its_node() {
+async fn an_agent_needs_a_live_token_for_its_own_node() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[50]).await;
     let scaler = secured(&space);
@@ -84,7 +84,12 @@ async fn only_a_live_token_of_the_agents_account_is_accepted_and_only_for_its_no
     keda.fails(Code::Unavailable, "no agent has reported from node a").await;
 
     let honest = agent(&node, &address, &ca, Some(&SHARED.expiring(&good, 8)));
-    keda.becomes(50.0).await;
+    // However late it connects, its token has a few seconds left.
+    eventually(async || {
+        replace_file(&node.gpus.path("token"), &SHARED.expiring(&good, 8));
+        ensure(keda.value().await.ok().flatten(), |value| *value == Some(50.0))
+    })
+    .await;
     honest.logs("is not valid").await;
     keda.fails(Code::Unavailable, "no agent has reported").await;
     replace_file(&node.gpus.path("token"), &good);
@@ -94,7 +99,7 @@ async fn only_a_live_token_of_the_agents_account_is_accepted_and_only_for_its_no
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn replicas_share_one_generated_certificate_and_replace_it_when_the_secret_is_emptied() {
+async fn replicas_share_a_generated_certificate_until_the_secret_is_emptied() {
     let space = Space::new(&SHARED).await;
     let node = chat(&space, &[50]).await;
     let token = space.node_token("gpu-scaler-agent", "a", "gpu-scaler").await;

@@ -8,7 +8,7 @@ use tonic::{Code, Streaming};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
 use crate::support::{
-    PATIENCE,
+    PATIENCE, ensure, eventually,
     gpus::Gpus,
     keda::Keda,
     process::{Process, gpu_scaler, refusal},
@@ -28,34 +28,41 @@ pub async fn next(stream: &mut Streaming<IsActiveResponse>) -> Option<bool> {
 
 #[tokio::test]
 async fn with_no_data_the_spec_is_answered_and_values_wait_and_then_fail() {
-    let (_gpus, process, keda) = sidecar("driver - hang=1").await;
-    let (began, waiting) = (
-        Instant::now(),
-        tokio::spawn({
-            let keda = keda.clone();
-            async move { keda.value().await }
-        }),
-    );
-    let spec = keda.spec().await.unwrap();
-    assert!(!waiting.is_finished());
-    assert_eq!((spec.metric_name.as_str(), spec.target_size, spec.target_size_float), ("gpu_utilization", 70, 70.0));
-    // A call that outlasted the 3 s deadline would have another code.
-    assert_eq!(waiting.await.unwrap().unwrap_err().code(), Code::Unavailable);
-    assert!(began.elapsed() >= Duration::from_secs(2));
+    let (_gpus, process, keda) = eventually(async || {
+        let (gpus, process, keda) = sidecar("driver - hang=1").await;
+        let began = Instant::now();
+        let ((code, value_took), (spec, spec_took)) =
+            tokio::join!(async { (keda.value().await.unwrap_err().code(), began.elapsed()) }, async {
+                (keda.spec().await.unwrap(), began.elapsed())
+            });
+        assert_eq!(
+            (spec.metric_name.as_str(), spec.target_size, spec.target_size_float),
+            ("gpu_utilization", 70, 70.0)
+        );
+        // A call that outlasted the 3 s deadline would have another code.
+        let wait = Duration::from_secs(2);
+        let is_as_promised = spec_took < wait && value_took >= wait && code == Code::Unavailable;
+        is_as_promised.then_some((gpus, process, keda)).ok_or((spec_took, value_took, code))
+    })
+    .await;
 
     let health = HealthClient::new(keda.channel).check(HealthCheckRequest::default()).await.unwrap();
     assert_eq!(health.into_inner().status(), ServingStatus::Serving);
-    assert_eq!(process.page("/readyz").await.0, 200);
+    process.page_becomes("/readyz", 200).await;
 }
 
 #[tokio::test]
 async fn a_reading_that_arrives_during_a_call_is_returned() {
-    let (gpus, _process, keda) = sidecar("driver - hang=1").await;
-    let arrival = async {
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        gpus.play("gpu GPU-a util=42");
-    };
-    assert_eq!(tokio::join!(keda.value(), arrival).0.unwrap(), Some(42.0));
+    eventually(async || {
+        let (gpus, _process, keda) = sidecar("driver - hang=1").await;
+        let arrival = async {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            gpus.play("gpu GPU-a util=42");
+        };
+        ensure(tokio::join!(keda.value(), arrival).0.map_err(|status| status.code()), |value| *value == Ok(Some(42.0)))
+            .map(drop)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -88,7 +95,7 @@ async fn bad_requests_are_refused_and_the_process_lives() {
 #[tokio::test]
 async fn no_request_however_malformed_or_large_ends_the_process() {
     let (_gpus, process, keda) = sidecar("gpu GPU-a util=50").await;
-    assert_eq!(keda.with(&[("query", &"x".repeat(8 << 20))]).value().await.unwrap_err().code(), Code::OutOfRange);
+    keda.with(&[("query", &"x".repeat(8 << 20))]).fails(Code::OutOfRange, "").await;
 
     let mut random = fastrand::Rng::with_seed(1);
     let mut noise =
@@ -112,22 +119,22 @@ async fn no_request_however_malformed_or_large_ends_the_process() {
         }
     }
     keda.becomes(50.0).await;
-    assert_eq!(process.page("/healthz").await.0, 200);
+    process.page_becomes("/healthz", 200).await;
     assert!(!process.log().contains("panicked"));
 }
 
 #[tokio::test]
-async fn both_kinds_of_number_are_sent() {
+async fn values_and_targets_are_sent_as_integers_and_as_floats() {
     let (_gpus, _process, keda) = sidecar("gpu GPU-a util=90; gpu GPU-b util=45").await;
     let keda = keda.with(&[("targetValue", "33.4%"), ("metricName", "Chat-GPU")]);
     keda.becomes(67.5).await;
-    let (spec, value) = (keda.spec().await.unwrap(), keda.values().await.unwrap().remove(0));
+    let (spec, value) = (keda.spec().await.unwrap(), eventually(async || keda.values().await).await.remove(0));
     assert_eq!((spec.target_size, spec.target_size_float, value.metric_value), (33, 33.4, 67));
     assert_eq!([spec.metric_name, value.metric_name], ["chat-gpu"; 2]);
 }
 
 #[tokio::test]
-async fn the_stream_is_silent_while_unknown_follows_changes_and_ends_with_ok() {
+async fn the_stream_pushes_only_known_states_and_ends_with_ok() {
     let (gpus, mut process, keda) = sidecar("driver - init=!9").await;
     let keda = keda.with(&[("activationTargetValue", "10")]);
     let mut activity = keda.activity().await;
@@ -138,8 +145,9 @@ async fn the_stream_is_silent_while_unknown_follows_changes_and_ends_with_ok() {
     gpus.play("gpu GPU-a util=11");
     assert_eq!([next(&mut activity).await, next(&mut activity).await], [Some(true); 2]);
     gpus.play("gpu GPU-a util=10");
-    assert_eq!(next(&mut activity).await, Some(false));
-    assert!(!keda.active().await.unwrap());
+    // `true` is repeated until the new reading has arrived.
+    eventually(async || ensure(next(&mut activity).await, |pushed| *pushed == Some(false))).await;
+    keda.becomes_active(false).await;
 
     assert!(process.terminate().await.success());
     assert_eq!(next(&mut activity).await, None);

@@ -216,7 +216,7 @@ fn a_named_series_adds_up_what_matches() {
 }
 
 #[test]
-fn latency_histograms_are_added_up_across_engines_and_read_under_former_names() {
+fn latency_histograms_add_up_and_are_read_under_former_names() {
     let latency = page(
         "vllm:num_requests_running 1; vllm:num_requests_waiting 0;
         vllm:time_to_first_token_seconds_count{engine=\"0\"} 4; vllm:time_to_first_token_seconds_count{engine=\"1\"} 6;
@@ -293,7 +293,7 @@ fn a_request_through_an_ensemble_counts_once_or_the_model_is_asked_for() {
 }
 
 #[test]
-fn tensorrt_llm_names_its_own_model_and_what_triton_holds_for_it_counts() {
+fn tritons_queue_counts_for_tensorrt_llms_model() {
     let engine = |kind, count| format!("nv_trt_llm_request_metrics{{model=\"llm\",request_type=\"{kind}\"}} {count};");
     let held = "nv_inference_pending_request_count{model=\"llm\",version=\"2\"} 192;nv_inference_pending_request_count{model=\"post\",version=\"2\"} 50";
     let more = engine("scheduled", 8) + &engine("waiting", 0) + held;

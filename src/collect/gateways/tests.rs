@@ -47,7 +47,7 @@ fn held(reading: &GatewayReading) -> f64 {
 }
 
 #[test]
-fn the_pickers_queue_is_counted_under_one_of_its_names_for_each_model() {
+fn llm_ds_queue_counts_once_for_each_model() {
     let page = r#"llm_d_epp_flow_control_queue_size{model_name="a",target_model_name="a-v2",priority="0"} 30;
         llm_d_epp_flow_control_queue_size{model_name="a",target_model_name="a-v2",priority="1"} 5;
         inference_extension_flow_control_queue_size{model_name="a",target_model_name="a-v2"} 35;
@@ -69,7 +69,7 @@ fn a_clients_mistyped_model_does_not_make_a_second_one() {
 }
 
 #[test]
-fn a_counter_that_appears_or_restarts_has_risen_from_zero_and_one_that_stands_has_not() {
+fn a_counter_that_appears_or_restarts_has_risen_from_zero() {
     let (empty, at) =
         ("router_cpu_usage_percent 1", |count| format!("vllm:num_incoming_requests_total{{model=\"a\"}} {count}"));
     let has_demand = |texts: &[&str]| read(Some("a"), texts).has_demand;
@@ -90,7 +90,7 @@ fn only_errors_for_want_of_room_are_evictions() {
 }
 
 #[test]
-fn an_unknown_page_and_an_impossible_figure_are_never_no_demand() {
+fn an_unknown_page_or_impossible_figure_is_not_zero_demand() {
     for page in ["", "llm_d_epp_flow_control_queue_size NaN", "llm_d_epp_flow_control_queue_size -1"] {
         let reading = read(None, &[page]);
         assert!(reading.problem.is_some() && reading.gauges[0].is_none(), "{page}");

@@ -141,7 +141,7 @@ fn an_amd_partition_has_its_memory_but_no_activity() {
 
 /// VictoriaMetrics refuses more than 16 KiB.
 #[test]
-fn the_search_for_engines_is_short_enough_in_the_longest_namespace() {
+fn the_engine_query_fits_with_the_longest_namespace_name() {
     let families = super::families::of_engines(true);
     let signs =
         families.iter().map(|family| family.0.iter().filter(|name| name.is_sign).map(|name| &*name.stored).collect());

@@ -31,10 +31,8 @@ async fn a_query_is_the_total_as_written_and_only_a_single_number_counts() {
 
     query("sum(queue)").becomes(42.5).await;
     query("scalar(min(queue))").becomes(12.5).await;
-    assert_eq!(
-        (query("sum(queue)").active().await.unwrap(), query("min(queue)").active().await.unwrap()),
-        (true, false)
-    );
+    query("sum(queue)").becomes_active(true).await;
+    query("min(queue)").becomes_active(false).await;
     query("absent_series").with(&[("ignoreNullValues", "true")]).becomes(0.0).await;
     let bad = [
         ("absent_series", "is empty"),

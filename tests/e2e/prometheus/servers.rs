@@ -144,6 +144,7 @@ async fn calls_and_workloads_share_their_queries() {
 
     let keda = scaler.keda().await.with(&[("prometheus", "up")]);
     keda.becomes(60.0).await;
+    keda.about("ml", "render").becomes(9.0).await;
     let (began, before) = (std::time::Instant::now(), gateway.requests.lock().len());
     for name in ["chat", "render"].repeat(200) {
         keda.about("ml", name).value().await.unwrap();

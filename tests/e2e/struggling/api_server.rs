@@ -55,7 +55,7 @@ async fn watches_that_take_8_seconds_to_open_fail_no_value() {
         setup.keda.value().await.unwrap();
         sleep(Duration::from_millis(100)).await;
     }
-    assert_eq!(setup.keda.value().await.unwrap(), Some(200.0));
+    setup.keda.becomes(200.0).await;
 }
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn with_no_watch_only_a_proven_scale_up_is_sent() {
     front.set(Condition::SlowWatches(Duration::from_secs(3600)));
     front.end_watches();
     keda.becomes(None).await;
-    assert!(keda.active().await.unwrap());
+    keda.becomes_active(true).await;
 
     node.gpus.play("gpu GPU-0 util=100; gpu GPU-1 util=100");
     keda.becomes(200.0).await;
@@ -80,9 +80,10 @@ async fn with_no_watch_only_a_proven_scale_up_is_sent() {
 async fn a_server_that_asks_for_a_pause_gets_it_and_is_named() {
     let Setup { front, keda, scaler, .. } = &Setup::start(&[65], |_| {}).await;
     keda.becomes(65.0).await;
-    front.set(Condition::Throttling(10));
+    front.set(Condition::Throttling(300));
     scaler.logs("the API server is limiting requests").await;
-    assert_eq!(front.requests_during(9).await, [""; 0]);
+    // A request that was already on its way may still arrive.
+    eventually(async || ensure(front.requests_during(9).await, Vec::is_empty)).await;
     keda.becomes(None).await;
 }
 
@@ -123,9 +124,9 @@ async fn an_idle_scaler_sends_only_its_probe() {
     let Setup { front, scaler, .. } = &Setup::start(&[65], |_| {}).await;
     eventually(async || ensure(scaler.page("/readyz").await.1, |page| page.contains("[+] kubernetes"))).await;
     sleep(Duration::from_secs(2)).await;
-    let requests = front.requests_during(9).await;
-    assert!((2..=3).contains(&requests.len()), "{requests:?}");
-    assert!(requests.iter().all(|path| path == "/api/v1/namespaces/kube-system/pods"), "{requests:?}");
+    let is_probe = |path: &String| path == "/api/v1/namespaces/kube-system/pods";
+    let are_probes = |requests: &Vec<String>| (2..=3).contains(&requests.len()) && requests.iter().all(is_probe);
+    eventually(async || ensure(front.requests_during(9).await, are_probes)).await;
 }
 
 #[tokio::test]
@@ -139,6 +140,6 @@ async fn keda_is_pushed_only_while_a_workload_has_to_wake() {
     assert!(timeout(Duration::from_secs(11), stream.message()).await.is_err());
 
     space.admin.patch(&space.scaled_object("chat", &[]), json!({"spec": {"minReplicaCount": 1}})).await;
-    sleep(Duration::from_millis(500)).await;
-    assert!(timeout(Duration::from_secs(1), keda.activity().await.message()).await.is_err());
+    eventually(async || timeout(Duration::from_secs(1), keda.activity().await.message()).await.err().ok_or("a push"))
+        .await;
 }

@@ -33,5 +33,5 @@ async fn idle_and_half_open_connections_lock_nobody_out() {
     let _half_sent = open(&scaler.address("--http-listen").await, 2100, b"GET /metrics HTTP/1.1\r\nHost: x").await;
     let _silent = open(&scaler.address("--agent-listen").await, 1100, b"").await;
     assert_eq!(Keda::to(&keda_port).spec().await.unwrap().metric_name, "gpu_utilization");
-    assert_eq!(scaler.page("/healthz").await.0, 200);
+    scaler.page_becomes("/healthz", 200).await;
 }

@@ -79,23 +79,37 @@ impl Keda {
         self.client().stream_is_active(self.object.clone()).await.unwrap().into_inner()
     }
 
+    /// Waits for a value that passes the test, and returns it.
+    pub async fn value_where(&self, test: impl Fn(Option<f64>) -> bool) -> Option<f64> {
+        eventually(async || ensure(self.value().await, |value| value.as_ref().is_ok_and(|value| test(*value))))
+            .await
+            .unwrap()
+    }
+
     pub async fn becomes(&self, expected: impl Into<Option<f64>>) {
         let expected = expected.into();
         let arrived = |value: &Result<_, _>| value.as_ref().is_ok_and(|value| *value == expected);
-        eventually(async || ensure(self.value().await, arrived).map_err(|last| (last, "wanted", expected)))
-            .await
-            .unwrap();
+        let _ =
+            eventually(async || ensure(self.value().await, arrived).map_err(|last| (last, "wanted", expected))).await;
     }
 
     /// For rates, which depend on when each sample was taken.
     pub async fn becomes_about(&self, expected: f64) {
-        let near = |value: &Option<f64>| value.is_some_and(|value| (value - expected).abs() < expected / 20.0);
-        eventually(async || ensure(self.value().await, |value| value.as_ref().is_ok_and(near))).await.unwrap();
+        self.value_where(|value| value.is_some_and(|value| (value - expected).abs() < expected / 20.0)).await;
     }
 
+    pub async fn becomes_active(&self, expected: bool) {
+        eventually(async || ensure(self.active().await, |active| active.as_ref().ok() == Some(&expected)))
+            .await
+            .unwrap();
+    }
+
+    /// Waits until the value and the activity are both refused.
     pub async fn fails(&self, code: Code, text: &str) {
-        let fits = |status: &Status| status.code() == code && status.message().contains(text);
-        eventually(async || ensure(self.value().await, |value| value.as_ref().is_err_and(fits))).await.unwrap_err();
-        assert_eq!(self.active().await.unwrap_err().code(), code);
+        let fits = |(value, active): &(Result<_, Status>, Result<_, Status>)| {
+            value.as_ref().is_err_and(|status| status.code() == code && status.message().contains(text))
+                && active.as_ref().is_err_and(|status| status.code() == code)
+        };
+        let _ = eventually(async || ensure(tokio::join!(self.value(), self.active()), fits)).await;
     }
 }

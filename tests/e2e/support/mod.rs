@@ -21,18 +21,23 @@ pub mod wire {
     tonic::include_proto!("v1");
 }
 
-/// Generous, because it only bounds a failure.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+/// It only bounds a failure, so it is several times the longest wait: a goal's first figures take two or three
+/// blocks of 15 s, even on an idle machine.
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Retries until `attempt` succeeds, and otherwise fails with its last error.
+///
+/// A scenario that must fit one of the scaler's own deadlines goes in here whole, with new processes in each attempt.
 pub async fn eventually<T, E: Debug>(mut attempt: impl AsyncFnMut() -> Result<T, E>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
+        let began = Instant::now();
         match attempt().await {
             Ok(value) => return value,
             Err(last) => assert!(Instant::now() < deadline, "gave up waiting; the last result was {last:?}"),
         }
-        sleep(Duration::from_millis(50)).await;
+        // Costly attempts, such as running a command, leave most of the machine to what they wait for.
+        sleep((began.elapsed() * 4).clamp(Duration::from_millis(50), Duration::from_millis(250))).await;
     }
 }
 

@@ -233,6 +233,21 @@ metadata:
     app.kubernetes.io/component: scaler
     app.kubernetes.io/instance: gpu-scaler
     app.kubernetes.io/name: gpu-scaler
+  name: gpu-scaler-lease
+  namespace: keda
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [gpu-scaler]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: scaler
+    app.kubernetes.io/instance: gpu-scaler
+    app.kubernetes.io/name: gpu-scaler
   name: gpu-scaler-certificate
   namespace: keda
 rules:
@@ -244,6 +259,19 @@ rules:
     resources: [configmaps]
     resourceNames: [gpu-scaler-agent-ca]
     verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: scaler
+    app.kubernetes.io/instance: gpu-scaler
+    app.kubernetes.io/name: gpu-scaler
+  name: gpu-scaler-lease
+  namespace: keda
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "gpu-scaler-lease"}
+subjects:
+  - {kind: ServiceAccount, name: gpu-scaler, namespace: "keda"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -510,6 +538,7 @@ spec:
             - --shutdown-delay=5s
             - --heal-hpa=true
             - --reports
+            - --lease=keda/gpu-scaler
             - --agent-listen=:6001
             - --agent-service-account=keda/gpu-scaler-agent
             - --agent-tls-secret=keda/gpu-scaler-agent-tls

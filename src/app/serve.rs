@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::{ArgAction, Args, builder::BoolishValueParser};
+use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tracing::warn;
 
@@ -30,6 +31,7 @@ use crate::{
         api::{certificate, client::Api, token_review::Reviewer},
         cluster::Cluster,
         healer::Healer,
+        lease::Lease,
     },
     model::{
         error::ScalerError,
@@ -82,6 +84,9 @@ struct Reporting {
     #[arg(long, env = "GPU_SCALER_REPORTS", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
           default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     reports: bool,
+    /// Let the replica that holds this Lease write reports and Events, and heal; name it after the Service that KEDA calls
+    #[arg(long, env = "GPU_SCALER_LEASE", value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
+    lease: Option<ObjectName>,
     /// Add series for each workload to /metrics, which then shows their names to whoever reaches it
     #[arg(long, env = "GPU_SCALER_WORKLOAD_METRICS")]
     workload_metrics: bool,
@@ -229,6 +234,11 @@ impl Agents {
     }
 }
 
+fn lease(name: ObjectName, api: Option<Api>, scaler: Arc<Scaler>) -> anyhow::Result<Arc<Lease>> {
+    let api = api.context("--lease needs Kubernetes; give --kubeconfig")?;
+    Ok(Lease::new(api, name, move || !scaler.asked_lately().is_empty()))
+}
+
 /// Nothing before `serve_keda` waits for the network, so the spec is answered whatever else is down.
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut lifecycle = Lifecycle::new()?;
@@ -242,10 +252,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let credentials = options.scrape_config.as_deref().map(Credentials::load).transpose()?.unwrap_or_default();
     let scaler =
         options.sources.scaler(cluster.clone(), snapshots.clone(), prometheus.clone(), credentials.into())?.start();
-    let tracker = StatusTracker::new(scaler.clone(), snapshots.clone()).start();
+    let service = options.reporting.lease;
+    let tracker = StatusTracker::new(scaler.clone(), snapshots.clone()).for_service(service.clone()).start();
+    let lease = service.map(|name| lease(name, api.clone(), scaler.clone())).transpose()?;
     if options.reporting.reports {
         let cluster = cluster.clone().context("--reports needs Kubernetes; give --kubeconfig")?;
-        Reporter::start(tracker.clone(), cluster.api.clone());
+        Reporter::start(tracker.clone(), cluster.api.clone(), lease.clone());
     }
     let status_provider = StatusProvider {
         command: "serve",
@@ -256,7 +268,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         snapshots: snapshots.clone(),
         prometheus: prometheus.clone(),
     };
-    let healer = cluster.clone().filter(|_| options.kubernetes.heal_hpa).map(Healer::start);
+    let healer = cluster.clone().filter(|_| options.kubernetes.heal_hpa).map(|own| Healer::start(own, lease.clone()));
     lifecycle.serve_keda(Port { listener, tls }, KedaService::new(scaler.clone(), healer, lifecycle.stop.clone()));
 
     // Readings are of no use without the pods that Kubernetes knows, and the image would open this port to all.
@@ -270,6 +282,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
     let Readiness { warm, ready } = Readiness::start(scaler, cluster.clone(), options.peers, options.warm_up_timeout)?;
     let warm = move || warm.borrow().clone();
+    if let Some((lease, warm)) = lease.clone().zip(Some(warm.clone())) {
+        lease.start(move || warm().is_ok());
+    }
     let kubernetes = move || cluster.as_ref().ok_or("none is configured")?.check_watches(clock::now());
     let ready = Checks::default().with("roll-out", move || ready.borrow().clone());
     let pages = vec![
@@ -284,6 +299,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     );
 
     lifecycle.run().await?;
-    lifecycle.shut_down(options.shutdown_delay).await;
+    tokio::join!(OptionFuture::from(lease.as_deref().map(Lease::release)), lifecycle.shut_down(options.shutdown_delay));
     Ok(())
 }

@@ -89,7 +89,7 @@ impl Options {
         let named = self.scaled_object.as_ref().and_then(|name| name.split_once('/'));
         let namespace = named.map_or(api.namespace(), |(namespace, _)| namespace).into();
         let cluster = Cluster::of_objects(api, vec![namespace]);
-        Some(Healer::start(cluster.inspect_err(|error| warn!("--heal-hpa has no effect: {error:#}")).ok()?))
+        Some(Healer::start(cluster.inspect_err(|error| warn!("--heal-hpa has no effect: {error:#}")).ok()?, None))
     }
 
     fn which_gpus(&self) -> Which {

@@ -3,3 +3,5 @@
 pub mod api;
 pub mod cluster;
 pub mod healer;
+pub mod lease;
+pub mod reports;

@@ -176,6 +176,17 @@ impl ScaledObject {
         self.triggers.iter().enumerate().filter(move |(_, trigger)| same(trigger)).map(|(position, _)| position)
     }
 
+    /// Whether this object alone shows that KEDA asks `service` about the trigger at `position`, and with which keys.
+    pub fn is_sent_to(&self, position: usize, service: &ObjectName) -> bool {
+        let Some(DeclaredTrigger { metadata, .. }) = self.triggers.get(position) else { return false };
+        let host = metadata.get("scalerAddress").and_then(|address| address.rsplit('/').next()?.split(':').next());
+        let labels: Vec<_> = host.unwrap_or_default().split('.').collect();
+        matches!(labels[..], [name, namespace] | [name, namespace, "svc", ..] if name == service.name && namespace == service.namespace)
+            && written_entries(metadata).count() == metadata.len()
+            && self.recorded_metric(position).is_some()
+            && !self.paused
+    }
+
     /// `None` when it cannot be told which `metricType` is meant.
     ///
     /// The metadata may be none of the object's: from grpcurl, or just after an edit that only one of KEDA and we

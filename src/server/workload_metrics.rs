@@ -82,7 +82,7 @@ pub fn register(registry: &mut Registry, tracker: &StatusTracker) {
 fn within_limit(tracker: &StatusTracker) -> (Vec<(Labels, Vec<SharedTrigger>)>, usize) {
     let mut objects = tracker.objects();
     objects.retain_mut(|(_, triggers)| {
-        triggers.retain(|trigger| trigger.lock().is_reported());
+        triggers.retain(|trigger| Some(trigger.lock()).is_some_and(|own| own.is_asked && own.position.is_some()));
         !triggers.is_empty()
     });
     let (total, mut room) = (objects.len(), MAX_TRIGGERS);

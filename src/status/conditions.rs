@@ -59,6 +59,7 @@ impl Condition {
 #[derive(Default)]
 pub struct ConditionTracker(BTreeMap<String, Tracked>);
 
+#[derive(Default)]
 struct Tracked {
     condition: Condition,
     grace: Duration,
@@ -66,6 +67,8 @@ struct Tracked {
     grace_from: Moment,
     last_seen: Moment,
     has_started: bool,
+    /// It is from a report, and its symptom has not shown here.
+    is_believed: bool,
 }
 
 impl ConditionTracker {
@@ -83,22 +86,24 @@ impl ConditionTracker {
         });
     }
 
-    /// Goes on with a condition from a report, if its symptom shows here too. A replica that `is_new` has not had the
+    /// Goes on with the conditions of a report whose symptoms show here too. A replica that `is_new` has not had the
     /// time to see every symptom, so it believes the report for a minute.
-    pub fn resume(&mut self, stored: &Condition, is_new: bool, time: WallTime) {
-        let (kind, since) = (&stored.r#type, stored.last_transition_time.min(time.whole_second(time.now)));
-        if let Some(tracked) = self.0.get_mut(kind) {
-            (tracked.condition.last_transition_time, tracked.has_started) = (since, true);
-        } else if is_new && checks::raising(kind).is_some() {
-            let condition = Condition::new(kind, &stored.reason, [stored.cause(), &stored.fix], stored.level, since);
-            let (grace, grace_from, last_seen) = (Duration::ZERO, time.now, time.now + LINGER);
-            self.0.insert(kind.clone(), Tracked { condition, grace, grace_from, last_seen, has_started: true });
+    pub fn resume(&mut self, stored: &[Condition], is_new: bool, time: WallTime) {
+        self.0.retain(|kind, tracked| !tracked.is_believed || stored.iter().any(|own| own.r#type == *kind));
+        for stored in stored.iter().filter(|stored| checks::raising(&stored.r#type).is_some()) {
+            let (kind, since) = (&stored.r#type, stored.last_transition_time.min(time.whole_second(time.now)));
+            if let Some(tracked) = self.0.get_mut(kind) {
+                (tracked.condition.last_transition_time, tracked.has_started) = (since, true);
+            } else if is_new {
+                let condition =
+                    Condition::new(kind, &stored.reason, [stored.cause(), &stored.fix], stored.level, since);
+                let last_seen = time.now + LINGER;
+                self.0.insert(
+                    kind.clone(),
+                    Tracked { condition, last_seen, has_started: true, is_believed: true, ..Tracked::default() },
+                );
+            }
         }
-    }
-
-    /// Another replica has reported the end of a condition. It ends here too, unless its symptom has shown since.
-    pub fn accept_end(&mut self, kind: &str, ended_at: Moment) {
-        self.0.retain(|own, tracked| own != kind || tracked.last_seen + LINGER / 2 > ended_at);
     }
 
     /// The gravest comes first.
@@ -124,7 +129,7 @@ impl Tracked {
         let texts = [&finding.message, finding.fix.as_deref().unwrap_or_default()];
         let condition = Condition::new(kind, reason, texts, finding.level, since);
         let has_started = had_started || time.now.since(grace_from) >= grace;
-        Self { condition, grace, grace_from, last_seen: time.now, has_started }
+        Self { condition, grace, grace_from, last_seen: time.now, has_started, is_believed: false }
     }
 }
 

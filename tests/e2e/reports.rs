@@ -21,7 +21,8 @@ use crate::{
 };
 
 pub async fn start_reporting(space: &Space, more_flags: &[&str]) -> (Process, Keda) {
-    let scaler = Process::start(space.serve(&["--namespace", &space.name, "--reports"]).args(more_flags));
+    let mut command = space.serve(&["--namespace", &space.name, "--reports"]);
+    let scaler = Process::start(command.args(space.scaler_flags(&["--lease"])).args(more_flags));
     let keda = caller(&scaler, "grpc-go/1").await.about(&space.name, "chat");
     (scaler, keda)
 }
@@ -145,6 +146,70 @@ async fn a_crash_loop_is_told_once_and_a_tenant_sees_it_with_the_view_role() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd, kube-apiserver and helm"]
+async fn a_killed_writer_is_replaced_and_nothing_is_lost_or_told_twice() {
+    let space = Space::new(&SHARED).await;
+    crashing_chat(&space).await;
+    let address = format!("gpu-scaler.{}:6000", space.name);
+    let trigger = json!({"type": "external", "metadata": {"scalerAddress": address, "ttft": "2s"}});
+    let mut object = space.scaled_object("chat", &[trigger]);
+    object["status"] = json!({"externalMetricNames": ["s0-latency_goal"]});
+    space.admin.apply(&object).await;
+    let fixture = std::fs::read_to_string(in_project("tests/released/scaling-report.yaml")).unwrap();
+    let fixture = &serde_saphyr::from_str::<Value>(&fixture).unwrap()["status"];
+    let learned = &fixture["triggers"]["0"]["learned"];
+    let seed = json!({"status": {"gpuUsage": {"allocatedSeconds": 7200}, "triggers": {"0": {"learned": learned}}}});
+    let seed = space.object("gpu-scaler.dev/v1alpha1", "ScalingReport", "chat", seed);
+    eventually(async || space.admin.send("POST", report_path(&space).trim_end_matches("/chat"), "json", &seed).await)
+        .await;
+    let report_with = async |replicas: usize| {
+        space.admin.apply(&space.workload("Deployment", "chat", replicas, 2)).await;
+        let is_written =
+            |report: &Value| report["summary"]["replicas"] == replicas && report["conditions"][0].is_object();
+        eventually(async || ensure(space.admin.read(&seed).await["status"].take(), is_written)).await
+    };
+
+    // KEDA calls neither replica.
+    let (writer, _) = start_reporting(&space, &[]).await;
+    report_with(2).await;
+    let (mut standby, _) = start_reporting(&space, &[]).await;
+    let before = report_with(3).await;
+    assert!(standby.page("/metrics").await.1.contains("gpu_scaler_report_writes_total 0"));
+    drop(writer);
+    let after = report_with(4).await;
+
+    assert_eq!(after["conditions"][0]["lastTransitionTime"], before["conditions"][0]["lastTransitionTime"]);
+    let entry = &after["triggers"]["0"];
+    let changes: Vec<_> = entry["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|own| own["subject"] != "State")
+        .map(|own| &own["to"])
+        .collect();
+    assert_eq!(changes, ["True", "3", "4"]);
+    assert_eq!(entry["learned"]["replica"]["idleGapSeconds"], learned["replica"]["idleGapSeconds"]);
+    assert!(after["gpuUsage"]["allocatedSeconds"].as_f64() >= Some(7200.0), "{after}");
+    assert_eq!(events(&space).await.len(), 1);
+
+    let lease = space.object("coordination.k8s.io/v1", "Lease", "gpu-scaler", json!({}));
+    assert_ne!(space.admin.read(&lease).await["spec"]["holderIdentity"], "");
+    assert!(standby.terminate().await.success());
+    assert_eq!(space.admin.read(&lease).await["spec"]["holderIdentity"], "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn without_the_right_to_a_lease_the_replica_that_keda_asks_writes() {
+    let space = Space::new(&SHARED).await;
+    crashing_chat(&space).await;
+    let scaler = Process::start(&mut space.serve(&["--reports", "--lease", &format!("{}/another", space.name)]));
+    let keda = caller(&scaler, "grpc-go/1").await.about(&space.name, "chat");
+    report_becomes(&space, &keda, |report| report["status"]["summary"]["problems"] == "NoReplicaServing").await;
+    scaler.logs("each replica writes about what KEDA asks it").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd, kube-apiserver and helm"]
 async fn without_the_permission_it_scales_as_before_and_still_records_events() {
     let space = Space::without_keda(&SHARED, &["reports.enabled=false"]).await;
     space.admin.apply(&keda_crd()).await;
@@ -233,10 +298,16 @@ fn an_install_that_is_confined_to_namespaces_gains_nothing_unless_asked() {
         let values =
             format!("--set=agent.enabled=false,prometheus.url=http://a,namespaces={{a}},scaler.healHpa=false{more}");
         let text = crate::support::objects::helm("template", &[&values]).unwrap();
-        ["- --reports", "resources: [events]", "kind: CustomResourceDefinition", "kind: ClusterRole"]
-            .map(|part| text.contains(part))
+        [
+            "- --reports",
+            "resources: [events]",
+            "resources: [leases]",
+            "kind: CustomResourceDefinition",
+            "kind: ClusterRole",
+        ]
+        .map(|part| text.contains(part))
     };
-    assert_eq!(render(""), [false; 4]);
-    assert_eq!(render(",reports.enabled=true"), [true, true, false, false]);
-    assert_eq!(render(",reports.installCrd=true"), [true; 4]);
+    assert_eq!(render(""), [false; 5]);
+    assert_eq!(render(",reports.enabled=true"), [true, true, true, false, false]);
+    assert_eq!(render(",reports.installCrd=true"), [true; 5]);
 }

@@ -156,8 +156,9 @@ async fn two_healers_nudge_each_broken_hpa_once_and_leave_the_rest_alone() {
         hpas.push(with_hpa(&space, name, &alone, &[], none.clone()).await);
     }
 
-    let scalers =
-        ["--heal-hpa", "--heal-hpa=true", "--heal-hpa=false"].map(|flag| Process::start(&mut space.serve(&[flag])));
+    let lease = space.scaler_flags(&["--lease"]);
+    let scalers = ["--heal-hpa", "--heal-hpa=true", "--heal-hpa=false"]
+        .map(|flag| Process::start(space.serve(&[flag]).args(&lease)));
     caller(&scalers[0], "grpcurl/1.9 grpc-go/1.61.0").await.about(&space.name, "by-hand").spec().await.unwrap();
     caller(&scalers[2], "grpc-go/1.63.2").await.about(&space.name, "switched-off").spec().await.unwrap();
     for scaler in &scalers[..2] {

@@ -20,15 +20,6 @@ pub struct Event<'a> {
 
 impl Event<'_> {
     pub async fn record(&self, api: &Api) -> Result<(), Failure> {
-        self.create(api, "").await
-    }
-
-    /// It asks with a dry run, which needs no right to read Events.
-    pub async fn exists(&self, api: &Api) -> bool {
-        self.create(api, "?dryRun=All").await.is_err_and(|failure| failure.code == Some(409))
-    }
-
-    async fn create(&self, api: &Api, query: &str) -> Result<(), Failure> {
         let Self { object: ObjectName { namespace, name }, uid, reason, message, time, .. } = self;
         let metadata = self.name.as_ref().map_or(json!({"generateName": "gpu-scaler."}), |name| json!({"name": name}));
         let event = json!({
@@ -39,6 +30,6 @@ impl Event<'_> {
             "type": if self.is_warning { "Warning" } else { "Normal" }, "reason": reason, "message": message,
             "source": {"component": "gpu-scaler"}, "firstTimestamp": time, "lastTimestamp": time, "count": 1,
         });
-        api.create::<IgnoredAny>(&format!("/api/v1/namespaces/{namespace}/events{query}"), &event).await.map(drop)
+        api.create::<IgnoredAny>(&format!("/api/v1/namespaces/{namespace}/events"), &event).await.map(drop)
     }
 }

@@ -1,5 +1,6 @@
 //! Requests to the Kubernetes API server, and the parts of the agent port's security that depend on it.
 
+pub mod access;
 pub mod certificate;
 pub mod client;
 pub mod connection;

@@ -1,7 +1,8 @@
 //! Restores a metric that KEDA left out of an HPA because we were unreachable during a reconcile.
 //!
 //! KEDA reconciles on no timer, but it does when an HPA's annotations change. A reconcile while KEDA cannot reach
-//! us is what causes the loss, so this acts only on objects that KEDA has just asked about.
+//! us is what causes the loss, so this acts only on objects that KEDA has just asked about. Only the replica
+//! that was asked knows of those, so it takes the Lease to act.
 
 pub mod schedule;
 
@@ -25,6 +26,7 @@ use crate::{
             Cluster, ClusterState,
             kinds::{Hpas, ScaledObjects},
         },
+        lease::Lease,
     },
     model::{
         scaled_object::{ObjectName, TriggerKey},
@@ -47,6 +49,7 @@ const MAX_CONCURRENT_PATCHES: usize = 8;
 
 pub struct Healer {
     cluster: Arc<Cluster>,
+    lease: Option<Arc<Lease>>,
     /// KEDA's last call for each trigger. The first may come before the objects are known.
     calls: Mutex<HashMap<TriggerKey, Call>>,
 }
@@ -67,9 +70,9 @@ struct Nudge {
 }
 
 impl Healer {
-    pub fn start(cluster: Arc<Cluster>) -> Arc<Self> {
+    pub fn start(cluster: Arc<Cluster>, lease: Option<Arc<Lease>>) -> Arc<Self> {
         cluster.follow::<Hpas>();
-        let healer = Arc::new(Self { cluster, calls: Mutex::default() });
+        let healer = Arc::new(Self { cluster, lease, calls: Mutex::default() });
         let running = healer.clone();
         supervisor::spawn_restarting("heals HPAs", move || running.clone().run());
         healer
@@ -89,6 +92,11 @@ impl Healer {
             sleep(CHECK_PERIOD).await;
             self.cluster.until_answering().await;
             let due = self.due(&mut losses, clock::now());
+            if let Some(lease) = self.lease.as_ref().filter(|_| !due.is_empty())
+                && !lease.seize().await
+            {
+                continue;
+            }
             stream::iter(due).for_each_concurrent(MAX_CONCURRENT_PATCHES, |nudge| nudge.send(&self.cluster.api)).await;
         }
     }

@@ -16,8 +16,8 @@ use crate::{
 /// One object may have this many Events at once, and then one in each such time.
 const BURST: u32 = 12;
 const REFILL: Duration = Duration::from_secs(300);
-/// An Event's name has the condition's start, rounded down to this many seconds. So the API server refuses it a second
-/// time. Two replicas see a start less than half of this apart, and a condition cannot recur within it.
+/// An Event's name has the condition's start, rounded down to this many seconds, so the API server refuses it from a
+/// second writer. A condition cannot recur within that time.
 const SLOT_SECONDS: i64 = 30;
 
 /// That a trigger's condition has started or ended.
@@ -40,15 +40,14 @@ impl Notice {
         only_in(before, after, true).into_iter().chain(only_in(after, before, false)).collect()
     }
 
-    /// `shift` is in seconds.
-    fn event<'a>(&self, object: &'a ObjectName, uid: &'a str, shift: i64, time: WallTime) -> Event<'a> {
+    fn event<'a>(&self, object: &'a ObjectName, uid: &'a str, time: WallTime) -> Event<'a> {
         let (kind, since) = (&self.condition.r#type, self.condition.last_transition_time);
         let (reason, message) = match self.has_ended {
             true => (format!("{kind}Ended"), format!("{kind} has ended, after {}", time_between(since, time.wall))),
             false => (kind.to_owned(), self.condition.message.clone()),
         };
         let stem = object.name.get(..200).unwrap_or(&object.name).trim_end_matches(['.', '-']);
-        let slot = (since.as_second() + shift).max(0) / SLOT_SECONDS;
+        let slot = since.as_second().max(0) / SLOT_SECONDS;
         let name = format!("{stem}.{}.{}.{slot:x}", self.position, reason.to_ascii_lowercase());
         let message = if self.position == 0 { message } else { format!("Trigger {}: {message}", self.position) };
         Event {
@@ -60,12 +59,6 @@ impl Notice {
             message,
             time: time.whole_second(time.now),
         }
-    }
-
-    /// Towards the slot in which another replica may have put the start.
-    fn shift_to_nearest_slot(&self) -> i64 {
-        let is_early = self.condition.last_transition_time.as_second() % SLOT_SECONDS < SLOT_SECONDS / 2;
-        if is_early { -SLOT_SECONDS } else { SLOT_SECONDS }
     }
 }
 
@@ -85,15 +78,8 @@ impl EventRecorder {
         self.refilled_at.retain(|_, at| *at > now);
     }
 
-    /// `has_won` says that a report's version has already chosen this replica. Returns the number of requests.
-    pub async fn record(
-        &mut self,
-        object: &ObjectName,
-        uid: &str,
-        notices: Vec<Notice>,
-        has_won: bool,
-        time: WallTime,
-    ) -> u32 {
+    /// Returns the number of requests.
+    pub async fn record(&mut self, object: &ObjectName, uid: &str, notices: Vec<Notice>, time: WallTime) -> u32 {
         let mut requests = 0;
         for notice in notices {
             let refilled_at = self.refilled_at.entry(object.clone()).or_insert(time.now);
@@ -102,14 +88,8 @@ impl EventRecorder {
                 continue;
             }
             *refilled_at = *refilled_at + REFILL;
-            if !has_won {
-                requests += 1;
-                if notice.event(object, uid, notice.shift_to_nearest_slot(), time).exists(&self.api).await {
-                    continue;
-                }
-            }
             requests += 1;
-            match notice.event(object, uid, 0, time).record(&self.api).await {
+            match notice.event(object, uid, time).record(&self.api).await {
                 Ok(()) | Err(Failure { code: Some(409), .. }) => self.error_log.note(None),
                 Err(failure) => {
                     COUNTERS.events_dropped.inc();

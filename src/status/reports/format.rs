@@ -19,8 +19,6 @@ use crate::{
     },
 };
 
-pub const API_VERSION: &str = "gpu-scaler.dev/v1alpha1";
-pub const RESOURCE: &str = "scalingreports";
 /// A report is trimmed to this size when it is written.
 pub const MAX_WRITTEN_BYTES: usize = 48 << 10;
 /// A larger one is ignored.

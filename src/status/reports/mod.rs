@@ -1,28 +1,32 @@
-//! Writes a ScalingReport and Events for each object that KEDA asks this replica about. docs/reference/reports.md has the rules.
+//! Writes each object's ScalingReport and Events. docs/reference/reports.md has the rules.
 //!
-//! Nothing here is in the path of a call. A report is read again before each write, so replicas need no watch and no
-//! leader: of two that write at once, the API server lets one through, and only that one records the Events.
+//! Nothing here is in the path of a call. A report is read again before each write, so a new writer goes on from it, and
+//! an Event marks the difference between the two.
 
 mod events;
 pub mod format;
 mod schedule;
-mod store;
 #[cfg(test)]
 mod tests;
 mod update;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use self::{
     events::{EventRecorder, Notice},
-    schedule::{Due, Schedule},
-    store::ReportStore,
+    format::Report,
+    schedule::{Due, Schedule, Turn},
 };
 use crate::{
-    kube::api::{client::Api, failure::Failure},
+    kube::{
+        api::{client::Api, failure::Failure},
+        lease::{Lease, Role},
+        reports,
+    },
     model::{
         scaled_object::{ObjectName, ScaledObject},
         time::Moment,
@@ -31,10 +35,9 @@ use crate::{
     status::tracker::{SharedTrigger, StatusTracker},
 };
 
-/// Reports and Events together, for all replicas together.
+/// Reports and Events together.
 const WRITES_PER_SECOND: f64 = 5.0;
-const MIN_SHARE_OF_WRITES: f64 = 0.1;
-const RESTORE_PAUSE: Duration = Duration::from_millis(50);
+const READ_PAUSE: Duration = Duration::from_millis(50);
 /// What is due is worked out again after this long.
 const PASS: Duration = Duration::from_secs(2);
 /// For a namespace in which the CRD or the permission is missing, or writes fail.
@@ -44,7 +47,8 @@ const NEW_REPLICA: Duration = Duration::from_secs(120);
 
 pub struct Reporter {
     tracker: Arc<StatusTracker>,
-    store: ReportStore,
+    api: Api,
+    lease: Option<Arc<Lease>>,
     events: EventRecorder,
     schedule: Schedule,
     /// The namespaces in which reports were refused, and when.
@@ -54,14 +58,17 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn start(tracker: Arc<StatusTracker>, api: Api) {
-        supervisor::spawn_restarting("writes reports", move || Self::new(tracker.clone(), api.clone()).run());
+    pub fn start(tracker: Arc<StatusTracker>, api: Api, lease: Option<Arc<Lease>>) {
+        supervisor::spawn_restarting("writes reports", move || {
+            Self::new(tracker.clone(), api.clone(), lease.clone()).run()
+        });
     }
 
-    fn new(tracker: Arc<StatusTracker>, api: Api) -> Self {
+    fn new(tracker: Arc<StatusTracker>, api: Api, lease: Option<Arc<Lease>>) -> Self {
         Self {
             tracker,
-            store: ReportStore(api.clone()),
+            api: api.clone(),
+            lease,
             events: EventRecorder::new(api),
             schedule: Schedule::default(),
             refused: HashMap::new(),
@@ -88,37 +95,49 @@ impl Reporter {
         let (objects, now) = (self.tracker.objects(), self.now());
         self.refused.retain(|_, at| now.since(*at) < REFUSAL_PAUSE);
         self.events.forget_quiet(now);
-        self.restore_models(&objects).await?;
+        self.read_ahead(&objects).await?;
 
-        let (began, total) = (Instant::now(), objects.len());
-        let due = self.schedule.due(objects, |namespace| self.refused.contains_key(namespace), self.now());
-        // KEDA has one connection, and so asks one replica about each object. Then the shares add up to the whole budget.
-        let share = (self.schedule.asked_objects() as f64 / total as f64).max(MIN_SHARE_OF_WRITES);
-        for due in due.into_iter().take_while(|_| began.elapsed() < PASS) {
+        let (began, role) = (Instant::now(), self.role());
+        for due in self.schedule.due(objects, role, |namespace| self.refused.contains_key(namespace), self.now()) {
+            if began.elapsed() >= PASS || self.role() != role {
+                break;
+            }
             let writes = self.report(&due).await?;
-            sleep(Duration::from_secs_f64(f64::from(writes.max(1)) / WRITES_PER_SECOND / share)).await;
+            sleep(Duration::from_secs_f64(f64::from(writes.max(1)) / WRITES_PER_SECOND)).await;
         }
         Ok(())
     }
 
-    /// A standby replica reads these too, so that it agrees with the one that KEDA asks.
-    async fn restore_models(&mut self, objects: &[(ObjectName, Vec<SharedTrigger>)]) -> Result<(), Failure> {
-        let awaits_model = |trigger: &SharedTrigger| {
+    /// Every replica reads each report once, since KEDA or `explain` may ask it. What was learned is read first.
+    async fn read_ahead(&mut self, objects: &[(ObjectName, Vec<SharedTrigger>)]) -> Result<(), Failure> {
+        let (began, role) = (Instant::now(), self.role());
+        let may_wait = |trigger: &SharedTrigger| {
             let trigger = trigger.lock();
-            trigger.position.is_some() && trigger.subscription.as_ref().is_some_and(|own| own.awaits_stored_model())
+            let awaits_model = trigger.subscription.as_ref().is_some_and(|own| own.awaits_stored_model());
+            trigger.position?;
+            (awaits_model || !trigger.has_seen_report && !trigger.is_written_as(role)).then_some(!awaits_model)
         };
-        let began = Instant::now();
-        for (object, triggers) in objects.iter().filter(|(_, triggers)| triggers.iter().any(awaits_model)) {
-            if self.refused.contains_key(&object.namespace) || began.elapsed() > PASS {
-                continue;
+        let unread = objects.iter().filter_map(|own| Some((own.1.iter().filter_map(may_wait).min()?, own)));
+        let mut unread: Vec<_> = unread.collect();
+        unread.sort_by_key(|(may_wait, _)| *may_wait);
+        for (_, (object, triggers)) in unread.into_iter().take_while(|_| began.elapsed() < PASS) {
+            if !self.refused.contains_key(&object.namespace) {
+                self.read(object, triggers).await.map(drop).or_else(|failure| self.note_refusal(object, failure))?;
+                sleep(READ_PAUSE).await;
             }
-            match self.store.read(object).await {
-                Ok(stored) => update::restore_models(&stored.report, triggers),
-                Err(failure) => self.note_refusal(object, failure)?,
-            }
-            sleep(RESTORE_PAUSE).await;
         }
         Ok(())
+    }
+
+    /// The triggers go on from the report. It is empty if there is none, or if it is ignored.
+    async fn read(&self, object: &ObjectName, triggers: &[SharedTrigger]) -> Result<(Option<Value>, Report), Failure> {
+        let json = reports::read(&self.api, object).await?;
+        let report = json.as_ref().map(Report::read).transpose();
+        let report =
+            report.inspect_err(|why| warn!(%object, "its ScalingReport is ignored and replaced, because {why}"));
+        let (report, time) = (report.ok().flatten().unwrap_or_default(), self.tracker.scaler.clock.wall_time());
+        update::resume(&report, triggers, time.now.since(self.tracker.scaler.started) < NEW_REPLICA, time);
+        Ok((json, report))
     }
 
     /// Returns the number of writes.
@@ -127,47 +146,43 @@ impl Reporter {
         if !self.refused.contains_key(&due.object.namespace) {
             match self.write_report(due, &owner).await {
                 Ok(writes) => return Ok(writes),
-                // Another replica was quicker. The next pass sees what it wrote.
+                // Someone else has written it. The next pass goes on from that.
                 Err(Failure { code: Some(409), .. }) => return Ok(1),
                 Err(failure) => self.note_refusal(&due.object, failure)?,
             }
         }
-        let time = self.tracker.scaler.clock.wall_time();
         if due.triggers.is_empty() {
             return Ok(0);
         }
-        let conditions = update::conditions_of(&due.triggers);
-        let before = self.schedule.note_unstored(due, conditions.clone(), time.now);
-        let notices = Notice::between(&before, &conditions);
-        Ok(self.events.record(&due.object, &owner.uid, notices, false, time).await)
+        let time = self.tracker.scaler.clock.wall_time();
+        let turn = Turn::new(&due.triggers, false, time.now);
+        let after = turn.conditions.clone();
+        let notices = Notice::between(&self.schedule.note(&due.object, turn).unwrap_or_default(), &after);
+        Ok(self.events.record(&due.object, &owner.uid, notices, time).await)
     }
 
-    async fn write_report(&mut self, due: &Due, owner: &ScaledObject) -> Result<u32, Failure> {
-        let stored = self.store.read(&due.object).await?;
-        if let Some(problem) = &stored.problem {
-            warn!(object = %due.object, "its ScalingReport is ignored and replaced, because {problem}");
-        }
+    async fn write_report(&mut self, Due { object, triggers }: &Due, owner: &ScaledObject) -> Result<u32, Failure> {
+        let (json, stored) = self.read(object, triggers).await?;
         let time = self.tracker.scaler.clock.wall_time();
-        let is_new = time.now.since(self.tracker.scaler.started) < NEW_REPLICA;
-        update::take_over(&stored.report, &due.triggers, is_new, time);
-        let (report, seen) =
-            (update::updated(&stored.report, &due.triggers, owner, time), Schedule::look_at(&due.triggers));
-        let conditions = update::conditions_in(&report);
-        if !update::is_worth_writing(&stored.report, &report, &due.triggers, time) {
-            let written_at = time.moment(stored.report.updated);
-            self.schedule.note_stored(due, seen, conditions, written_at, time.now);
+        let (turn, report) = (Turn::new(triggers, true, time.now), update::updated(&stored, triggers, owner, time));
+        // Of an object that this replica has stopped writing about, it only removes the triggers that are gone.
+        if triggers.is_empty() && report.triggers.len() == stored.triggers.len() {
             return Ok(0);
         }
 
-        self.store.write(&due.object, &owner.uid, &stored, &report).await?;
+        reports::write(&self.api, object, &owner.uid, json, report.to_json()).await?;
         COUNTERS.report_writes.inc();
         self.backoff.reset();
         if self.refused.is_empty() {
             self.error_log.note(None);
         }
-        let notices = Notice::between(&update::conditions_in(&stored.report), &conditions);
-        self.schedule.note_stored(due, seen, conditions, time.now, time.now);
-        Ok(1 + self.events.record(&due.object, &owner.uid, notices, true, time).await)
+        self.schedule.note(object, turn);
+        let notices = Notice::between(&update::conditions_in(&stored), &update::conditions_in(&report));
+        Ok(1 + self.events.record(object, &owner.uid, notices, time).await)
+    }
+
+    fn role(&self) -> Role {
+        self.lease.as_ref().map_or(Role::Unelected, |lease| lease.role())
     }
 
     /// Passes on a failure that is no refusal.

@@ -28,7 +28,10 @@ const CHAT: &str = "/apis/gpu-scaler.dev/v1alpha1/namespaces/ml/scalingreports/c
 #[derive(Default)]
 struct Objects {
     by_path: BTreeMap<String, Value>,
+    version: u32,
+    /// Of reports and Events.
     writes: u32,
+    is_lease_forbidden: bool,
     /// The answer to every request about reports, if they fail.
     reports_status: Option<u16>,
 }
@@ -38,6 +41,10 @@ impl Objects {
         if let Some(status) = self.reports_status.filter(|_| uri.path().contains("scalingreports")) {
             return (status, Value::Null);
         }
+        let is_lease = uri.path().contains("/leases/");
+        if is_lease && self.is_lease_forbidden {
+            return (403, Value::Null);
+        }
         let path = match method {
             "POST" => format!("{}/{}", uri.path(), sent["metadata"]["name"].as_str().unwrap()),
             _ => uri.path().into(),
@@ -46,14 +53,12 @@ impl Objects {
         if method == "GET" {
             return present.map_or((404, Value::Null), |object| (200, object.clone()));
         }
-        self.writes += 1;
+        (self.version, self.writes) = (self.version + 1, self.writes + u32::from(!is_lease));
         if present.map(|object| &object["metadata"]["resourceVersion"]) != sent["metadata"].get("resourceVersion") {
             return (409, Value::Null);
         }
-        sent["metadata"]["resourceVersion"] = self.writes.into();
-        if uri.query() != Some("dryRun=All") {
-            self.by_path.insert(path, sent.clone());
-        }
+        sent["metadata"]["resourceVersion"] = self.version.into();
+        self.by_path.insert(path, sent.clone());
         (200, sent)
     }
 }
@@ -62,18 +67,19 @@ impl Objects {
 struct Cluster {
     world: World,
     objects: Arc<Mutex<Objects>>,
-    /// Namespaces and names.
-    declared: Vec<(String, String)>,
+    /// Namespaces, names and the keys of their trigger.
+    declared: Vec<(String, String, Value)>,
 }
 
 struct Running {
     replica: Replica,
-    reporter: JoinHandle<()>,
+    lease: Arc<Lease>,
+    tasks: [JoinHandle<()>; 2],
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.reporter.abort();
+        self.tasks.iter().for_each(JoinHandle::abort);
     }
 }
 
@@ -86,8 +92,14 @@ impl Cluster {
     }
 
     fn declare(&mut self, namespace: &str, name: &str) {
-        declare(&self.world, namespace, name, &json!({}), Value::Null);
-        self.declared.push((namespace.into(), name.into()));
+        self.declare_with(namespace, name, json!({"scalerAddress": "gpu-scaler.keda:6000"}), "s0-gpu_utilization");
+    }
+
+    /// `metric` is the name that KEDA has recorded for the trigger.
+    fn declare_with(&mut self, namespace: &str, name: &str, entries: Value, metric: &str) {
+        declare(&self.world, namespace, name, &entries, Value::Null);
+        self.world.index.write().namespace(namespace).objects.get_mut(name).unwrap().metric_names = vec![metric.into()];
+        self.declared.push((namespace.into(), name.into(), entries));
     }
 
     fn resize(&self, namespace: &str, replicas: u32) {
@@ -113,8 +125,15 @@ impl Cluster {
         });
         let api = Api::for_test(kube::Client::new(service, "default"));
         let replica = Replica::start(&self.world);
-        let reporter = Reporter::new(replica.tracker.clone(), api);
-        Running { replica, reporter: supervisor::spawn_essential("reports", reporter.run()) }
+        let scaler = replica.pipeline.scaler.clone();
+        let lease =
+            Lease::new(api.clone(), ObjectName::new("keda", "gpu-scaler"), move || !scaler.asked_lately().is_empty());
+        let reporter = Reporter::new(replica.tracker.clone(), api, Some(lease.clone()));
+        let tasks = [
+            supervisor::spawn_essential("reports", reporter.run()),
+            supervisor::spawn_essential("competes", lease.clone().compete()),
+        ];
+        Running { replica, lease, tasks }
     }
 
     /// KEDA asks the first `asked` of the replicas. Every pod reads `value`.
@@ -125,7 +144,7 @@ impl Cluster {
             self.world.run(&pipelines, 1, |_, _| Some(value));
             for (number, Running { replica, .. }) in replicas.iter().enumerate() {
                 let asked_about = self.declared.iter().filter(|_| number < asked);
-                asked_about.for_each(|(namespace, name)| replica.keda_asks(namespace, name, &json!({})));
+                asked_about.for_each(|(namespace, name, entries)| replica.keda_asks(namespace, name, entries));
                 replica.tracker.update_all();
             }
             sleep(STEP * 5).await;
@@ -169,23 +188,13 @@ fn fixture() -> Value {
 async fn a_steady_workload_costs_one_write_in_five_minutes_however_many_replicas_are_asked() {
     let cluster = Cluster::with_chat(4);
     let (first, second) = (cluster.start(), cluster.start());
-    cluster.play(&[&first], 1, 60, 65).await;
+    cluster.play(&[&first, &second], 2, 60, 65).await;
     let before = cluster.writes();
-    cluster.play(&[&first], 1, 15, 65).await;
     for value in [60, 65, 70].repeat(20) {
-        cluster.play(&[&first], 1, 30, value).await;
+        cluster.play(&[&first, &second], 2, 30, value).await;
     }
     assert_eq!(cluster.writes() - before, 6);
-
-    let version = |cluster: &Cluster| cluster.report().updated;
-    cluster.play(&[&first, &second], 1, 60, 65).await;
-    let mut versions = Vec::new();
-    for _ in 0..180 {
-        cluster.play(&[&first, &second], 2, 10, 65).await;
-        versions.push(version(&cluster));
-    }
-    versions.dedup();
-    assert!(versions.windows(2).all(|pair| pair[1].duration_since(pair[0]).as_secs() >= 300), "{versions:?}");
+    cluster.play(&[&first, &second], 2, 360, 65).await;
     assert!(cluster.event_reasons().is_empty());
     let summary = cluster.report().summary;
     assert_eq!(
@@ -212,9 +221,9 @@ async fn a_thousand_flapping_workloads_stay_within_the_budget_and_delay_no_other
 
 #[tokio::test(start_paused = true)]
 async fn two_replicas_and_a_restart_give_one_event_for_a_start_and_one_for_an_end() {
-    for reports_status in [None, Some(404), Some(403)] {
+    for (reports_status, is_lease_forbidden) in [(None, false), (None, true), (Some(404), false), (Some(403), true)] {
         let cluster = Cluster::with_chat(2);
-        cluster.objects.lock().reports_status = reports_status;
+        *cluster.objects.lock() = Objects { reports_status, is_lease_forbidden, ..Objects::default() };
         let (first, mut second) = (cluster.start(), cluster.start());
         cluster.play(&[&first, &second], 2, 20, 65).await;
         set_pods(&cluster.world, "ml", 0..2, PodIs::Crashing);
@@ -233,6 +242,70 @@ async fn two_replicas_and_a_restart_give_one_event_for_a_start_and_one_for_an_en
             assert_eq!(cluster.changes_of("NoReplicaServing"), ["True", "False"]);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_follows_keda_and_is_handed_on_at_a_release_or_a_death() {
+    let cluster = Cluster::with_chat(2);
+    let roles = |replicas: [&Running; 2]| replicas.map(|running| running.lease.role());
+    let first = cluster.start();
+    cluster.play(&[&first], 0, 10, 65).await;
+    let second = cluster.start();
+    cluster.play(&[&first, &second], 0, 60, 65).await;
+    assert_eq!(roles([&first, &second]), [Role::Writer, Role::Standby]);
+    cluster.play(&[&second, &first], 1, 15, 65).await;
+    cluster.play(&[&second, &first], 2, 60, 65).await;
+    assert_eq!(roles([&first, &second]), [Role::Standby, Role::Writer]);
+
+    second.lease.release().await;
+    cluster.play(&[&second, &first], 2, 10, 65).await;
+    assert!(roles([&first, &second]) == [Role::Writer, Role::Standby] && !second.lease.seize().await);
+    let third = cluster.start();
+    cluster.play(&[&first, &third], 2, 10, 65).await;
+    drop(first);
+    cluster.resize("ml", 3);
+    cluster.play(&[&third], 1, 30, 65).await;
+    assert_eq!((third.lease.role(), cluster.changes_of(Change::REPLICAS)), (Role::Writer, vec!["3".into()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_writer_reports_on_what_is_sent_to_its_service_and_the_asked_replica_on_the_rest() {
+    let mut cluster = Cluster::with_chat(2);
+    let (writer, standby, ours) = (cluster.start(), cluster.start(), "dns:///gpu-scaler.keda.svc.cluster.local:6000");
+    let usual = "s0-gpu_utilization";
+    for (name, entries, metric) in [
+        ("refused", json!({"scalerAddress": ours, "window": "never"}), "s0-invalid-trigger"),
+        ("environment", json!({"scalerAddress": ours, "windowFromEnv": "10s"}), usual),
+        ("short-address", json!({"scalerAddress": "gpu-scaler:6000"}), usual),
+        ("other-install", json!({"scalerAddress": "gpu-scaler.team:6000"}), usual),
+        ("never-reached", json!({"scalerAddress": ours}), "s1-cron"),
+        ("paused", json!({"scalerAddress": ours}), usual),
+    ] {
+        cluster.declare_with("ml", name, entries, metric);
+    }
+    cluster.world.index.write().namespace("ml").objects.get_mut("paused").unwrap().paused = true;
+    let reported = |cluster: &Cluster| {
+        let objects = cluster.objects.lock();
+        objects
+            .by_path
+            .keys()
+            .filter_map(|path| Some(path.split_once("scalingreports/")?.1))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    cluster.play(&[&writer, &standby], 0, 30, 100).await;
+    cluster.resize("ml", 3);
+    cluster.play(&[&writer, &standby], 0, 20, 100).await;
+    assert_eq!((reported(&cluster), cluster.event_reasons()), ("chat refused".into(), vec!["InvalidTrigger".into()]));
+    assert_eq!(cluster.report().triggers[&0].changes[0].reasons.last().unwrap(), "the HPA proposes ceil(200 / 70) = 3");
+
+    // KEDA has a connection for each spelling of the address, and they may lead to different replicas.
+    let (writer, standby) = if writer.lease.role() == Role::Writer { (writer, standby) } else { (standby, writer) };
+    writer.replica.keda_asks("ml", "chat", &cluster.declared[0].2);
+    cluster.play(&[&writer, &standby], 0, 10, 65).await;
+    cluster.declared.truncate(4);
+    cluster.play(&[&standby, &writer], 1, 30, 65).await;
+    assert_eq!((standby.lease.role(), &*reported(&cluster)), (Role::Standby, "chat environment refused short-address"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,8 +1,7 @@
-//! Merges what this replica has assessed with what a report already holds.
+//! Makes the next report from the stored one and the triggers' status.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::schedule::{HEARTBEAT, Outline};
 use crate::{
     model::{scaled_object::ScaledObject, time::WallTime, trigger::INVALID_METRIC_NAME},
     status::{
@@ -46,28 +45,15 @@ fn keyed(trigger: usize, conditions: Vec<Condition>) -> Conditions {
     conditions.into_iter().map(with_key).collect()
 }
 
-pub fn restore_models(stored: &Report, triggers: &[SharedTrigger]) {
-    for trigger in triggers {
-        let trigger = trigger.lock();
-        let model = stored.triggers.get(&key_of(&trigger)).and_then(|entry| entry.learned.as_ref());
-        trigger.subscription.iter().for_each(|subscription| subscription.restore(model));
-    }
-}
-
 /// Goes on from where the last writer was, who may be another replica or this one before a restart.
-pub fn take_over(stored: &Report, triggers: &[SharedTrigger], is_new_replica: bool, time: WallTime) {
-    restore_models(stored, triggers);
-    for trigger in triggers {
-        let mut trigger = trigger.lock();
+pub fn resume(stored: &Report, triggers: &[SharedTrigger], is_new_replica: bool, time: WallTime) {
+    for mut trigger in triggers.iter().map(|trigger| trigger.lock()) {
+        let entry = stored.triggers.get(&key_of(&trigger));
+        trigger.subscription.iter().for_each(|own| own.restore(entry.and_then(|entry| entry.learned.as_ref())));
         trigger.stored_usage = stored.gpu_usage.clone();
         let is_first_look = !std::mem::replace(&mut trigger.has_seen_report, true);
-        let Some(entry) = stored.triggers.get(&key_of(&trigger)) else { continue };
-        for ending in entry.changes.iter().filter(|change| change.to == "False" && change.time <= time.wall) {
-            trigger.conditions.accept_end(&ending.subject, time.moment(ending.time));
-        }
-        for condition in &entry.conditions {
-            trigger.conditions.resume(condition, is_new_replica && is_first_look, time);
-        }
+        let Some(entry) = entry else { continue };
+        trigger.conditions.resume(&entry.conditions, is_new_replica && is_first_look, time);
         if let Some((own, reported)) = trigger.status.activation.as_mut().zip(entry.current.activation.as_ref()) {
             own.has_matched |= reported.has_matched && reported.query == own.query;
             trigger.memory.has_query_matched = own.has_matched;
@@ -105,7 +91,7 @@ fn is_still_declared(position: usize, entry: &TriggerReport, owner: &ScaledObjec
 
 fn updated_entry(before: TriggerReport, trigger: &TrackedTrigger, time: WallTime) -> TriggerReport {
     let conditions = trigger.conditions.current();
-    let mut changes = merged_changes(&before, trigger, time);
+    let mut changes = continued_history(&before, trigger, time);
     changes.extend(Change::of_conditions(&before.conditions, &conditions, time));
     changes.sort_by_key(|change| change.time);
     changes.drain(..changes.len().saturating_sub(MAX_CHANGES));
@@ -123,29 +109,26 @@ fn updated_entry(before: TriggerReport, trigger: &TrackedTrigger, time: WallTime
     }
 }
 
-/// The stored changes, and then those of this replica that go on from them.
-fn merged_changes(before: &TriggerReport, trigger: &TrackedTrigger, time: WallTime) -> Vec<Change> {
-    let is_past = |timestamp| time.moment(timestamp) <= time.now + SKEW;
-    let mut changes: Vec<Change> = before.changes.iter().filter(|change| is_past(change.time)).cloned().collect();
-    let mut replicas = before.current.replicas.map(|replicas| replicas.to_string());
-    for change in trigger.changes.recent() {
-        let last_alike = changes.iter().rfind(|stored| stored.subject == change.subject);
-        if change.subject == Change::REPLICAS {
-            let is_covered = change.time < before.updated && is_past(before.updated);
-            if !is_covered && replicas.as_ref() != Some(&change.to) {
-                replicas = Some(change.to.clone());
-                changes.push(change.clone());
-            }
-        } else if change.subject == Change::STATE
-            && last_alike.is_none_or(|last| last.to != change.to && last.time < change.time)
-        {
+/// The stored changes, and then this replica's changes of replicas and state that go on from them.
+fn continued_history(before: &TriggerReport, trigger: &TrackedTrigger, time: WallTime) -> Vec<Change> {
+    let mut changes = before.changes.clone();
+    changes.retain(|change| time.moment(change.time) <= time.now + SKEW);
+    for change in
+        trigger.changes.recent().filter(|change| [Change::REPLICAS, Change::STATE].contains(&&*change.subject))
+    {
+        let last = changes.iter().rfind(|stored| stored.subject == change.subject);
+        if last.is_none_or(|last| last.to != change.to && last.time < change.time) {
             changes.push(change.clone());
         }
     }
-    let current = trigger.status.replicas.map(|replicas| replicas.to_string());
-    if let Some((from, to)) = replicas.zip(current).filter(|(from, to)| from != to) {
+    let looked_at = time.whole_second(trigger.updated_at);
+    let stored_replicas = match changes.iter().rfind(|change| change.subject == Change::REPLICAS) {
+        Some(last) => last.to.parse().ok().filter(|_| last.time < looked_at),
+        None => before.current.replicas,
+    };
+    if let Some((from, to)) = stored_replicas.zip(trigger.status.replicas).filter(|(from, to)| from != to) {
         let reason = format!("it changed at some time after {}, while no scaler was looking", before.updated);
-        changes.push(Change::new(time.whole_second(time.now), Change::REPLICAS, [from, to], vec![reason]));
+        changes.push(Change::new(looked_at, Change::REPLICAS, [from, to], vec![reason]));
     }
     changes
 }
@@ -182,16 +165,4 @@ fn trim(report: &mut Report) {
         let oldest = serde_json::to_string(&changes.remove(0)).unwrap_or_default();
         excess = excess.saturating_sub(oldest.len());
     }
-}
-
-/// False where another replica, or this one before a restart, has already written all that matters.
-pub fn is_worth_writing(stored: &Report, report: &Report, triggers: &[SharedTrigger], time: WallTime) -> bool {
-    let differs = |trigger: &SharedTrigger| {
-        let key = key_of(&trigger.lock());
-        let Some((before, after)) = stored.triggers.get(&key).zip(report.triggers.get(&key)) else { return true };
-        let written_at = time.moment(before.updated);
-        let is_recent = time.now.since(written_at) < HEARTBEAT && written_at <= time.now + SKEW;
-        !is_recent || Outline::of_entry(before, stored) != Outline::of_entry(after, report)
-    };
-    stored.triggers.len() != report.triggers.len() || triggers.iter().any(differs)
 }

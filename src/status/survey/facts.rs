@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     json::Json,
@@ -14,10 +14,14 @@ use super::{
 };
 use crate::{
     kube::{
-        api::{client::Api, failure::Failure},
+        api::{
+            access::{Right, is_allowed},
+            client::Api,
+            failure::Failure,
+        },
         cluster::scales,
     },
-    model::selector::Selector,
+    model::{scaled_object::ObjectName, selector::Selector},
 };
 
 pub type Fact<T> = Result<T, Failure>;
@@ -96,57 +100,48 @@ impl Platform {
     }
 }
 
-/// A SubjectAccessReview is a question, and nothing is stored.
 async fn denied(api: &Api, scalers: &Scalers) -> Fact<Vec<String>> {
-    let mut needs = BTreeSet::new();
-    for pod in scalers.all.iter().map(|scaler| &scaler.pod) {
-        let Some(container) =
-            scalers::container(pod).filter(|container| container.list("/args").contains(&json!("serve")))
-        else {
-            continue;
-        };
-        let account = (pod.namespace(), pod.at("/spec/serviceAccountName").as_str().unwrap_or("default"));
-        let mut rights =
-            vec![("keda.sh", "scaledobjects"), ("", "pods"), ("apps", "deployments"), ("apps", "statefulsets")];
-        let heals = container.settings("heal-hpa").contains(&"true");
-        rights.extend(heals.then_some(("autoscaling", "horizontalpodautoscalers")));
-        let mut rights: Vec<_> = rights
-            .into_iter()
-            .flat_map(|(group, resource)| ["list", "watch"].map(|verb| (verb, group, resource)))
-            .collect();
-        let reports = container.settings("reports").contains(&"true");
-        rights.extend(heals.then_some(("patch", "autoscaling", "horizontalpodautoscalers")));
-        rights.extend((heals || reports).then_some(("create", "", "events")));
-        rights.extend(
-            ["get", "create", "update"]
-                .map(|verb| (verb, "gpu-scaler.dev", "scalingreports"))
-                .into_iter()
-                .filter(|_| reports),
-        );
-        let namespaces = Some(container.settings("namespace")).filter(|named| !named.is_empty()).unwrap_or(vec![""]);
-        needs.extend(
-            namespaces
-                .into_iter()
-                .flat_map(|namespace| rights.clone().into_iter().map(move |right| (account, namespace, right))),
-        );
-        if !container.settings("agent-service-account").is_empty() {
-            needs.insert((account, "", ("create", "authentication.k8s.io", "tokenreviews")));
-        }
-    }
+    let needs: BTreeSet<_> = scalers.all.iter().flat_map(|scaler| needed_rights(&scaler.pod)).collect();
     let mut denied = Vec::new();
-    for ((home, account), namespace, (verb, group, resource)) in needs {
-        let spec = json!({
-            "user": format!("system:serviceaccount:{home}:{account}"),
-            "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{home}"), "system:authenticated"],
-            "resourceAttributes": {"namespace": namespace, "verb": verb, "group": group, "resource": resource},
-        });
-        let review: Value =
-            api.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &json!({"spec": spec})).await?;
-        if review["status"]["allowed"] != true {
+    for (account, right @ Right { namespace, verb, resource, .. }) in needs {
+        if !is_allowed(api, &account, right).await? {
             denied.push(format!("{verb} {resource}{}{namespace}", if namespace.is_empty() { "" } else { " in " }));
         }
     }
     Ok(denied)
+}
+
+/// What a pod's flags call for, with its service account.
+fn needed_rights(pod: &Value) -> Vec<(ObjectName, Right<'_>)> {
+    let Some(container) = scalers::container(pod).filter(|own| own.list("/args").contains(&"serve".into())) else {
+        return Vec::new();
+    };
+    let [heals, reports] = ["heal-hpa", "reports"].map(|flag| container.settings(flag).contains(&"true"));
+    let watched = Some(container.settings("namespace")).filter(|named| !named.is_empty()).unwrap_or(vec![""]);
+    let lease = container.settings("lease").first().and_then(|lease| lease.split_once('/'));
+    let (home, lease) = lease.unwrap_or_default();
+    let has_agents = !container.settings("agent-service-account").is_empty();
+    let rules = [
+        (true, &watched[..], "list watch", "keda.sh", "scaledobjects", ""),
+        (true, &watched, "list watch", "", "pods", ""),
+        (true, &watched, "list watch", "apps", "deployments", ""),
+        (true, &watched, "list watch", "apps", "statefulsets", ""),
+        (heals, &watched, "list watch patch", "autoscaling", "horizontalpodautoscalers", ""),
+        (heals || reports, &watched, "create", "", "events", ""),
+        (reports, &watched, "get create update", "gpu-scaler.dev", "scalingreports", ""),
+        (!lease.is_empty(), &[home], "get create update", "coordination.k8s.io", "leases", lease),
+        (has_agents, &[""], "create", "authentication.k8s.io", "tokenreviews", ""),
+    ];
+    let account = ObjectName::new(pod.namespace(), pod.at("/spec/serviceAccountName").as_str().unwrap_or("default"));
+    let mut rights = Vec::new();
+    for (_, namespaces, verbs, group, resource, name) in rules.into_iter().filter(|rule| rule.0) {
+        for &namespace in namespaces {
+            rights.extend(
+                verbs.split(' ').map(|verb| (account.clone(), Right { namespace, verb, group, resource, name })),
+            );
+        }
+    }
+    rights
 }
 
 /// A namespace's HPAs and Rollouts, by the name of the workload that each refers to. They are listed once for all objects.

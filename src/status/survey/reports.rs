@@ -13,10 +13,13 @@ use super::{
     session::{get_or_list, list},
 };
 use crate::{
-    kube::api::{client::Api, failure::Failure},
+    kube::{
+        api::{client::Api, failure::Failure},
+        reports::{API_VERSION, RESOURCE},
+    },
     model::{scaled_object::ObjectName, time::time_between},
     status::{
-        reports::format::{API_VERSION, RESOURCE, Report, TriggerReport},
+        reports::format::{Report, TriggerReport},
         trigger::TriggerStatus,
     },
 };

@@ -19,8 +19,9 @@ use super::inspection::Subject;
 use crate::{
     collect::agents::store::SharedSnapshots,
     model::{
-        scaled_object::{ObjectName, TriggerKey},
+        scaled_object::{ObjectName, ScaledObject, TriggerKey},
         time::Moment,
+        workload::DeclaredRequest,
     },
     runtime::supervisor,
     scaler::Scaler,
@@ -38,12 +39,18 @@ pub type SharedTrigger = Arc<Mutex<TrackedTrigger>>;
 pub struct StatusTracker {
     pub scaler: Arc<Scaler>,
     snapshots: SharedSnapshots,
+    /// The Service by which KEDA calls this install, if that is known.
+    service: Option<ObjectName>,
     objects: Mutex<BTreeMap<ObjectName, Vec<SharedTrigger>>>,
 }
 
 impl StatusTracker {
     pub fn new(scaler: Arc<Scaler>, snapshots: SharedSnapshots) -> Self {
-        Self { scaler, snapshots, objects: Mutex::default() }
+        Self { scaler, snapshots, service: None, objects: Mutex::default() }
+    }
+
+    pub fn for_service(self, service: Option<ObjectName>) -> Self {
+        Self { service, ..self }
     }
 
     pub fn start(self) -> Arc<Self> {
@@ -68,7 +75,9 @@ impl StatusTracker {
         self.objects.lock().retain(|_, triggers| {
             triggers.retain(|trigger| {
                 let mut trigger = trigger.lock();
-                trigger.is_asked &= subjects.contains_key(&trigger.key);
+                if !subjects.contains_key(&trigger.key) {
+                    (trigger.is_asked, trigger.is_sent_to_service) = (false, false);
+                }
                 now.since(trigger.updated_at) <= ABSENCE
             });
             !triggers.is_empty()
@@ -78,7 +87,8 @@ impl StatusTracker {
 
     /// `None` for a trigger that its ScaledObject no longer has.
     fn update(&self, key: &TriggerKey, subject: &Subject, is_asked: bool) -> Option<()> {
-        let position = match self.scaler.workloads.scaled_object(&key.object) {
+        let object = self.scaler.workloads.scaled_object(&key.object);
+        let position = match &object {
             Some(object) => Some(object.positions_of(key).next()?),
             None => None,
         };
@@ -88,6 +98,7 @@ impl StatusTracker {
         let known = self.triggers_of(&key.object).into_iter().find(|record| is_its_record(&record.lock()));
         let record = known.clone().unwrap_or_else(|| Mutex::new(TrackedTrigger::new(position)).into());
         record.lock().update(subject, is_asked, &self.scaler, &self.snapshots);
+        record.lock().is_sent_to_service = object.is_some_and(|object| self.is_sent_to_service(&object, key));
         if known.is_none() {
             let mut objects = self.objects.lock();
             let triggers = objects.entry(key.object.clone()).or_default();
@@ -106,10 +117,26 @@ impl StatusTracker {
         });
         let refusals = self.scaler.recent_refusals().into_iter();
         let refused = refusals.map(|(request, own)| (Subject { request, subscription: Err(own.error) }, Some(own.at)));
-        let mut subjects: Vec<_> = subscribed.chain(refused).collect();
+        let unasked = self.refused_declarations().into_iter().map(|subject| (subject, None));
+        let mut subjects: Vec<_> = unasked.chain(subscribed).chain(refused).collect();
         // Of several forms of one trigger, the one that KEDA sent last wins.
         subjects.sort_by_key(|(_, asked)| *asked);
         subjects.into_iter().map(|subject| (TriggerKey::of(&subject.0.request), subject)).collect()
+    }
+
+    /// The triggers that KEDA sends to this install, and that it refuses.
+    fn refused_declarations(&self) -> Vec<Subject> {
+        let refused = |DeclaredRequest { request, .. }| {
+            let object = self.scaler.workloads.scaled_object(&request.object);
+            object.filter(|object| self.is_sent_to_service(object, &TriggerKey::of(&request)))?;
+            Some(Subject { subscription: Err(self.scaler.look_up(&request).err()?.into()), request })
+        };
+        self.service.iter().flat_map(|_| self.scaler.workloads.declared()).filter_map(refused).collect()
+    }
+
+    fn is_sent_to_service(&self, object: &ScaledObject, key: &TriggerKey) -> bool {
+        let place = object.positions_of(key).next().zip(self.service.as_ref());
+        place.is_some_and(|(position, service)| object.is_sent_to(position, service))
     }
 
     /// Each object with its triggers, in the order of their positions.

@@ -25,7 +25,8 @@ pub struct Replica {
 impl Replica {
     pub fn start(world: &World) -> Self {
         let pipeline = world.start_scaler();
-        Self { tracker: StatusTracker::new(pipeline.scaler.clone(), SharedSnapshots::default()).into(), pipeline }
+        let tracker = StatusTracker::new(pipeline.scaler.clone(), SharedSnapshots::default());
+        Self { tracker: tracker.for_service(Some(ObjectName::new("keda", "gpu-scaler"))).into(), pipeline }
     }
 
     pub fn keda_asks(&self, namespace: &str, name: &str, entries: &Value) {

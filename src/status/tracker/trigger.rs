@@ -6,6 +6,7 @@ use tracing::{info, warn};
 
 use crate::{
     collect::agents::store::SharedSnapshots,
+    kube::lease::Role,
     model::{
         error::ScalerError,
         gpu::counts::GpuCounts,
@@ -30,8 +31,10 @@ pub struct TrackedTrigger {
     pub position: Option<usize>,
     /// `None` for a trigger that was refused.
     pub subscription: Option<Arc<Subscription>>,
-    /// KEDA has asked this replica about it lately. Only such a replica speaks of it, so that no other doubles that.
+    /// KEDA has asked this replica about it lately. Only such a replica logs its conditions and exports its series.
     pub is_asked: bool,
+    /// Every replica can tell from the ScaledObject that it is this install's, and what KEDA sends for it.
+    pub is_sent_to_service: bool,
     pub updated_at: Moment,
     /// With its conditions.
     pub status: TriggerStatus,
@@ -52,9 +55,15 @@ impl TrackedTrigger {
         Self { position, ..Self::default() }
     }
 
-    /// Whether this replica is the one to write its report and export its series.
-    pub fn is_reported(&self) -> bool {
-        self.is_asked && self.position.is_some()
+    /// Whether this replica is the one to write its report and its Events.
+    pub fn is_written_as(&self, role: Role) -> bool {
+        self.position.is_some()
+            && match role {
+                Role::Writer => self.is_asked || self.is_sent_to_service,
+                // What the writer cannot know of is left to the replica that KEDA asks.
+                Role::Standby => self.is_asked && !self.is_sent_to_service,
+                Role::Unelected => self.is_asked,
+            }
     }
 
     pub(super) fn update(&mut self, subject: &Subject, is_asked: bool, scaler: &Scaler, snapshots: &SharedSnapshots) {

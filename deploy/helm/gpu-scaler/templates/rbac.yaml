@@ -56,6 +56,14 @@ rules:
 {{- include "gpu-scaler.workloadRules" $ }}
 {{- end }}
 
+{{- if or .Values.scaler.healHpa (include "gpu-scaler.reports" . | fromYaml).enabled }}
+{{- include "gpu-scaler.role" (list . "Role" (printf "%s-lease" $name) .Release.Namespace) }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, create, update]
+{{- end }}
+
 {{- if .Values.agent.enabled }}
 {{- include "gpu-scaler.role" (list . "Role" (printf "%s-certificate" $name) .Release.Namespace) }}
   - apiGroups: [""]

@@ -68,6 +68,9 @@ spec:
             {{- if (include "gpu-scaler.reports" . | fromYaml).enabled }}
             - --reports
             {{- end }}
+            {{- if or .Values.scaler.healHpa (include "gpu-scaler.reports" . | fromYaml).enabled }}
+            - --lease={{ .Release.Namespace }}/{{ $name }}
+            {{- end }}
             {{- if .Values.monitoring.workloadMetrics }}
             - --workload-metrics
             {{- end }}

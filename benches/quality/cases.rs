@@ -1,4 +1,4 @@
-//! The cases: each trace at two sizes and three start-up times.
+//! The cases: each trace on each of six set-ups.
 
 use std::{path::Path, time::Duration};
 
@@ -6,18 +6,48 @@ use anyhow::{Context, Result, bail};
 
 use crate::simulation::{
     Model,
-    engines::batching::BatchingModel,
+    engines::{batching::BatchingModel, timings::Timings},
+    fleet::Balancer,
     load::{Load, Pattern, SizeMix, Tokens, file},
 };
 
 const DAY: f64 = 86_400.0;
-const FLEETS: [u32; 2] = [5, 30];
 const START_UP_MINUTES: [u64; 3] = [1, 3, 10];
 /// A fleet's size is what this quantile of the trace's rates would fill.
 const SIZING_QUANTILE: f64 = 0.9;
-pub const MAX_BATCH: u32 = 32;
-const SPEED: f64 = 0.25;
 pub const TTFT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+enum Sizes {
+    Usual,
+    /// Two fifths of the time has the other file's.
+    Changing,
+    Reasoning,
+}
+
+#[derive(Clone, Copy)]
+pub struct SetUp {
+    timings: Timings,
+    pub batch_limit: u32,
+    fleet: u32,
+    balancer: Balancer,
+    sizes: Sizes,
+}
+
+const SET_UPS: [SetUp; 6] = [
+    SetUp { timings: Timings::Mock, batch_limit: 32, fleet: 5, balancer: Balancer::LeastLoaded, sizes: Sizes::Usual },
+    SetUp { timings: Timings::Mock, batch_limit: 32, fleet: 20, balancer: Balancer::RoundRobin, sizes: Sizes::Usual },
+    SetUp { timings: Timings::Mock, batch_limit: 128, fleet: 10, balancer: Balancer::Random, sizes: Sizes::Changing },
+    SetUp { timings: Timings::Moe, batch_limit: 256, fleet: 5, balancer: Balancer::Random, sizes: Sizes::Usual },
+    SetUp { timings: Timings::Dense, batch_limit: 1024, fleet: 4, balancer: Balancer::RoundRobin, sizes: Sizes::Usual },
+    SetUp {
+        timings: Timings::Dense,
+        batch_limit: 1024,
+        fleet: 8,
+        balancer: Balancer::LeastLoaded,
+        sizes: Sizes::Reasoning,
+    },
+];
 
 pub struct Trace {
     pub name: String,
@@ -27,7 +57,7 @@ pub struct Trace {
 
 pub struct Case<'a> {
     pub trace: &'a Trace,
-    pub fleet: u32,
+    pub set_up: SetUp,
     pub start_up: Duration,
     pub percentile: f64,
     /// Each lasts for an equal part of the run.
@@ -52,23 +82,23 @@ impl Trace {
     }
 }
 
-/// Percentiles and sizes take turns, so that each meets every trace, fleet and start-up time.
+/// Start-up times and percentiles take turns, so that each meets every trace and set-up.
 pub fn all<'a>(traces: &'a [Trace], [usual, other]: &[SizeMix; 2]) -> Vec<Case<'a>> {
-    let mut cases = Vec::new();
+    let (mut cases, reasoning) = (Vec::new(), SizeMix::Around(Tokens { input: 250, output: 1500 }));
     for (trace_number, trace) in traces.iter().enumerate() {
-        for (fleet_number, fleet) in FLEETS.into_iter().enumerate() {
-            for (start_up_number, minutes) in START_UP_MINUTES.into_iter().enumerate() {
-                let is_strict = (trace_number + fleet_number + start_up_number) % 2 == 1;
-                let sizes_change = (trace_number / 2 + start_up_number) % 2 == 1;
-                let mixes = if sizes_change { vec![usual, other, usual, usual, other] } else { vec![usual] };
-                cases.push(Case {
-                    trace,
-                    fleet,
-                    start_up: Duration::from_secs(minutes * 60),
-                    percentile: if is_strict { 99.0 } else { 95.0 },
-                    mixes: mixes.into_iter().cloned().collect(),
-                });
-            }
+        for (number, set_up) in SET_UPS.into_iter().enumerate() {
+            let mixes = match set_up.sizes {
+                Sizes::Usual => vec![usual],
+                Sizes::Changing => vec![usual, other, usual, usual, other],
+                Sizes::Reasoning => vec![&reasoning],
+            };
+            cases.push(Case {
+                trace,
+                set_up,
+                start_up: Duration::from_secs(START_UP_MINUTES[(trace_number + number) % 3] * 60),
+                percentile: if (trace_number + number) % 2 == 1 { 99.0 } else { 95.0 },
+                mixes: mixes.into_iter().cloned().collect(),
+            });
         }
     }
     cases
@@ -88,29 +118,25 @@ fn mean_tokens(mix: &SizeMix) -> Tokens {
 
 impl Case<'_> {
     pub fn name(&self) -> String {
-        let sizes = if self.mixes.len() > 1 { "changing" } else { "steady" };
+        let SetUp { timings, batch_limit, fleet, balancer, sizes } = self.set_up;
+        let sizes = ["", ", changing sizes", ", reasoning"][sizes as usize];
+        let balancer = ["least loaded", "round robin", "random"][balancer as usize];
+        let (engine, minutes) = (format!("{timings:?}").to_lowercase(), self.start_up.as_secs() / 60);
         format!(
-            "{}, {} replicas, {} min, p{}, {sizes}",
-            self.trace.name,
-            self.fleet,
-            self.start_up.as_secs() / 60,
-            self.percentile
+            "{}, {fleet} {engine} of {batch_limit}, {balancer}{sizes}, {minutes} min, p{}",
+            self.trace.name, self.percentile
         )
-    }
-
-    fn batching() -> BatchingModel {
-        BatchingModel::new(vec![SPEED], BatchingModel::DEFAULT_KV_CACHE_TOKENS)
     }
 
     /// What a load test of one replica would find for the usual sizes, in requests a second.
     pub fn capacity(&self) -> f64 {
-        Self::batching().capacity(mean_tokens(&self.mixes[0]), MAX_BATCH)
+        BatchingModel::new(self.set_up.timings).capacity(mean_tokens(&self.mixes[0]), self.set_up.batch_limit)
     }
 
     fn scale(&self) -> f64 {
         let mut rates = self.trace.rates.clone();
         rates.sort_by(f64::total_cmp);
-        f64::from(self.fleet) * self.capacity() / rates[(rates.len() as f64 * SIZING_QUANTILE) as usize]
+        f64::from(self.set_up.fleet) * self.capacity() / rates[(rates.len() as f64 * SIZING_QUANTILE) as usize]
     }
 
     /// The replicas that the busiest minute would fill.
@@ -122,7 +148,10 @@ impl Case<'_> {
         let each = self.trace.rates.iter().enumerate().map(|(minute, rate)| (minute as f64 * 60.0, *rate)).collect();
         let mut load = Pattern::Rates { each, end: 2.0 * DAY }.play(self.scale(), None, seed)?;
         load.draw_sizes(&self.mixes, seed);
-        let replicas = Model::with_batching(Self::batching(), MAX_BATCH, &load);
-        Ok((load, Model { start_up: self.start_up, latency_goal: TTFT, seed, ..replicas }))
+        let replicas = Model::with_batching(BatchingModel::new(self.set_up.timings), self.set_up.batch_limit, &load);
+        Ok((
+            load,
+            Model { start_up: self.start_up, latency_goal: TTFT, balancer: self.set_up.balancer, seed, ..replicas },
+        ))
     }
 }

@@ -1,7 +1,7 @@
-//! Scaling quality: a latency goal against what people use today, on real traces. docs/explanation/quality.md has the method.
+//! Scaling quality: a latency goal against a tuned trigger on the arrival rate, on real traces. docs/explanation/quality.md has the method.
 #![allow(clippy::print_stdout)]
 
-mod baselines;
+mod baseline;
 mod cases;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/lib.rs"]
@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use self::{
     cases::{Case, Trace},
     library::*,
-    report::{Others, Row},
+    report::Row,
     simulation::load::file,
     trial::Trial,
 };
@@ -59,17 +59,18 @@ fn main() -> Result<()> {
     let held_out = traces.get(options.traces.len());
     let play = |case: &Case<'_>| {
         let trial = Trial::new(case, options.seed)?;
-        let others = || {
-            let (requests, forecast) = (trial.corrected_requests("plain")?, trial.corrected_requests("forecast")?);
-            anyhow::Ok(Others { requests, forecast, published: trial.published(), tuned: trial.tuned() })
-        };
-        let others = (!options.goal_only).then(others).transpose()?;
+        let arrival_rate = (!options.goal_only).then(|| trial.tuned_arrival_rate()).flatten();
         let is_held_out = held_out.is_some_and(|held_out| std::ptr::eq(held_out, case.trace));
         eprintln!("played {}", case.name());
-        Ok(Row { case: case.name(), is_held_out, goal: trial.goal()?, others })
+        Ok(Row {
+            case: case.name(),
+            is_held_out,
+            has_steady_sizes: case.mixes.len() == 1,
+            goal: trial.goal()?,
+            arrival_rate,
+        })
     };
     let rows: Vec<Row> = cases.par_iter().with_max_len(1).map(play).collect::<Result<_>>()?;
-    report::print_cases(&rows);
-    report::print_summary(&rows);
+    report::print(&rows);
     Ok(())
 }

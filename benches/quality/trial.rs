@@ -1,13 +1,11 @@
-//! Plays one case with each contender, and tunes the baselines with hindsight.
-
-use std::ops::Range;
+//! Plays one case with each contender, and tunes the baseline with hindsight.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
-    baselines::{Baseline, BaselineRun},
-    cases::{Case, MAX_BATCH},
+    baseline::ArrivalRateTrigger,
+    cases::Case,
     simulation::{
         Model,
         load::Load,
@@ -19,10 +17,6 @@ use crate::{
 
 /// Each halves the range of a setting, on a logarithmic scale.
 const TUNING_STEPS: usize = 6;
-/// Three quarters of the batch limit.
-const ADVISED_REQUESTS: u32 = MAX_BATCH * 3 / 4;
-/// For a fixed fleet at its peak, and for a target taken from a load test.
-const ADVISED_FULLNESS: f64 = 0.8;
 
 #[derive(Clone, Copy)]
 pub struct Score {
@@ -65,55 +59,22 @@ impl<'a> Trial<'a> {
         self.ours(json!({"ttft": "2s", "percentile": self.case.percentile.to_string()}))
     }
 
-    pub fn corrected_requests(&self, policy: &str) -> Result<Score> {
-        self.ours(json!({"metric": "requests", "targetValue": ADVISED_REQUESTS.to_string(), "policy": policy}))
+    fn on_arrival_rate(&self, threshold: f64, late_limit: usize) -> Score {
+        let mut autoscaler = ArrivalRateTrigger::new(threshold, self.max_replicas(), late_limit);
+        self.score(&play(&mut autoscaler, first_fleet(&self.load, &self.model, 1..=self.max_replicas()), &|_| {}))
     }
 
-    fn baseline(&self, baseline: Baseline, late_limit: Option<usize>) -> Score {
-        let bounds =
-            if let Baseline::Fixed { replicas } = baseline { replicas..=replicas } else { 1..=self.max_replicas() };
-        let mut autoscaler = BaselineRun::new(baseline, self.max_replicas(), late_limit);
-        self.score(&play(&mut autoscaler, first_fleet(&self.load, &self.model, bounds), &|_| {}))
-    }
-
-    /// In the order of `report::BASELINES`.
-    pub fn published(&self) -> [Score; 4] {
-        let baselines = [
-            Baseline::Fixed { replicas: (self.case.peak_replicas() / ADVISED_FULLNESS).ceil() as u32 },
-            Baseline::Requests { threshold: ADVISED_REQUESTS.into(), minutes: 0 },
-            Baseline::ArrivalRate { threshold: self.case.capacity() * ADVISED_FULLNESS },
-            Baseline::LatencyRule { thresholds_times: 1.0 },
-        ];
-        baselines.map(|baseline| self.baseline(baseline, None))
-    }
-
-    /// In the same order. `None` where no setting that was tried meets the goal.
-    pub fn tuned(&self) -> [Option<Score>; 4] {
-        let (peak, capacity) = (self.case.peak_replicas(), self.case.capacity());
-        let requests =
-            [1, 5].map(|minutes| self.tune(2.0..32.0, |threshold| Baseline::Requests { threshold, minutes }));
-        [
-            self.tune(0.6..2.4, |fullness| Baseline::Fixed { replicas: (peak / fullness).ceil() as u32 }),
-            cheapest(requests.into_iter().flatten()),
-            self.tune(0.25..1.2, |fullness| Baseline::ArrivalRate { threshold: capacity * fullness }),
-            self.tune(0.2..2.0, |thresholds_times| Baseline::LatencyRule { thresholds_times }),
-        ]
-    }
-
-    /// A higher setting is cheaper and later, so this looks for the highest that meets the goal.
-    fn tune(&self, mut settings: Range<f64>, baseline: impl Fn(f64) -> Baseline) -> Option<Score> {
+    /// `None` where no threshold that was tried meets the goal.
+    pub fn tuned_arrival_rate(&self) -> Option<Score> {
         let late_limit = (self.load.requests.len() as f64 * (1.0 - self.case.percentile / 100.0)) as usize;
-        let mut met = Vec::new();
+        let (mut fullness, mut met) = (0.3..1.2_f64, Vec::new());
         for _ in 0..TUNING_STEPS {
-            let middle = (settings.start * settings.end).sqrt();
-            let score = self.baseline(baseline(middle), Some(late_limit));
-            settings = if score.meets_goal { middle..settings.end } else { settings.start..middle };
+            // A higher threshold is cheaper and later, so this looks for the highest that meets the goal.
+            let middle = (fullness.start * fullness.end).sqrt();
+            let score = self.on_arrival_rate(self.case.capacity() * middle, late_limit);
+            fullness = if score.meets_goal { middle..fullness.end } else { fullness.start..middle };
             met.extend(score.meets_goal.then_some(score));
         }
-        cheapest(met)
+        met.into_iter().min_by(|one, other| one.replicas.total_cmp(&other.replicas))
     }
-}
-
-pub fn cheapest(scores: impl IntoIterator<Item = Score>) -> Option<Score> {
-    scores.into_iter().min_by(|one, other| one.replicas.total_cmp(&other.replicas))
 }

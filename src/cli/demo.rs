@@ -13,7 +13,7 @@ use crate::{
         },
     },
     model::error::ScalerError,
-    policy::{Activity, Decision, Rule},
+    policy::{Activity, Decision},
     status::trigger::TriggerStatus,
 };
 
@@ -75,9 +75,7 @@ fn print_row(out: &mut impl Write, row: &Row, answer: &Result<Decision, ScalerEr
         Ok(decision) => (
             decision.value.map_or("hold".into(), |value| format!("{:.1}", value.exact.to_f64())),
             match decision.activity {
-                Activity::NothingCouldWakeIt if decision.rule != Rule::HistoryTooShort => {
-                    "idle, but nothing could wake it".into()
-                }
+                Activity::NothingCouldWakeIt if !decision.is_held => "idle, but nothing could wake it".into(),
                 _ => decision.rule.to_string(),
             },
         ),

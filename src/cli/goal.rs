@@ -2,9 +2,10 @@
 
 use super::screen::{Screen, Style};
 use crate::{
+    demand::LimitSource,
     model::time::brief,
     status::{
-        goal::{BatchingStatus, Confidence, GoalStatus, LatencyStatus},
+        goal::{BatchingStatus, Confidence, GoalStatus, LatencyStatus, TrialStatus, lately},
         trigger::TriggerStatus,
     },
 };
@@ -20,34 +21,19 @@ pub fn draw(screen: &mut Screen, workload: &TriggerStatus) {
     for latency in workload.goal.iter().flat_map(|goal| &goal.latencies) {
         screen.labelled("  Met    ", Style::Bold, &share_met(latency));
     }
-    if workload.goal.as_ref().is_some_and(|goal| goal.starved) {
-        screen.labelled(
-            "  Short  ",
-            Style::Yellow,
-            "pods are Pending or it is at maxReplicaCount, so lateness teaches nothing now",
-        );
-    }
     let Some(batching) = &workload.batching else { return };
-    if let Some(capacity) = batching.requests_per_second_per_replica {
-        let text = match batching.batch_limit {
-            Some(limit) => format!(
-                "finishes about {capacity:.1} such requests a second when full; a queue forms at {limit:.0} running"
-            ),
-            None => format!(
-                "finishes about {capacity:.1} such requests a second, or more: no queue has shown its limit yet"
-            ),
-        };
-        screen.labelled("  Replica", Style::Bold, &text);
-    }
-    if let Some(full) = batching.full_percent {
-        let aim = workload.goal.as_ref().map(|goal| format!(", and the aim is {:.0}%", goal.aim_full_percent));
+    if let Some(arrivals) = batching.requests_per_second {
+        let full = batching.full_percent.map(|full| format!(", and the replicas are {full:.0}% full"));
         screen.labelled(
-            "  Full   ",
+            "  Traffic",
             Style::Bold,
-            &format!("the replicas are {full:.0}% full{}", aim.unwrap_or_default()),
+            &format!("{arrivals:.1} requests a second{}", full.unwrap_or_default()),
         );
     }
-    screen.labelled("  Model  ", Style::Bold, &how_sure(batching, workload.goal.is_some()));
+    screen.labelled("  Replica", Style::Bold, &capacity(batching));
+    if let Some(goal) = &workload.goal {
+        screen.labelled("  Aim    ", Style::Bold, &headroom(goal));
+    }
 }
 
 fn share_met(latency: &LatencyStatus) -> String {
@@ -55,7 +41,8 @@ fn share_met(latency: &LatencyStatus) -> String {
     let Some(([at_least, at_most], met)) = latency.met_percent_range.zip(latency.met_percent) else {
         return format!("no {counted} have been counted yet");
     };
-    let share = format!("{met:.1}% of {counted} were within {} in about the last hour", brief(latency.goal_seconds));
+    let share =
+        format!("{met:.1}% of {counted} were within {} in {}", brief(latency.goal_seconds), latency.counted_time());
     if at_most - at_least < 0.05 {
         share
     } else {
@@ -63,19 +50,44 @@ fn share_met(latency: &LatencyStatus) -> String {
     }
 }
 
-fn how_sure(batching: &BatchingStatus, is_goal: bool) -> String {
-    let idle_gap = brief(batching.idle_gap_seconds.unwrap_or_default());
-    let meanwhile =
-        if is_goal { "busy replicas are kept, and a growing queue adds more" } else { "the plain sum is used" };
-    match batching.confidence {
-        _ if batching.hardly_decodes && is_goal => {
-            "none: the requests hardly decode, or inter_token_latency_seconds is missing, so no busy replica is removed"
-                .into()
+/// What a replica can take, and how that is known.
+fn capacity(batching: &BatchingStatus) -> String {
+    let Some(rate) = batching.requests_per_second_per_replica else {
+        return match batching.hardly_decodes {
+            true => "not known, since the requests hardly decode".into(),
+            false => "not known until one has served requests".into(),
+        };
+    };
+    let how = match batching.confidence {
+        Confidence::Learning => "a cautious first figure",
+        Confidence::Rough => "from a few batches of different sizes",
+        Confidence::Sure => "from many batches of different sizes",
+    };
+    let largest = batching.largest_batch.unwrap_or_default();
+    let limit = match (batching.batch_limit, batching.limited_by) {
+        (Some(limit), Some(LimitSource::KvCache)) if largest < limit * 0.9 => {
+            format!("its KV cache would be full at {limit:.0} requests, and {largest:.0} have run at once")
         }
-        _ if batching.hardly_decodes => "none: the requests hardly decode, so the plain sum is right".into(),
-        Confidence::Learning => format!("learning: it has not seen enough batches of different sizes, so {meanwhile}"),
-        Confidence::Rough => format!("rough: from few batches, an idle replica takes about {idle_gap} between tokens"),
-        Confidence::Sure => format!("sure: from many batches, an idle replica takes {idle_gap} between tokens"),
+        (Some(limit), Some(LimitSource::KvCache)) => format!("its KV cache is the limit, at {limit:.0} requests"),
+        (Some(limit), Some(LimitSource::Arguments)) => format!("its arguments limit a batch to {limit:.0}"),
+        (Some(limit), _) => format!("a queue forms at {limit:.0} running"),
+        (None, _) => format!("it has run {largest:.0} at once, and has shown no limit"),
+    };
+    format!("takes about {rate:.1} such requests a second ({how}); {limit}")
+}
+
+fn headroom(goal: &GoalStatus) -> String {
+    let trial = |own: &TrialStatus| {
+        format!(
+            "{:.0}% full would have been {:.1}% late on {:.1} replicas",
+            own.full_percent, own.late_percent, own.mean_replicas
+        )
+    };
+    match goal.backtest.iter().map(trial).collect::<Vec<_>>() {
+        none if none.is_empty() => format!("{:.0}% full", goal.aim_full_percent),
+        trials => {
+            format!("{:.0}% full. Over {}, {}", goal.aim_full_percent, lately(goal.backtest_seconds), trials.join("; "))
+        }
     }
 }
 

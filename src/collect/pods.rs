@@ -11,10 +11,10 @@ use crate::{
     model::{
         error::ScalerError,
         exposition::Sample,
-        groups,
         observation::{NoSampleReason, PodReadings},
         page::{EngineMetrics, Page},
         pod::Pod,
+        replica::groups,
         scaled_object::ObjectName,
         series_selector::SeriesSelector,
         time::Moment,

@@ -2,211 +2,105 @@
 
 use std::time::Duration;
 
-use super::{fading, stored::StoredCounts};
-use crate::model::histogram::{Histogram, Lateness, NearestBounds};
+use serde::{Deserialize, Serialize};
+
+use super::fading;
+use crate::model::{
+    block::BLOCK,
+    histogram::{Histogram, Lateness, NearestBounds},
+};
 
 /// About how far back the shares look.
-pub const ATTAINMENT_MEMORY: Duration = Duration::from_secs(3600);
-const RECENT_MEMORY: Duration = Duration::from_secs(60);
-/// Stored sums count for at most this many times what an hour of the present traffic would.
-const MAX_STORED_WEIGHT: f64 = 10.0;
+const MEMORY: Duration = Duration::from_secs(3600);
 /// Fewer than this are too few to judge by.
 const MIN_SAMPLES: f64 = 50.0;
-/// Nearly empty replicas are judged by enough requests for this many late ones to be within the budget.
-const MIN_LATE_WHEN_LIGHT: f64 = 10.0;
 
-/// What a fleet's histograms gained in one block.
-#[derive(Default)]
-pub struct BlockLateness {
-    pub bounds: Option<NearestBounds>,
-    /// From pods on which no request waited for room, with the seconds that these took in all.
-    pub unqueued: Lateness,
-    pub unqueued_seconds: f64,
-    pub queued: Lateness,
-}
-
-impl BlockLateness {
-    pub fn add(&mut self, histogram: &Histogram, had_queue: bool, goal: f64) {
-        let Some((lateness, bounds)) = histogram.lateness(goal) else { return };
-        self.bounds = Some(bounds);
-        if had_queue {
-            self.queued += lateness;
-        } else {
-            self.unqueued += lateness;
-            self.unqueued_seconds += histogram.seconds;
-        }
-    }
-
-    pub fn total(&self) -> f64 {
-        self.unqueued.total + self.queued.total
-    }
-
-    /// The estimates without a queue and with one. Their tails differ too much to share one.
-    pub fn late(&self, goal: f64) -> (f64, f64) {
-        let estimate = |lateness: &Lateness| self.bounds.map_or(0.0, |bounds| lateness.estimate(goal, bounds));
-        (estimate(&self.unqueued), estimate(&self.queued))
-    }
-}
-
-/// Fading sums. They fade only while there is traffic.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Sums that fade while there is traffic. They are a part of the stored report.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Attainment {
-    pub bounds: Option<NearestBounds>,
-    all: Lateness,
-    late: f64,
     blocks: f64,
+    pub total: f64,
+    /// The estimate, and what the buckets prove.
+    pub late: f64,
+    pub surely_late: f64,
+    pub possibly_late: f64,
+    /// From replicas on which no request waited for room, with the seconds that these took in all.
     unqueued: f64,
-    unqueued_late: f64,
     unqueued_seconds: f64,
-    /// From the times when the replicas were nearly empty. They fade only at such times.
-    light: f64,
-    light_late: f64,
-    /// Of about the last minute.
-    recent: f64,
-    recent_late: f64,
-    /// The sums are from a report, and no traffic has been seen since.
-    is_stored: bool,
-}
-
-/// Shares from 0 to 1.
-pub struct ShareMet {
-    pub estimate: f64,
-    pub at_least: f64,
-    pub at_most: f64,
+    #[serde(skip)]
+    pub bounds: Option<NearestBounds>,
 }
 
 impl Attainment {
-    pub(super) fn add(&mut self, block: &BlockLateness, goal: f64, is_fleet_light: bool) {
-        if block.total() == 0.0 {
-            return;
+    /// Of one block. Each histogram comes with whether requests waited for room. `lost` ones were never served.
+    pub(super) fn count(histograms: impl Iterator<Item = (Histogram, bool)>, lost: f64, goal: f64) -> Self {
+        let mut sums = Self { blocks: 1.0, ..Self::default() };
+        // The tails with and without a queue differ too much to share an estimate.
+        let mut parts = [Lateness::default(); 2];
+        for (histogram, had_queue) in histograms {
+            let Some((lateness, bounds)) = histogram.lateness(goal) else { continue };
+            sums.bounds = Some(bounds);
+            parts[usize::from(had_queue)] += lateness;
+            sums.unqueued_seconds += if had_queue { 0.0 } else { histogram.seconds };
         }
-        let (mut kept, (unqueued_late, queued_late)) = (fading(ATTAINMENT_MEMORY), block.late(goal));
-        if std::mem::take(&mut self.is_stored) {
-            kept = kept.min(MAX_STORED_WEIGHT * block.total() / self.per_block());
-        }
-        self.recent = self.recent * fading(RECENT_MEMORY) + block.total();
-        self.recent_late = self.recent_late * fading(RECENT_MEMORY) + unqueued_late + queued_late;
-        let Lateness { total, surely_late, possibly_late } = self.all;
-        self.all =
-            Lateness { total: total * kept, surely_late: surely_late * kept, possibly_late: possibly_late * kept };
-        self.all += block.unqueued;
-        self.all += block.queued;
-        self.bounds = block.bounds;
-        self.late = self.late * kept + unqueued_late + queued_late;
-        self.blocks = self.blocks * fading(ATTAINMENT_MEMORY) + 1.0;
-        self.unqueued = self.unqueued * kept + block.unqueued.total;
-        self.unqueued_late = self.unqueued_late * kept + unqueued_late;
-        self.unqueued_seconds = self.unqueued_seconds * kept + block.unqueued_seconds;
-        if is_fleet_light {
-            self.light = self.light * kept + block.unqueued.total;
-            self.light_late = self.light_late * kept + unqueued_late;
+        let sum = |part: &dyn Fn(&Lateness) -> f64| lost + parts.iter().map(part).sum::<f64>();
+        Self {
+            total: sum(&|part| part.total),
+            late: sum(&|part| sums.bounds.map_or(0.0, |bounds| part.estimate(goal, bounds))),
+            surely_late: sum(&|part| part.surely_late),
+            possibly_late: sum(&|part| part.possibly_late),
+            unqueued: parts[0].total,
+            ..sums
         }
     }
 
-    pub fn share_met(&self) -> Option<ShareMet> {
-        let met = |late: f64| 1.0 - late / self.all.total;
-        (self.all.total > 0.0).then(|| ShareMet {
-            estimate: met(self.late),
-            at_least: met(self.all.possibly_late),
-            at_most: met(self.all.surely_late),
-        })
+    /// A gateway's histogram does not tell which requests waited for room.
+    pub(super) fn with_unqueued_of(self, other: &Self) -> Self {
+        let share = if other.unqueued > self.total { self.total / other.unqueued } else { 1.0 };
+        Self { unqueued: other.unqueued * share, unqueued_seconds: other.unqueued_seconds * share, ..self }
     }
 
-    /// More are late than the budget allows, over the last hour and over the last minute.
-    pub fn is_being_missed(&self, budget: f64) -> bool {
-        self.all.total >= MIN_SAMPLES && self.late > budget * self.all.total && self.recent_late > budget * self.recent
-    }
-
-    pub(super) fn to_stored(&self) -> StoredCounts {
-        let Self { blocks, late, unqueued, unqueued_late, unqueued_seconds, light, light_late, .. } = *self;
-        let Lateness { total, surely_late, possibly_late } = self.all;
-        StoredCounts {
-            blocks,
-            total,
-            late,
-            surely_late,
-            possibly_late,
-            unqueued,
-            unqueued_late,
-            unqueued_seconds,
-            light,
-            light_late,
+    pub(super) fn add(&mut self, block: &Self) {
+        if block.total > 0.0 {
+            let kept = fading(MEMORY);
+            *self = Self {
+                blocks: self.blocks * kept + block.blocks,
+                total: self.total * kept + block.total,
+                late: self.late * kept + block.late,
+                surely_late: self.surely_late * kept + block.surely_late,
+                possibly_late: self.possibly_late * kept + block.possibly_late,
+                unqueued: self.unqueued * kept + block.unqueued,
+                unqueued_seconds: self.unqueued_seconds * kept + block.unqueued_seconds,
+                bounds: block.bounds.or(self.bounds),
+            };
         }
     }
 
-    /// `None` for sums that cannot be true.
-    pub(super) fn from_stored(stored: &StoredCounts) -> Option<Self> {
-        let StoredCounts {
-            blocks,
-            total,
-            late,
-            surely_late,
-            possibly_late,
-            unqueued,
-            unqueued_late,
-            unqueued_seconds,
-            light,
-            light_late,
-        } = *stored;
+    /// About how much traffic the sums are of.
+    pub fn span(&self) -> Duration {
+        BLOCK.mul_f64(self.blocks)
+    }
+
+    pub fn is_missed(&self, budget: f64) -> bool {
+        self.total >= MIN_SAMPLES && self.late > budget * self.total
+    }
+
+    /// The mean time where nothing waited for room, in seconds.
+    pub fn mean_without_queue(&self) -> Option<f64> {
+        (self.unqueued >= MIN_SAMPLES).then(|| self.unqueued_seconds / self.unqueued)
+    }
+
+    pub(super) fn is_possible(&self) -> bool {
         let parts_and_wholes = [
-            (blocks, ATTAINMENT_MEMORY.div_duration_f64(crate::model::block::BLOCK)),
-            (total, 1e12),
-            (light, 1e12),
-            (late, total),
-            (surely_late, total),
-            (possibly_late, total),
-            (unqueued, total),
-            (unqueued_late, unqueued),
-            (unqueued_seconds, unqueued * ATTAINMENT_MEMORY.as_secs_f64()),
-            (light_late, light),
+            (self.blocks, MEMORY.div_duration_f64(BLOCK)),
+            (self.total, 1e12),
+            (self.late, self.total),
+            (self.surely_late, self.total),
+            (self.possibly_late, self.total),
+            (self.unqueued, self.total),
+            (self.unqueued_seconds, self.unqueued * MEMORY.as_secs_f64()),
         ];
-        let all = Lateness { total, surely_late, possibly_late };
-        let is_possible = parts_and_wholes.iter().all(|(part, whole)| (0.0..=whole * 1.001).contains(part));
-        is_possible.then_some(Self {
-            all,
-            late,
-            blocks,
-            unqueued,
-            unqueued_late,
-            unqueued_seconds,
-            light,
-            light_late,
-            is_stored: true,
-            ..Self::default()
-        })
+        parts_and_wholes.iter().all(|(part, whole)| (0.0..=whole * 1.001).contains(part))
     }
-
-    /// How many are counted in a usual block.
-    pub(super) fn per_block(&self) -> f64 {
-        self.all.total / self.blocks.max(1.0)
-    }
-
-    /// The share that was late although nothing queued, if that is more than the budget allows. Such requests wait
-    /// for the prompts beside them, or for their own.
-    pub fn late_without_queue(&self, budget: f64) -> Option<f64> {
-        Some(self.unqueued_late / self.unqueued)
-            .filter(|share| self.unqueued >= MIN_SAMPLES.max(2.0 / budget) && *share > budget)
-    }
-
-    /// Why more replicas would not meet the goal, if that is so.
-    pub fn out_of_reach(&self, goal: f64, budget: f64) -> Option<OutOfReach> {
-        let late_share = self.late_without_queue(budget)?;
-        let (mean, light_share) = (self.unqueued_seconds / self.unqueued, self.light_late / self.light);
-        if mean > goal {
-            return Some(OutOfReach::WithNoQueue { mean, late_share });
-        }
-        (self.light >= MIN_LATE_WHEN_LIGHT / budget && light_share > budget)
-            .then_some(OutOfReach::WhenNearlyEmpty { late_share: light_share })
-    }
-}
-
-pub enum OutOfReach {
-    /// The mean is in seconds.
-    WithNoQueue {
-        mean: f64,
-        late_share: f64,
-    },
-    WhenNearlyEmpty {
-        late_share: f64,
-    },
 }

@@ -1,53 +1,86 @@
-//! How full to run the replicas. It is trimmed slowly, so that lateness uses most of the goal's budget and no more.
+//! How full to run the replicas, chosen from what each fullness would have done.
 
-use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use crate::model::block::BLOCK;
+use super::{backtest, forecast::Forecast};
 
-/// The share of the budget to spend. The rest pays for the lateness that it took to learn.
-const BUDGET_AIM: f64 = 0.8;
-const MAX_CUT_PER_BLOCK: f64 = 0.05;
+/// The share of the goal's allowed lateness to plan for.
+const AIM: f64 = 0.85;
+/// What a whole allowance of lateness is worth, as the logarithm of a factor on the replicas: within the plan, and beyond
+/// it. The first keeps a small saving from buying a large risk.
+const PRICE_WITHIN: f64 = 0.1;
+const PRICE_BEYOND: f64 = 1.5;
+/// A short history has not shown what the traffic does, so fuller replicas are earned by the hour: quickly up to this
+/// many standard deviations of a full batch below full, and then slowly.
+const FIRST_PACE: f64 = 1.2;
+const FIRST_MARGIN: f64 = 0.8;
+const LATER_PACE: f64 = 0.015;
+/// With no history.
 const FIRST_FULLNESS: f64 = 0.8;
 
-/// A share of something that a replica may use, which lateness lowers and punctuality raises.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Trim {
-    pub share: f64,
-    bounds: RangeInclusive<f64>,
-    /// How much the share changes, relative to itself, for one hour's budget that is overspent or left.
-    gain: f64,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Headroom {
+    /// How full a replica is meant to be.
+    pub fullness: f64,
+    pub follows_rise: bool,
 }
 
-impl Trim {
-    /// Of a full replica's throughput, for `ttft`. Late first tokens come in rare episodes, so a quicker trim would
-    /// only buy replicas after each one.
-    pub fn fullness() -> Self {
-        Self { share: FIRST_FULLNESS, bounds: 0.3..=1.0, gain: 0.02 }
+impl Default for Headroom {
+    fn default() -> Self {
+        Self::at(FIRST_FULLNESS)
+    }
+}
+
+/// What one headroom would have done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Trial {
+    pub headroom: Headroom,
+    pub mean_replicas: f64,
+    /// The shares for `ttft` and `itl`.
+    pub late: [f64; 2],
+    /// The larger of the two, without the requests that met a backlog.
+    pub steadily_late: f64,
+    pub span: Duration,
+}
+
+impl Headroom {
+    pub(super) fn at(fullness: f64) -> Self {
+        Self { fullness, follows_rise: true }
     }
 
-    /// Of the time between the idle gap and `itl`. A mean gap has to stay well below a goal for the slowest gaps.
-    pub fn slowdown() -> Self {
-        Self { share: 0.5, bounds: 0.05..=1.5, gain: 1.0 }
+    /// From 105% to 21%, in steps that widen.
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        (0..26).map(f64::from).map(|step| Self::at((105.0 - 1.5 * step - 0.075 * step * step).round() / 100.0))
     }
 
-    /// `None` for a share outside the bounds.
-    pub fn at(self, share: f64) -> Option<Self> {
-        self.bounds.contains(&share).then_some(Self { share, ..self })
+    /// The part of a rise that the spare room would not take. Room beyond the usual is there for something else.
+    pub fn for_rise(self, forecast: &Forecast) -> f64 {
+        let spare = 1.0 - self.fullness.clamp(FIRST_FULLNESS, 1.0);
+        if self.follows_rise { (forecast.rise - spare * forecast.level).max(0.0) } else { 0.0 }
     }
 
-    pub fn is_at_floor(&self) -> bool {
-        self.share <= *self.bounds.start()
+    pub fn replicas(self, forecast: &Forecast, backlog: f64) -> f64 {
+        (forecast.level + self.for_rise(forecast) + backlog) / self.fullness
     }
 
-    /// Gives up the headroom that was bought for a goal which has proved out of reach.
-    pub fn give_up(&mut self) {
-        self.share = self.share.max(FIRST_FULLNESS);
-    }
-
-    /// `late` and `allowed` are one block's, as multiples of what a usual block may have late.
-    pub fn adjust(&mut self, late: f64, allowed: f64) {
-        let hours_of_budget_left = (BUDGET_AIM * allowed - late) * BLOCK.as_secs_f64() / 3600.0;
-        let change = (self.gain * hours_of_budget_left).max(-MAX_CUT_PER_BLOCK);
-        self.share = (self.share * change.exp()).clamp(*self.bounds.start(), *self.bounds.end());
+    /// The cheapest of the `trials`, with its lateness priced in. `steered` changed its headroom as the real fleet
+    /// did, beginning with `first`.
+    pub(super) fn choose(trials: &[Trial], steered: &Trial, first: Self, budget: f64, batch_limit: f64) -> Self {
+        let late = |trial: &Trial| trial.late[0].max(trial.late[1]) / budget;
+        // Changing headroom after the fact is later than the one that hindsight picks, so that is made up for.
+        let planned = AIM - (late(steered) - AIM).max(0.0);
+        // In a short history a backlog may be chance, and a day has time to make up for it. Steady lateness is no chance.
+        let weight = steered.span.div_duration_f64(backtest::MEMORY).sqrt();
+        let cost = |trial: &Trial| {
+            let (beyond, steadily_beyond) = (late(trial) - planned, trial.steadily_late / budget - AIM);
+            let excess = (weight * beyond).max(steadily_beyond).max(0.0);
+            trial.mean_replicas.ln() + PRICE_WITHIN * weight * late(trial) + PRICE_BEYOND * excess
+        };
+        let hours = steered.span.as_secs_f64() / 3600.0;
+        let earned = (first.fullness + FIRST_PACE * hours)
+            .min(1.0 - FIRST_MARGIN / batch_limit.max(16.0).sqrt() + LATER_PACE * hours);
+        // Of those that cost the same, the one with most room.
+        let allowed = trials.iter().filter(|trial| trial.headroom.fullness <= earned).rev();
+        allowed.min_by(|a, b| cost(a).total_cmp(&cost(b))).map_or(first, |trial| trial.headroom)
     }
 }

@@ -1,17 +1,25 @@
 //! What has been learned, in the form in which a report keeps it across restarts.
 //!
 //! A report is not trusted. A model with a figure that cannot be true is dropped whole, since the rest is then no
-//! better. One that could be true is used until new readings contradict it.
+//! better. One that could be true is used until new readings replace it.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attainment, Learned, ReplicaModel, headroom::Trim};
+use super::{
+    Attainment, Demand, Headroom, Learner,
+    backtest::{Backtest, BacktestSums},
+    replica::{DOUBLINGS, FixedPart, MAX_EVIDENCE, ReplicaModel},
+};
 use crate::model::{goal::Goal, units::Milli};
+
+/// No engine is outside these.
+const MAX_GAP: f64 = 10.0;
+const MAX_BATCH: f64 = 16_384.0;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StoredModel {
-    /// The hashes of the pod templates that it was learned on.
+    /// The hashes of the pod templates that served. It was learned on the last.
     pub pod_templates: Vec<String>,
     pub replica: StoredReplica,
     pub goal: Option<StoredGoal>,
@@ -20,79 +28,110 @@ pub struct StoredModel {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StoredReplica {
-    pub idle_gap_seconds: Option<f64>,
-    /// How much evidence the idle gap rests on.
-    pub evidence: f64,
-    /// The batch at which a queue last stood, and the largest since.
-    pub full_batch: Option<f64>,
-    pub largest_batch: f64,
+    /// The fixed part of a step, for each doubling of the batch.
+    fixed_parts: Option<[FixedPart; DOUBLINGS]>,
+    /// That of the smallest batches. A report of version 0.2.0 has only this one.
+    idle_gap_seconds: Option<f64>,
+    evidence: f64,
+    /// The batch at which a queue has formed, and the largest.
+    full_batch: Option<f64>,
+    largest_batch: f64,
 }
 
 /// What holds only for the goal that is named here.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StoredGoal {
-    pub ttft_seconds: Option<f64>,
-    pub itl_seconds: Option<f64>,
-    pub percentile: f64,
-    /// How full to run, and how much of the time between the idle gap and `itl` to use.
-    pub fullness: f64,
-    pub slowdown: f64,
-    pub first_tokens: StoredCounts,
-    pub gaps: StoredCounts,
+    ttft_seconds: Option<f64>,
+    itl_seconds: Option<f64>,
+    percentile: f64,
+    /// How full to run.
+    fullness: f64,
+    first_tokens: Attainment,
+    gaps: Attainment,
+    backtest: BacktestSums,
     /// The last value that was measured.
-    pub value: Option<f64>,
+    value: Option<f64>,
 }
 
-/// Sums that fade over about an hour.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct StoredCounts {
-    pub blocks: f64,
-    pub total: f64,
-    pub late: f64,
-    pub surely_late: f64,
-    pub possibly_late: f64,
-    pub unqueued: f64,
-    pub unqueued_late: f64,
-    pub unqueued_seconds: f64,
-    pub light: f64,
-    pub light_late: f64,
+fn seconds(goal: &Goal) -> [Option<f64>; 2] {
+    [goal.ttft, goal.itl].map(|time| time.map(|time| time.as_secs_f64()))
+}
+
+impl Learner {
+    /// `value` is the trigger's latest, if that was measured.
+    pub fn to_stored(&self, goal: Option<&Goal>, value: Option<f64>) -> StoredModel {
+        let model = &self.meter.model;
+        let replica = StoredReplica {
+            fixed_parts: Some(model.fixed_parts),
+            idle_gap_seconds: model.idle_gap(),
+            evidence: model.fixed_parts.iter().map(|part| part.evidence).sum(),
+            full_batch: model.seen_limit,
+            largest_batch: model.largest_batch,
+        };
+        let goal = goal.map(|goal| StoredGoal {
+            ttft_seconds: seconds(goal)[0],
+            itl_seconds: seconds(goal)[1],
+            percentile: goal.percentile,
+            fullness: self.backtest.chosen.fullness,
+            first_tokens: self.attainment[0].clone(),
+            gaps: self.attainment[1].clone(),
+            backtest: self.backtest.sums.rounded(),
+            value: value.or(self.value_before_restart.map(Milli::to_f64)),
+        });
+        StoredModel { pod_templates: self.meter.templates.iter().map(ToString::to_string).collect(), replica, goal }
+    }
+
+    /// Goes on from what a report has kept, unless a figure in it cannot be true. The blocks so far stay.
+    pub fn restore(&mut self, stored: &StoredModel, goal: Option<&Goal>) {
+        let is_for = |stored: &StoredGoal, goal: &Goal| {
+            ([stored.ttft_seconds, stored.itl_seconds], stored.percentile) == (seconds(goal), goal.percentile)
+        };
+        let own_goal = stored.goal.as_ref().filter(|stored| goal.is_some_and(|goal| is_for(stored, goal)));
+        let Some(model) = stored.replica.model().filter(|_| own_goal.is_none_or(StoredGoal::is_possible)) else {
+            return;
+        };
+        // If the pods are of another template by now, the next block sees that as a roll-out.
+        self.meter.templates = stored.pod_templates.iter().map(|template| template.as_str().into()).collect();
+        self.meter.model = model;
+        if let Some(stored) = own_goal {
+            self.backtest = Backtest::restored(stored.backtest.clone(), Headroom::at(stored.fullness));
+            self.demand.headroom = self.backtest.chosen;
+            self.attainment = [stored.first_tokens.clone(), stored.gaps.clone()];
+            self.value_before_restart = stored.value.and_then(Milli::from_f64);
+        }
+        self.demand = Demand {
+            replica: self.meter.capacity(),
+            attainment: self.attainment.clone(),
+            value_before_restart: self.value_before_restart,
+            ..self.demand.clone()
+        };
+    }
+}
+
+impl StoredReplica {
+    fn model(&self) -> Option<ReplicaModel> {
+        let mut only_idle = [FixedPart::default(); DOUBLINGS];
+        only_idle[0] =
+            self.idle_gap_seconds.map_or(only_idle[0], |seconds| FixedPart { seconds, evidence: self.evidence });
+        let parts = self.fixed_parts.unwrap_or(only_idle);
+        let is_possible = parts.iter().all(|part| part.seconds.abs() <= MAX_GAP && part.evidence >= 0.0)
+            && self.idle_gap_seconds.is_none_or(|gap| gap > 0.0)
+            && self.full_batch.is_none_or(|batch| (1.0..=MAX_BATCH).contains(&batch))
+            && (0.0..=MAX_BATCH).contains(&self.largest_batch);
+        is_possible.then(|| ReplicaModel {
+            fixed_parts: parts.map(|part| FixedPart { evidence: part.evidence.min(MAX_EVIDENCE), ..part }),
+            seen_limit: self.full_batch,
+            largest_batch: self.largest_batch,
+        })
+    }
 }
 
 impl StoredGoal {
-    fn is_for(&self, goal: &Goal) -> bool {
-        let [ttft, itl] = [goal.ttft, goal.itl].map(|time| time.map(|time| time.as_secs_f64()));
-        (self.ttft_seconds, self.itl_seconds, self.percentile) == (ttft, itl, goal.percentile)
-    }
-}
-
-impl Learned {
-    pub(super) fn to_stored(&self, goal: Option<&Goal>, value: Option<f64>, pod_templates: Vec<String>) -> StoredModel {
-        let goal = goal.map(|goal| StoredGoal {
-            ttft_seconds: goal.ttft.map(|time| time.as_secs_f64()),
-            itl_seconds: goal.itl.map(|time| time.as_secs_f64()),
-            percentile: goal.percentile,
-            fullness: self.fullness.share,
-            slowdown: self.slowdown.share,
-            first_tokens: self.ttft.to_stored(),
-            gaps: self.itl.to_stored(),
-            value: value.or(self.value_before_restart.map(Milli::to_f64)),
-        });
-        StoredModel { pod_templates, replica: self.model.to_stored(), goal }
-    }
-
-    /// `None` if any figure cannot be true. The blocks are this scaler's own, and stay.
-    pub(super) fn restored(&self, stored: &StoredModel, goal: Option<&Goal>) -> Option<Self> {
-        let mut restored = self.clone();
-        restored.model = ReplicaModel::from_stored(&stored.replica)?;
-        if let Some(stored) = stored.goal.as_ref().filter(|stored| goal.is_some_and(|goal| stored.is_for(goal))) {
-            restored.fullness = Trim::fullness().at(stored.fullness)?;
-            restored.slowdown = Trim::slowdown().at(stored.slowdown)?;
-            restored.ttft = Attainment::from_stored(&stored.first_tokens)?;
-            restored.itl = Attainment::from_stored(&stored.gaps)?;
-            restored.value_before_restart = stored.value.and_then(Milli::from_f64);
-        }
-        Some(restored)
+    fn is_possible(&self) -> bool {
+        (0.2..=1.1).contains(&self.fullness)
+            && self.first_tokens.is_possible()
+            && self.gaps.is_possible()
+            && self.backtest.is_possible()
     }
 }

@@ -79,7 +79,7 @@ pub enum Undecided {
     #[error("no pod is Ready, and under scalingModifiers no value is known to hold the replicas")]
     ModifiersWithoutPods,
     #[error(
-        "what a replica can do is not known yet, and under scalingModifiers no value is known to hold the replicas"
+        "the goal has been measured for under a minute, and under scalingModifiers no value is known to hold the replicas"
     )]
     ModifiersWithoutModel,
     #[error("scalingModifiers needs a reading from every Ready pod. {0}")]

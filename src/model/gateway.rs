@@ -98,7 +98,6 @@ impl GatewayReading {
         for readings in pods.iter_mut().map(|pod| &mut pod.readings) {
             add_share(&mut readings.samples);
             readings.queue.iter_mut().for_each(|queue| add_share(&mut queue.excess));
-            readings.batch.iter_mut().for_each(|sample| sample.waiting += share(sample.at));
         }
     }
 

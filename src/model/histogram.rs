@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Deserializer, Serialize};
+
 /// However few are beyond a bucket, at least this share of its own count is taken to be, so that its tail is not nil.
 const MIN_TAIL: f64 = 0.003;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Histogram {
     pub seconds: f64,
     pub count: f64,
@@ -13,9 +15,10 @@ pub struct Histogram {
     pub buckets: Option<Arc<[Bucket]>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Bucket {
-    /// In seconds.
+    /// In seconds. JSON has `null` for infinity.
+    #[serde(deserialize_with = "bound_or_infinity")]
     pub bound: f64,
     /// How many took that long or less.
     pub count: f64,
@@ -38,6 +41,10 @@ pub struct NearestBounds {
     pub above: f64,
 }
 
+fn bound_or_infinity<'de, D: Deserializer<'de>>(bound: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(bound)?.unwrap_or(f64::INFINITY))
+}
+
 impl Histogram {
     /// What was counted after `earlier`. `None` after a reset, and for numbers that cannot be true.
     pub fn since(&self, earlier: &Self) -> Option<Self> {
@@ -58,6 +65,18 @@ impl Histogram {
             count: rise(self.count, earlier.count)?,
             buckets: buckets(),
         })
+    }
+
+    /// Whether the sum is, within a factor of two, one that the buckets allow.
+    pub fn agrees_with_buckets(&self) -> bool {
+        let Some(buckets) = self.buckets.as_deref().filter(|all| all.last().is_some_and(|last| last.count > 0.0))
+        else {
+            return true;
+        };
+        let counted = buckets.windows(2).map(|pair| (pair[1].count - pair[0].count, pair[0].bound));
+        let least: f64 = counted.map(|(count, above)| count * above).sum();
+        let longest = buckets.iter().find(|bucket| bucket.count >= self.count).map_or(f64::INFINITY, |own| own.bound);
+        least / 2.0 <= self.seconds && self.seconds <= 2.0 * longest * self.count
     }
 
     /// As if each had taken this many seconds longer.

@@ -1,5 +1,6 @@
 //! Plain data and pure functions. Nothing here does I/O, takes a lock or reads a clock.
 
+pub mod arguments;
 pub mod block;
 pub mod error;
 pub mod exposition;
@@ -7,7 +8,6 @@ pub mod fair_share;
 pub mod gateway;
 pub mod goal;
 pub mod gpu;
-pub mod groups;
 pub mod histogram;
 pub mod hpa;
 pub mod metric;
@@ -16,7 +16,7 @@ pub mod page;
 pub mod pairs;
 pub mod pod;
 pub mod push;
-pub mod replica_size;
+pub mod replica;
 pub mod scaled_object;
 pub mod selector;
 pub mod series_selector;

@@ -4,14 +4,19 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     gateway::GatewayReading,
-    groups::Groups,
-    hpa::{MetricType, Tolerance},
+    hpa::{Behavior, MetricType, Tolerance},
     metric::GpuMetric,
     pod::Pod,
+    replica::{Replica, groups::Groups},
     time::{FRESH, Moment},
     units::Milli,
 };
 use crate::model::block::BatchSample;
+
+/// Where no pod's timestamps tell, as in a sidecar.
+const DEFAULT_START_UP: Duration = Duration::from_secs(60);
+/// A pod that seems to have taken longer was unready at some later time.
+const MAX_START_UP: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
 pub struct Observation {
@@ -34,9 +39,47 @@ pub struct Observation {
 }
 
 impl Observation {
+    /// With no pods, by a scaler that has been running for long.
+    #[cfg(test)]
+    pub fn of_nothing(now: Moment, replicas: Replicas) -> Self {
+        Self {
+            now,
+            replicas,
+            pods_per_replica: 1,
+            hpa_settings: HpaSettings::default(),
+            staleness: None,
+            pods: Vec::new(),
+            groups: None,
+            gateway: None,
+            pods_known_since: Moment(i64::MIN),
+            query_value: None,
+            activation_query: None,
+        }
+    }
+
     /// Every pod by itself, with the workers of a group too.
     pub fn all_pods(&self) -> &[ObservedPod] {
         self.groups.as_ref().map_or(&self.pods, |groups| &groups.pods)
+    }
+
+    /// The replicas whose pods are all Ready.
+    pub fn serving_replicas(&self) -> u32 {
+        let replicas = Replica::all(self.pods.iter().filter(|pod| pod.is_serving()), |pod| pod.group);
+        let whole = replicas.iter().filter(|own| !own.is_group || own.members.len() as u32 >= self.pods_per_replica);
+        (Replica::count(whole, self.pods_per_replica).thousandths() / 1000) as u32
+    }
+
+    /// Whether the value is known to become a replica count. A formula may mean something else by it.
+    pub fn sets_replicas(&self) -> bool {
+        !self.hpa_settings.scaling_modifiers && self.replicas != Replicas::Alone
+    }
+
+    /// How long a new replica takes to become Ready. It is the median, as one pod may have waited for a node.
+    pub fn start_up(&self) -> Duration {
+        let known = self.pods.iter().filter_map(|pod| pod.start_up);
+        let mut times: Vec<_> = known.filter(|time| *time <= MAX_START_UP).collect();
+        times.sort();
+        times.get(times.len().saturating_sub(1) / 2).copied().unwrap_or(DEFAULT_START_UP)
     }
 }
 
@@ -71,7 +114,7 @@ pub enum Replicas {
 }
 
 /// What the ScaledObject says about a trigger, but KEDA does not send.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct HpaSettings {
     pub metric_type: MetricType,
     pub tolerance: Tolerance,
@@ -80,7 +123,9 @@ pub struct HpaSettings {
     pub wakeable: bool,
     /// The Ready pods by the target's own selector, where `podSelector` picks others. The HPA counts these.
     pub hpa_ready_pods: Option<u32>,
+    pub min_replicas: u32,
     pub max_replicas: Option<u32>,
+    pub behavior: Option<Arc<Behavior>>,
     /// The `cooldownPeriod` of an object that may go to zero.
     pub sleeps_after: Option<Duration>,
 }

@@ -1,6 +1,6 @@
 //! A pod of a workload, however it was found.
 
-use std::{fmt, net::IpAddr, sync::Arc, time::Duration};
+use std::{fmt, net::IpAddr, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
     pairs::Pairs,
@@ -60,6 +60,8 @@ pub struct KubernetesPod {
     pub gpus: u16,
     /// The pods in its group, as a LeaderWorkerSet annotates it, or else 0.
     pub group_size: u16,
+    /// The most requests that its server runs at once, where its arguments say so.
+    pub batch_limit: Option<NonZeroU32>,
     pub trouble: Option<Box<PodTrouble>>,
 }
 
@@ -125,7 +127,7 @@ impl Pod {
     /// Equal for the pods that a workload made from one template.
     pub fn revision(&self) -> Option<&str> {
         const LABELS: [&str; 4] = [
-            super::groups::REVISION_LABEL,
+            super::replica::groups::REVISION_LABEL,
             "pod-template-hash",
             "rollouts-pod-template-hash",
             "controller-revision-hash",

@@ -7,10 +7,11 @@ use std::{
     time::Duration,
 };
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    hpa::{MetricType, Tolerance},
+    hpa::{Behavior, MetricType, Tolerance},
     observation::HpaSettings,
     text::printable,
     trigger::{Metadata, SourceCatalog, Trigger, TriggerRequest},
@@ -77,6 +78,7 @@ pub struct ScaledObject {
     pub scaling_modifiers: bool,
     /// As its `behavior` declares it.
     pub tolerance: Tolerance,
+    pub behavior: Option<Arc<Behavior>>,
     pub uid: String,
     /// Its `creationTimestamp`, which sorts by time.
     pub created: Arc<str>,
@@ -136,7 +138,8 @@ impl ScaledObject {
             |value: &Value, default: &str| value.as_str().filter(|text| !text.is_empty()).unwrap_or(default).to_owned();
         let count = |key: &str| spec[key].as_u64().and_then(|count| u32::try_from(count).ok());
         let seconds_or = |key: &str, default: u64| Duration::from_secs(spec[key].as_u64().unwrap_or(default));
-        let target = &spec["scaleTargetRef"];
+        let (target, behavior) =
+            (&spec["scaleTargetRef"], &spec["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]);
         let metric_names = status["externalMetricNames"].as_array().into_iter().flatten();
         Self {
             target: ScaleTarget {
@@ -156,7 +159,11 @@ impl ScaledObject {
             polling_interval: seconds_or("pollingInterval", 30),
             cooldown: seconds_or("cooldownPeriod", 300),
             scaling_modifiers: !text_or(&spec["advanced"]["scalingModifiers"]["formula"], "").is_empty(),
-            tolerance: Tolerance::declared(&spec["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]),
+            tolerance: Tolerance::declared(behavior),
+            behavior: Behavior::deserialize(behavior)
+                .ok()
+                .filter(|own| behavior.is_object() && own.check().is_ok())
+                .map(Arc::new),
             uid: text_or(&metadata["uid"], ""),
             created: text_or(&metadata["creationTimestamp"], "").into(),
             paused: is_paused(&metadata["annotations"]),
@@ -209,7 +216,9 @@ impl ScaledObject {
             scaling_modifiers: self.scaling_modifiers,
             wakeable: self.triggers.iter().any(|trigger| trigger.works_without_pods(sent)),
             hpa_ready_pods: None,
+            min_replicas: self.min_replicas,
             max_replicas: Some(self.max_replicas),
+            behavior: self.behavior.clone(),
             sleeps_after: (self.idle_replicas.unwrap_or(self.min_replicas) == 0).then_some(self.cooldown),
         })
     }

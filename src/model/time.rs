@@ -3,6 +3,7 @@
 use std::{ops, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 /// How often GPUs are read, and the spacing of the moments in a window.
 pub const STEP: Duration = Duration::from_secs(1);
@@ -32,7 +33,7 @@ pub fn brief(seconds: f64) -> String {
 }
 
 /// Milliseconds on this process's monotonic clock. History from before its start is negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Moment(pub i64);
 
 impl Moment {

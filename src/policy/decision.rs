@@ -1,12 +1,12 @@
-//! A decision with its reasons, and the reasons for making none.
+//! A decision with its reasons.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::fmt;
 
-use super::{estimate::Estimate, forecast::Forecast};
+use super::{Activity, estimate::Estimate, forecast::MetricForecast};
 use crate::model::{
     hpa::{HpaFormula, MetricType},
     observation::HpaSettings,
-    trigger::{Signal, Trigger},
+    trigger::Trigger,
     units::Milli,
 };
 
@@ -14,53 +14,97 @@ use crate::model::{
 pub struct Decision {
     /// `None` is sent as an empty list, which holds the replicas and, unlike an error, starts no `fallback`.
     pub value: Option<Value>,
-    /// The value is there to keep replicas, and is not what was measured.
+    /// The last step is a hold, or the value is an empty list.
     pub is_held: bool,
     pub activity: Activity,
-    pub rule: Rule,
+    /// That of the last step.
+    pub rule: &'static str,
     pub encoding: Encoding,
     /// The workload's measured load.
     pub load: Option<Milli>,
-    /// What the rule took in its place, under `policy: forecast`.
-    pub forecast: Option<Forecast>,
-    /// What the rule took in its place, for an engine that batches.
-    pub estimate: Option<Estimate>,
-    /// What the rule made of it.
+    /// What the guards began with, what each of them changed, and what they ended with.
+    pub basis: Basis,
+    pub steps: Vec<Step>,
     pub total: Milli,
+    /// Pods.
     pub measured: u32,
     pub silent: u32,
-    pub silent_replicas: Milli,
-    pub mean_per_replica: Milli,
-    pub pods_per_replica: u32,
-    /// How much longer the scaler has to look before it may remove a replica.
-    pub history_missing: Duration,
-    /// The requests that a gateway holds now, where they count as waiting.
-    pub held_at_gateway: f64,
-    /// Why a gateway's demand is not known.
-    pub gateway_problem: Option<Arc<str>>,
-    /// Why the pods and the replicas may be out of date.
-    pub staleness: Option<Arc<str>>,
+    pub remarks: Vec<String>,
     pub formula: HpaFormula,
     /// What the HPA makes of the value, where all of its inputs are known.
     pub proposal: Option<u32>,
 }
 
-impl Decision {
-    /// The load in the units of the target, before any rule has held it.
-    pub fn measured_load(&self, trigger: &Trigger) -> Option<Milli> {
-        match (&trigger.signal, &self.estimate) {
-            (Signal::Goal(_), Some(estimate)) => (!estimate.averaged_over.is_zero()).then_some(estimate.wanted),
-            _ => self.load,
+#[derive(Clone, Debug, PartialEq)]
+pub enum Basis {
+    None,
+    Load(Milli),
+    Forecast(MetricForecast),
+    Estimate(Estimate),
+}
+
+/// A change that a guard made to the total.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub rule: &'static str,
+    pub total: Milli,
+    pub effect: Effect,
+    /// The figures behind the rule.
+    pub working: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The total is still a figure for the load.
+    Corrects,
+    /// It is cut to the present replicas, so it must never add one.
+    Keeps,
+    /// The same, for replicas that the measured load does not call for.
+    Holds,
+}
+
+impl Step {
+    pub fn to(total: Milli) -> Self {
+        Self { rule: "", total, effect: Effect::Corrects, working: None }
+    }
+
+    pub fn hold(total: Milli) -> Self {
+        Self { effect: Effect::Holds, ..Self::to(total) }
+    }
+
+    pub fn because(self, working: String) -> Self {
+        Self { working: Some(working), ..self }
+    }
+}
+
+impl Basis {
+    pub fn measured(&self) -> Option<Milli> {
+        match self {
+            Self::None => None,
+            Self::Load(load) => Some(*load),
+            Self::Forecast(forecast) => Some(forecast.total),
+            Self::Estimate(estimate) => Some(estimate.total),
         }
+    }
+
+    pub fn total(&self) -> Milli {
+        self.measured().unwrap_or_default()
+    }
+}
+
+impl Decision {
+    /// The load in the units of the target, before any guard.
+    pub fn measured_load(&self, trigger: &Trigger) -> Option<Milli> {
+        if trigger.signal.goal().is_some() { self.basis.measured() } else { self.load }
     }
 
     /// What the load calls for, whatever the ScaledObject's bounds. `None` where only a formula or the HPA can tell.
     pub fn replicas_wanted(&self, trigger: &Trigger, settings: &HpaSettings) -> Option<u32> {
-        if settings.scaling_modifiers || self.rule == Rule::Query && settings.metric_type == MetricType::Value {
+        if settings.scaling_modifiers || !trigger.signal.is_per_pod() && settings.metric_type == MetricType::Value {
             return None;
         }
-        let total = if self.is_held { self.measured_load(trigger)? } else { self.total };
-        Some(total.covered_by(trigger.target))
+        let is_own = self.is_held || self.load.is_some() && trigger.signal.goal().is_some();
+        Some(if is_own { self.measured_load(trigger)? } else { self.total }.covered_by(trigger.target))
     }
 }
 
@@ -73,21 +117,6 @@ pub struct Value {
     pub whole_agrees: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    Measured,
-    Overloaded,
-    SilentPods,
-    HistoryTooShort,
-    Stale,
-    NoneReady,
-    GatewayBacklog,
-    GatewayUnknown,
-    AtZero,
-    ScalingModifiers,
-    Query,
-}
-
 /// How the total became the value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -97,76 +126,11 @@ pub enum Encoding {
     Hold,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
-    Busy,
-    Demanded,
-    DemandUnknown,
-    GatewayHasRequests,
-    GatewayUnknown,
-    Starting,
-    PartlyUnknown,
-    HistoryTooShort,
-    Stale,
-    NothingCouldWakeIt,
-    Idle,
-    AtZero,
-}
-
-impl Activity {
-    pub fn is_active(self) -> bool {
-        !matches!(self, Self::Idle | Self::AtZero)
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Measured => "at or below the target",
-            Self::Overloaded => "above the target: never fewer",
-            Self::SilentPods => "silent pods keep their replicas",
-            Self::HistoryTooShort => "the scaler has not seen a whole window yet, so it removes no replica",
-            Self::Stale => "the pods and replicas may be out of date, so the replicas hold",
-            Self::NoneReady => "no pod is serving, so the replicas hold",
-            Self::GatewayBacklog => "no pod is serving, and the requests at the gateway ask for more replicas",
-            Self::GatewayUnknown => "the demand at the gateway is not known, so no replica is removed",
-            Self::AtZero => "no replicas",
-            Self::Query => "the query's result, as it is",
-            Self::ScalingModifiers => "the plain load, for scalingModifiers",
-        })
-    }
-}
-
-impl fmt::Display for Activity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Busy => "active: the load is above activationTargetValue",
-            Self::Demanded => "active: the activation query shows demand",
-            Self::DemandUnknown => "active: idle, but the activation query fails",
-            Self::GatewayHasRequests => "active: the gateway has requests for it",
-            Self::GatewayUnknown => "active: the demand at the gateway is not known",
-            Self::Starting => "active: none of its pods is serving",
-            Self::HistoryTooShort => "active: idle, but the scaler has not seen a whole window yet",
-            Self::Stale => "active: idle, but there may be pods that the scaler has not heard of",
-            Self::PartlyUnknown => "active: a silent pod may be busy",
-            Self::NothingCouldWakeIt => "active: idle, but nothing could wake it from zero (see scaleToZero)",
-            Self::Idle => "inactive: the load is not above activationTargetValue",
-            Self::AtZero => "inactive: it has no replicas",
-        })
-    }
-}
-
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} measured, {} silent", self.measured, self.silent)?;
         if let Some(load) = self.load {
             write!(f, ", load {load}")?;
-        }
-        if let Some(forecast) = &self.forecast {
-            write!(f, ", forecast {}", forecast.load())?;
-        }
-        if let Some(estimate) = &self.estimate {
-            write!(f, ", estimate {}", estimate.total)?;
         }
         write!(f, "; {}: {}", self.rule, self.total)?;
         self.sending().try_for_each(|remark| write!(f, "; {remark}"))?;

@@ -5,10 +5,8 @@
 
 use std::time::Duration;
 
-use super::Rule;
 use crate::model::{
-    hpa::HpaFormula,
-    observation::{NoSampleReason, Observation, ObservedPod, Replicas},
+    observation::{NoSampleReason, Observation, ObservedPod},
     time::{Moment, STEP},
     units::Milli,
 };
@@ -17,7 +15,7 @@ use crate::model::{
 pub fn missing(observation: &Observation, window: Duration) -> Duration {
     // With no replicas there is nothing to hold. Under a formula no value is known to hold, and an error would start
     // a `fallback`.
-    if observation.replicas == Replicas::Alone || observation.hpa_settings.scaling_modifiers {
+    if !observation.sets_replicas() {
         return Duration::ZERO;
     }
     let first_moment = observation.now - window + STEP;
@@ -34,24 +32,4 @@ fn late_first_sample(pod: &ObservedPod) -> Option<Moment> {
     samples.last().filter(|(_, value)| value.is_ok())?;
     let (first, _) = samples.iter().find(arrived)?;
     pod.ready.contains(*first - pod.readings.fresh).then_some(*first)
-}
-
-/// Replaces a total that would remove a replica with one that holds, while any history is `missing`.
-pub fn lower_nothing(
-    rule: Rule,
-    total: Milli,
-    target: Milli,
-    formula: &HpaFormula,
-    missing: Duration,
-) -> (Rule, Milli) {
-    let would_lower = total.covered_by(target).max(1) < formula.spec_replicas;
-    if would_lower && !missing.is_zero() {
-        (Rule::HistoryTooShort, target * formula.spec_replicas)
-    } else {
-        (rule, total)
-    }
-}
-
-pub fn whole_seconds(time: Duration) -> u64 {
-    time.as_secs_f64().ceil() as u64
 }

@@ -1,246 +1,218 @@
 //! The decision: what to tell KEDA about one workload.
 //!
-//! The HPA computes `ceil(value / target)` and makes no allowance for starting or silent pods, so this does.
-//! docs/explanation/scaling.md has the rules as a table.
+//! It starts from the load, lets each of the `GUARDS` change that, and finds the number that makes the HPA choose the
+//! result. docs/explanation/scaling.md has the rules.
 
+mod activity;
 mod arithmetic;
 mod decision;
 mod encoding;
 mod estimate;
 mod forecast;
-mod gateway;
+mod guards;
 mod history;
 mod pod_counts;
 mod stale;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-pub use self::decision::{Activity, Decision, Encoding, Rule};
-use self::{estimate::Estimate, forecast::Forecast, pod_counts::PodCounts};
+pub use self::{activity::Activity, decision::Decision};
+use self::{
+    decision::{Basis, Effect, Encoding, Step},
+    estimate::Estimate,
+    forecast::MetricForecast,
+    guards::GUARDS,
+    pod_counts::PodCounts,
+};
 use crate::{
-    demand::Learned,
+    demand::Demand,
     model::{
         error::Undecided,
         hpa::HpaFormula,
         metric::EngineMetric,
         observation::{Observation, Replicas},
-        trigger::{Policy, ScaleToZero, Signal, Trigger},
+        trigger::{Policy, Signal, Trigger},
         units::Milli,
         window,
     },
 };
 
-/// `learned` is for `requests` and a goal, once the learner has looked.
-pub fn decide(trigger: &Trigger, observation: &Observation, learned: Option<&Learned>) -> Result<Decision, Undecided> {
-    let decision = decide_as_observed(trigger, observation, learned);
+/// `demand` is for `requests` and a goal.
+pub fn decide(trigger: &Trigger, observation: &Observation, demand: Option<&Demand>) -> Result<Decision, Undecided> {
+    let decision = match (&trigger.signal, &observation.query_value) {
+        (Signal::Query(_), Some(value)) => {
+            value.clone().map(|total| as_written(trigger, total)).map_err(Undecided::Query)
+        }
+        _ => Case::new(trigger, observation, demand).decide(),
+    };
     match &observation.staleness {
         None => decision,
         // Pods that are all silent may only be pods that have been replaced.
-        Some(staleness) => {
-            stale::lower_nothing(decision.map_err(|_| Undecided::Stale(staleness.reason.clone()))?, staleness)
-        }
+        Some(staleness) => stale::lower_nothing(
+            decision.map_err(|_| Undecided::Stale(staleness.reason.clone()))?,
+            observation,
+            staleness,
+        ),
     }
 }
 
-fn decide_as_observed(
-    trigger: &Trigger,
-    observation: &Observation,
-    learned: Option<&Learned>,
-) -> Result<Decision, Undecided> {
-    if let (Signal::Query(_), Some(demand)) = (&trigger.signal, &observation.query_value) {
-        return demand.clone().map(|total| as_written(trigger, total)).map_err(Undecided::Query);
-    }
-    // More replicas do not shorten a wait that has already happened.
-    let cap = (trigger.signal == Signal::Engine(EngineMetric::QueueWaitMs)).then(|| trigger.target * 2);
-    let summary = window::summarize(&observation.pods, observation.now, trigger.window, cap);
-    let mut counts = PodCounts::take(observation, &summary.pods);
-    let (spec, status) = match observation.replicas {
-        Replicas::Scale { spec, status } => (spec, status),
-        Replicas::Siblings | Replicas::Alone => (counts.live.max(1), counts.live.max(1)),
-    };
-    let formula = HpaFormula {
-        metric_type: observation.hpa_settings.metric_type,
-        tolerance: observation.hpa_settings.tolerance,
-        spec_replicas: spec,
-        status_replicas: status,
-        ready_pods: observation.hpa_settings.hpa_ready_pods.unwrap_or(counts.ready),
-    };
+/// All that a guard may look at.
+struct Case<'a> {
+    trigger: &'a Trigger,
+    observation: &'a Observation,
+    demand: Option<&'a Demand>,
+    counts: PodCounts,
+    formula: HpaFormula,
+    /// The workload's total over the window. `None` while no pod is measured.
+    load: Option<Milli>,
+    /// What takes its place on an engine that batches.
+    estimate: Option<Estimate>,
+    /// The total that keeps the replicas as they are.
+    hold: Milli,
+    /// How much longer the scaler has to look before it has seen a whole window.
+    history_missing: Duration,
+}
 
-    // A formula has a target of its own, and may mean something else by the number.
-    let scales = !observation.hpa_settings.scaling_modifiers && observation.replicas != Replicas::Alone;
-    let hold = trigger.target * spec;
-    let estimate = match (summary.load.filter(|_| counts.measured > 0), &trigger.signal) {
-        (Some(_), Signal::Goal(_)) if observation.hpa_settings.scaling_modifiers => {
-            Some(Estimate::for_formula(trigger, observation, learned).ok_or(Undecided::ModifiersWithoutModel)?)
+impl<'a> Case<'a> {
+    fn new(trigger: &'a Trigger, observation: &'a Observation, demand: Option<&'a Demand>) -> Self {
+        // More replicas do not shorten a wait that has already happened.
+        let cap = (trigger.signal == Signal::Engine(EngineMetric::QueueWaitMs)).then(|| trigger.target * 2);
+        let summary = window::summarize(&observation.pods, observation.now, trigger.window, cap);
+        let mut counts = PodCounts::take(observation, &summary.pods);
+        let (spec, status) = match observation.replicas {
+            Replicas::Scale { spec, status } => (spec, status),
+            Replicas::Siblings | Replicas::Alone => (counts.live.max(1), counts.live.max(1)),
+        };
+        let load = summary.load.filter(|_| counts.measured > 0 && spec > 0);
+        let estimate = load.and(demand).and_then(|demand| Estimate::of(trigger, observation, demand));
+        if trigger.signal.goal().is_some() {
+            counts.share_evenly(estimate.as_ref().map_or(Milli::ZERO, |own| own.total), observation.pods_per_replica);
         }
-        (Some(_), Signal::Goal(_)) => Some(Estimate::for_goal(trigger, observation, learned, hold)),
-        (Some(plain), Signal::Engine(EngineMetric::Requests)) if scales => {
-            Estimate::for_requests(trigger, observation, learned, plain, hold)
-        }
-        _ => None,
-    };
-    if let (Signal::Goal(_), Some(estimate)) = (&trigger.signal, &estimate) {
-        counts.share_evenly(estimate.wanted, observation.pods_per_replica);
+        let formula = HpaFormula {
+            metric_type: observation.hpa_settings.metric_type,
+            tolerance: observation.hpa_settings.tolerance,
+            spec_replicas: spec,
+            status_replicas: status,
+            ready_pods: observation.hpa_settings.hpa_ready_pods.unwrap_or(counts.ready),
+        };
+        let (hold, history_missing) = (trigger.target * spec, history::missing(observation, trigger.window));
+        Self { trigger, observation, demand, counts, formula, load, estimate, hold, history_missing }
     }
-    let forecast = (trigger.policy == Policy::Forecast && scales && counts.measured > 0 && estimate.is_none())
-        .then(|| Forecast::make(trigger, observation))
-        .flatten();
-    let estimated = estimate.as_ref().map(|estimate| estimate.total);
-    let basis = estimated.or(forecast.as_ref().map(|forecast| forecast.with_margin(hold))).or(summary.load);
-    let (rule, total) = apply_table(trigger.target, observation, &counts, basis, &formula)?;
-    let history_missing = history::missing(observation, trigger.window);
-    let (rule, total) = history::lower_nothing(rule, total, trigger.target, &formula, history_missing);
-    let load = summary.load.filter(|_| !matches!(rule, Rule::AtZero | Rule::NoneReady));
-    let (rule, total) = match &observation.gateway {
-        Some(gateway) => gateway::adjust((rule, total), gateway, trigger, learned, &formula)?,
-        None => (rule, total),
-    };
-    // An estimate that was limited to the present replicas is no measurement.
-    let measured = load.and(basis).filter(|_| estimated != Some(hold) || !scales);
-    let (value, encoding) = encoding::encode(trigger, observation, &formula, &counts, total, measured);
-    let activity = match activity(trigger, observation, &counts, rule, load)? {
-        Activity::Idle if !history_missing.is_zero() => Activity::HistoryTooShort,
-        activity => activity,
-    };
-    let known = matches!(observation.replicas, Replicas::Scale { spec: 1.., .. })
-        && !observation.hpa_settings.scaling_modifiers;
-    let proposal = value.filter(|_| known).map(|value| formula.propose(value.exact, trigger.target));
-    let is_raised = matches!(rule, Rule::Overloaded | Rule::SilentPods) && basis.is_some_and(|basis| total > basis);
-    let keeps_replicas = is_raised
-        || matches!(rule, Rule::NoneReady | Rule::HistoryTooShort | Rule::GatewayUnknown)
-        || estimate.as_ref().is_some_and(Estimate::is_held);
-    Ok(Decision {
-        value,
-        is_held: value.is_none() || scales && keeps_replicas,
-        activity,
-        rule,
-        encoding,
-        load,
-        forecast,
-        estimate,
-        total,
-        measured: counts.measured,
-        silent: counts.silent,
-        silent_replicas: counts.silent_replicas,
-        mean_per_replica: counts.mean_per_replica,
-        pods_per_replica: observation.pods_per_replica,
-        history_missing,
-        held_at_gateway: observation
-            .gateway
-            .as_ref()
-            .filter(|_| trigger.signal.counts_waiting_requests())
-            .map_or(0.0, |gateway| gateway.held),
-        gateway_problem: observation.gateway.as_ref().and_then(|gateway| gateway.why_unknown(trigger.window)),
-        staleness: None,
-        formula,
-        proposal,
-    })
+
+    fn decide(self) -> Result<Decision, Undecided> {
+        self.require_readings()?;
+        let Self { trigger, observation, formula, .. } = self;
+        let is_forecast = trigger.policy == Policy::Forecast && observation.sets_replicas();
+        let basis = match (self.load, self.estimate.clone()) {
+            (_, Some(estimate)) => Basis::Estimate(estimate),
+            (Some(load), None) if trigger.signal.goal().is_none() => {
+                let forecast = is_forecast.then(|| MetricForecast::of(trigger, observation, self.hold)).flatten();
+                forecast.map_or(Basis::Load(load), Basis::Forecast)
+            }
+            _ => Basis::None,
+        };
+        let (mut total, mut steps) = (basis.total(), Vec::new());
+        // Under a formula, which has a target of its own, no number is known to hold.
+        let is_guarded = formula.spec_replicas > 0 && !observation.hpa_settings.scaling_modifiers;
+        for (rule, guard) in GUARDS.iter().filter(|_| is_guarded) {
+            if let Some(step) = guard(&self, total).filter(|step| step.total != total) {
+                total = step.total;
+                steps.push(Step { rule, ..step });
+            }
+        }
+        // A total that was cut to the present replicas is no measurement.
+        let correction = steps.iter().rfind(|step| step.effect == Effect::Corrects).map(|step| step.total);
+        let measured =
+            self.load.and(correction.map_or(basis.measured(), |total| (total != self.hold).then_some(total)));
+        let (value, encoding) = encoding::encode(trigger, observation, &formula, &self.counts, total, measured);
+        let is_hpa_known = is_guarded && matches!(observation.replicas, Replicas::Scale { .. });
+        let unguarded = match formula.spec_replicas {
+            0 => "no replicas",
+            _ if is_guarded => "the measured load",
+            _ => "the plain load, for scalingModifiers",
+        };
+        Ok(Decision {
+            value,
+            is_held: value.is_none()
+                || observation.sets_replicas() && steps.last().is_some_and(|step| step.effect == Effect::Holds),
+            activity: self.activity()?,
+            rule: steps.last().map_or(unguarded, |step| step.rule),
+            encoding,
+            load: self.load,
+            basis,
+            steps,
+            total,
+            measured: self.counts.measured,
+            silent: self.counts.silent,
+            remarks: self.remarks(is_forecast),
+            formula,
+            proposal: value.filter(|_| is_hpa_known).map(|value| formula.propose(value.exact, trigger.target)),
+        })
+    }
+
+    /// Unknown is never zero: without readings there is no answer, unless a hold is known to be right.
+    fn require_readings(&self) -> Result<(), Undecided> {
+        let (counts, modifiers) = (&self.counts, self.observation.hpa_settings.scaling_modifiers);
+        let misconfigured = self.observation.gateway.as_ref().filter(|gateway| gateway.is_misconfigured);
+        if let Some(problem) = misconfigured.and_then(|gateway| gateway.problem.clone()) {
+            return Err(Undecided::GatewayMisconfigured(problem));
+        }
+        Err(match (&counts.unsupported, self.load, counts.example.clone()) {
+            _ if self.formula.spec_replicas == 0 => return Ok(()),
+            (Some(unsupported), ..) => Undecided::Unsupported(unsupported.clone()),
+            (_, None, Some(example)) if counts.serving > counts.settling => {
+                Undecided::AllSilent { ready: counts.serving, example }
+            }
+            _ if !modifiers => return Ok(()),
+            (_, None, _) => Undecided::ModifiersWithoutPods,
+            _ if self.is_goal_too_new() => Undecided::ModifiersWithoutModel,
+            (.., Some(example)) => Undecided::ModifiersWithSilentPod(example),
+            _ => return self.why_gateway_is_unknown().map_or(Ok(()), |why| Err(Undecided::Gateway(why))),
+        })
+    }
+
+    fn is_goal_too_new(&self) -> bool {
+        self.trigger.signal.goal().is_some() && self.estimate.as_ref().is_none_or(Estimate::is_too_new)
+    }
+
+    fn why_gateway_is_unknown(&self) -> Option<Arc<str>> {
+        self.observation.gateway.as_ref()?.why_unknown(self.trigger.window)
+    }
+
+    /// What is worth knowing, although it may have changed nothing.
+    fn remarks(&self, is_forecast: bool) -> Vec<String> {
+        let gateway = self.observation.gateway.as_ref().filter(|_| self.trigger.signal.counts_waiting_requests());
+        let held = gateway.map(|gateway| gateway.held).filter(|held| *held >= 0.5);
+        let lacks_forecast = self.trigger.policy == Policy::Forecast && !is_forecast;
+        let missing = self.history_missing.as_secs_f64().ceil();
+        let remarks = [
+            held.map(|held| format!("the gateway holds {held:.0} requests now, which count as waiting")),
+            self.why_gateway_is_unknown().map(|why| why.to_string()),
+            lacks_forecast.then(|| "no forecast: scalingModifiers, or a lone machine, takes the plain load".into()),
+            (missing > 0.0)
+                .then(|| format!("replicas can be removed in {missing}s, when this scaler has seen a whole window")),
+        ];
+        remarks.into_iter().flatten().collect()
+    }
 }
 
 fn as_written(trigger: &Trigger, total: Milli) -> Decision {
-    let activity = if total > trigger.activation { Activity::Busy } else { Activity::Idle };
-    let value = Some(encoding::unchanged(trigger, total));
     Decision {
-        value,
+        value: Some(encoding::unchanged(trigger, total)),
         is_held: false,
-        activity,
-        rule: Rule::Query,
+        activity: if total > trigger.activation { Activity::Busy } else { Activity::Idle },
+        rule: "the query's result, as it is",
         encoding: Encoding::Total,
         load: Some(total),
-        forecast: None,
-        estimate: None,
+        basis: Basis::Load(total),
+        steps: Vec::new(),
         total,
         measured: 0,
         silent: 0,
-        silent_replicas: Milli::ZERO,
-        mean_per_replica: Milli::ZERO,
-        pods_per_replica: 1,
-        history_missing: Duration::ZERO,
-        held_at_gateway: 0.0,
-        gateway_problem: None,
-        staleness: None,
+        remarks: Vec::new(),
         formula: HpaFormula::default(),
         proposal: None,
     }
-}
-
-/// The rule that fits, and the total that the HPA should divide by the target.
-fn apply_table(
-    target: Milli,
-    observation: &Observation,
-    counts: &PodCounts,
-    load: Option<Milli>,
-    formula: &HpaFormula,
-) -> Result<(Rule, Milli), Undecided> {
-    let hold = target * formula.spec_replicas;
-    let modifiers = observation.hpa_settings.scaling_modifiers;
-    if formula.spec_replicas == 0 {
-        return Ok((Rule::AtZero, Milli::ZERO));
-    }
-    if let Some(unsupported) = &counts.unsupported {
-        return Err(Undecided::Unsupported(unsupported.clone()));
-    }
-    let Some(load) = load.filter(|_| counts.measured > 0) else {
-        return match &counts.example {
-            Some(example) if counts.serving > counts.settling => {
-                Err(Undecided::AllSilent { ready: counts.serving, example: example.clone() })
-            }
-            _ if modifiers => Err(Undecided::ModifiersWithoutPods),
-            _ => Ok((Rule::NoneReady, hold)),
-        };
-    };
-    if modifiers {
-        // The formula has a target of its own, so there is no number that is known to hold.
-        return match &counts.example {
-            Some(example) => Err(Undecided::ModifiersWithSilentPod(example.clone())),
-            None => Ok((Rule::ScalingModifiers, load)),
-        };
-    }
-
-    // Pods that joined late thin out the window's mean, so those that are here now are a floor.
-    let floor = load.max(counts.sum.min(hold));
-    Ok(if counts.mean_per_replica > target {
-        (Rule::Overloaded, floor.max(hold))
-    } else if counts.silent > 0 {
-        (Rule::SilentPods, floor.max((floor + target.times(counts.silent_replicas)).min(hold)))
-    } else {
-        (Rule::Measured, floor)
-    })
-}
-
-fn activity(
-    trigger: &Trigger,
-    observation: &Observation,
-    counts: &PodCounts,
-    rule: Rule,
-    load: Option<Milli>,
-) -> Result<Activity, Undecided> {
-    let may_sleep = trigger.scale_to_zero == ScaleToZero::Always
-        || observation.replicas == Replicas::Alone
-        || observation.hpa_settings.wakeable
-        || observation.gateway.as_ref().is_some_and(|gateway| gateway.can_wake())
-        || trigger.can_wake();
-    if load.is_some_and(|load| load > trigger.activation) {
-        return Ok(Activity::Busy);
-    }
-    if matches!(observation.query_value, Some(Ok(demand)) if demand > Milli::ZERO) {
-        return Ok(Activity::Demanded);
-    }
-    if let Some(activity) =
-        observation.gateway.as_ref().map_or(Ok(None), |gateway| gateway::activity(gateway, trigger, rule))?
-    {
-        return Ok(activity);
-    }
-    Ok(match (load, &observation.query_value) {
-        (None, Some(Err(problem))) if rule == Rule::AtZero => return Err(Undecided::Query(problem.clone())),
-        (None, _) if rule == Rule::AtZero => Activity::AtZero,
-        (None, _) => Activity::Starting,
-        // A query that fails now could not wake it later.
-        (_, Some(Err(_))) => Activity::DemandUnknown,
-        _ if counts.silent > 0 => Activity::PartlyUnknown,
-        _ if may_sleep => Activity::Idle,
-        _ => Activity::NothingCouldWakeIt,
-    })
 }

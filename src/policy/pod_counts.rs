@@ -1,11 +1,10 @@
 //! Counts a workload's pods by what is known of them, and adds them up into replicas.
 
-use std::collections::BTreeMap;
-
 use crate::model::{
     error::SilentPod,
-    observation::{NoSampleReason, Observation},
-    pod::{Phase, Pod, PodGroup},
+    observation::{NoSampleReason, Observation, ObservedPod},
+    pod::{Phase, Pod},
+    replica::Replica,
     units::Milli,
 };
 
@@ -33,42 +32,34 @@ pub struct PodCounts {
     pub unsupported: Option<SilentPod>,
 }
 
-/// The pods of one labelled replica.
-#[derive(Default)]
-struct GroupCounts {
-    measured: u32,
-    sum: Milli,
-    silent: u32,
-}
-
 impl PodCounts {
     /// `means` has each pod's own mean, in the order of the observation's pods.
     pub fn take(observation: &Observation, means: &[Result<Milli, NoSampleReason>]) -> Self {
-        let mut counts = Self::default();
-        let mut groups: BTreeMap<PodGroup, GroupCounts> = BTreeMap::new();
-        for (pod, mean) in observation.pods.iter().zip(means) {
-            let live = pod.phase == Phase::Live;
-            counts.live += u32::from(live);
-            if pod.phase == Phase::Gone || !pod.ready.holds() {
-                continue;
-            }
-            counts.ready += 1;
-            counts.serving += u32::from(live);
-            let mut no_group = GroupCounts::default();
-            let group = pod.group.map_or(&mut no_group, |group| groups.entry(group).or_default());
-            match mean {
-                Ok(mean) if live => {
-                    (counts.measured, counts.sum) = (counts.measured + 1, counts.sum + *mean);
-                    (group.measured, group.sum) = (group.measured + 1, group.sum + *mean);
-                }
-                Ok(_) => {}
-                Err(reason) => {
-                    group.silent += 1;
-                    counts.add_silent(pod, reason);
-                }
-            }
-        }
-        counts.add_up_replicas(&groups, observation.pods_per_replica);
+        let (pods, pods_per_replica) = (&observation.pods, observation.pods_per_replica);
+        let ready = || pods.iter().zip(means).filter(|(pod, _)| pod.phase != Phase::Gone && pod.ready.holds());
+        let measured =
+            |(pod, mean): &(&ObservedPod, &Result<Milli, _>)| mean.as_ref().ok().copied().filter(|_| pod.is_serving());
+        let mut counts = Self {
+            live: pods.iter().filter(|pod| pod.phase == Phase::Live).count() as u32,
+            ready: ready().count() as u32,
+            serving: pods.iter().filter(|pod| pod.is_serving()).count() as u32,
+            measured: ready().filter_map(|pod| measured(&pod)).count() as u32,
+            sum: ready().filter_map(|pod| measured(&pod)).sum(),
+            ..Self::default()
+        };
+        ready()
+            .filter_map(|(pod, mean)| Some((pod, mean.as_ref().err()?)))
+            .for_each(|(pod, why)| counts.add_silent(pod, why));
+
+        let replicas = Replica::all(ready(), |(pod, _)| pod.group);
+        // A leader and its workers can carry very different loads, so whole groups tell best.
+        let groups =
+            replicas.iter().filter(|replica| replica.is_group).map(|group| group.members.iter().filter_map(measured));
+        let whole_groups = groups.filter(|means| means.clone().count() as u32 >= pods_per_replica);
+        counts.mean_per_replica =
+            Milli::mean(whole_groups.map(Iterator::sum)).unwrap_or(counts.sum * pods_per_replica / counts.measured);
+        let silent = replicas.iter().filter(|replica| replica.members.iter().any(|(_, mean)| mean.is_err()));
+        counts.silent_replicas = Replica::count(silent, pods_per_replica);
         counts
     }
 
@@ -87,17 +78,5 @@ impl PodCounts {
         if live && reason.is_lasting() {
             self.unsupported.get_or_insert_with(silent);
         }
-    }
-
-    fn add_up_replicas(&mut self, groups: &BTreeMap<PodGroup, GroupCounts>, pods_per_replica: u32) {
-        // A leader and its workers can carry very different loads, so whole groups tell best.
-        let whole_groups = groups.values().filter(|group| group.measured >= pods_per_replica);
-        let from_single_pods = self.sum * pods_per_replica / self.measured;
-        self.mean_per_replica = Milli::mean(whole_groups.map(|group| group.sum)).unwrap_or(from_single_pods);
-
-        let silent_groups = groups.values().filter(|group| group.silent > 0).count() as u64;
-        let silent_without_group = self.silent - groups.values().map(|group| group.silent).sum::<u32>();
-        self.silent_replicas =
-            Milli::whole(silent_groups) + Milli::whole(silent_without_group.into()) / pods_per_replica;
     }
 }

@@ -22,9 +22,9 @@ use crate::{
     collect::{SourceReadings, Sources, Unsupported},
     model::{
         error::{OverLimit, ScalerError},
-        groups::Groups,
         observation::{Observation, ObservedPod, PodReadings},
         push::{MIN_REFRESH, Sleep},
+        replica::groups::Groups,
         time::Moment,
         trigger::{Aggregation, InvalidTrigger, Metadata, ScaleToZero, Signal, Trigger, TriggerRequest},
         workload::{Workload, Workloads},
@@ -184,7 +184,7 @@ impl Scaler {
     /// Never waits, and changes nothing.
     pub fn answer_now(&self, subscription: &Subscription) -> Result<Decision, ScalerError> {
         let observation = self.observe(subscription, subscription.trigger.history())?;
-        Ok(decide(&subscription.trigger, &observation, subscription.learned().as_deref())?)
+        Ok(decide(&subscription.trigger, &observation, subscription.demand().as_deref())?)
     }
 
     /// Where the ScaledObject cannot be read, a trigger that is meant to sleep has to assume that KEDA drops pushes.

@@ -105,9 +105,7 @@ impl Scaler {
             state.next_block = Some((due + BLOCK).max(now + BLOCK / 2));
         }
         if let Ok(observation) = self.observe(subscription, PAGES_NEEDED) {
-            let mut learner = subscription.learner.lock();
-            learner.learn(&subscription.trigger, &observation);
-            subscription.state.lock().learned = Some(learner.learned.clone());
+            subscription.learn(&observation);
         }
     }
 

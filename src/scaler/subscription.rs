@@ -7,12 +7,14 @@ use parking_lot::Mutex;
 use super::limits::NamespaceBudget;
 use crate::{
     collect::SourceQueries,
-    demand::{Learned, Learner, StoredModel},
+    demand::{Demand, Learner, Settings, StoredModel},
     model::{
+        block::BlockCutter,
         error::OverLimit,
-        replica_size::ReplicaSize,
+        observation::Observation,
+        replica::size::ReplicaSize,
         time::Moment,
-        trigger::{Trigger, TriggerRequest},
+        trigger::{Policy, Trigger, TriggerRequest},
     },
     policy::Decision,
     scaler::responses::LastResponse,
@@ -20,6 +22,8 @@ use crate::{
 
 /// How long a call keeps a trigger subscribed, and how long `explain` shows what KEDA was told.
 pub const CALL_MEMORY: Duration = Duration::from_secs(120);
+/// A stored model is taken only by a learner that has had no more blocks than this, which is 10 minutes.
+const MAX_BLOCKS_BEFORE_RESTORE: u32 = 40;
 
 pub struct Subscription {
     pub request: TriggerRequest,
@@ -30,7 +34,17 @@ pub struct Subscription {
     pub(super) queries: SourceQueries,
     pub(super) state: Mutex<SubscriptionState>,
     /// No call waits for it: what it has learned is published in the state.
-    pub(super) learner: Mutex<Learner>,
+    pub(super) learning: Mutex<Learning>,
+}
+
+#[derive(Default)]
+pub(super) struct Learning {
+    cutter: BlockCutter,
+    /// Most triggers learn nothing, and so have none.
+    learner: Option<Box<Learner>>,
+    blocks: u32,
+    /// Its report has been read, or found missing.
+    has_seen_report: bool,
 }
 
 #[derive(Default)]
@@ -39,7 +53,7 @@ pub struct SubscriptionState {
     pub last_call: Option<Moment>,
     pub over_limit: Option<OverLimit>,
     pub replica_size: ReplicaSize,
-    pub learned: Option<Arc<Learned>>,
+    pub demand: Option<Arc<Demand>>,
     pub next_block: Option<Moment>,
     pub last_answer: Option<(Moment, Decision)>,
     /// What KEDA was last told. It is kept for `explain`, and no decision reads it.
@@ -66,7 +80,7 @@ impl Subscription {
             budget: Arc::default(),
             queries,
             state: Mutex::default(),
-            learner: Mutex::default(),
+            learning: Mutex::default(),
         }
     }
 
@@ -84,8 +98,8 @@ impl Subscription {
         self.state.lock().last_response.as_ref().map(|(at, _)| *at).filter(|at| now.since(*at) <= CALL_MEMORY)
     }
 
-    pub fn learned(&self) -> Option<Arc<Learned>> {
-        self.state.lock().learned.clone()
+    pub fn demand(&self) -> Option<Arc<Demand>> {
+        self.state.lock().demand.clone()
     }
 
     pub fn told(&self) -> Vec<(Moment, Decision)> {
@@ -94,20 +108,44 @@ impl Subscription {
 
     /// Whether it learns, and has yet to be given what its report has kept.
     pub fn awaits_stored_model(&self) -> bool {
-        self.trigger.signal.is_learned() && !self.learner.lock().has_seen_report
+        self.trigger.signal.is_learned() && !self.learning.lock().has_seen_report
     }
 
+    /// To be called once a block.
+    pub(super) fn learn(&self, observation: &Observation) {
+        let mut learning = self.learning.lock();
+        let Some(block) = learning.cutter.cut(observation) else { return };
+        let goal = self.trigger.signal.goal().copied();
+        let settings = Settings {
+            goal,
+            most_running: goal
+                .is_none()
+                .then(|| self.trigger.target.to_f64() / f64::from(observation.pods_per_replica)),
+            window: self.trigger.window,
+            follows_rise: self.trigger.policy == Policy::Forecast,
+            hpa: observation.hpa_settings.clone(),
+        };
+        learning.blocks = learning.blocks.saturating_add(1);
+        let learner = learning.learner.get_or_insert_default();
+        learner.learn(&block, &settings);
+        self.state.lock().demand = Some(learner.demand().clone().into());
+    }
+
+    /// Goes on from what the report has kept. Only the first call counts.
     pub fn restore(&self, stored: Option<&StoredModel>) {
-        if self.awaits_stored_model() {
-            let mut learner = self.learner.lock();
-            learner.restore(&self.trigger, stored);
-            self.state.lock().learned = Some(learner.learned.clone());
+        let mut learning = self.learning.lock();
+        let is_in_time =
+            !std::mem::replace(&mut learning.has_seen_report, true) && learning.blocks <= MAX_BLOCKS_BEFORE_RESTORE;
+        if let Some(stored) = stored.filter(|_| is_in_time && self.trigger.signal.is_learned()) {
+            let learner = learning.learner.get_or_insert_default();
+            learner.restore(stored, self.trigger.signal.goal());
+            self.state.lock().demand = Some(learner.demand().clone().into());
         }
     }
 
     /// `value` is the latest, if that was measured.
     pub fn stored_model(&self, value: Option<f64>) -> Option<StoredModel> {
-        self.trigger.signal.is_learned().then(|| self.learner.lock().to_stored(&self.trigger, value))
+        Some(self.learning.lock().learner.as_ref()?.to_stored(self.trigger.signal.goal(), value))
     }
 
     pub fn last_response(&self, now: Moment) -> Option<LastResponse> {

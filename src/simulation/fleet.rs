@@ -1,6 +1,8 @@
-//! Replicas that serve requests, behind a balancer that picks the one with the fewest.
+//! Replicas that serve requests, behind a balancer.
 
 use std::time::Duration;
+
+use clap::ValueEnum;
 
 use super::{
     Model,
@@ -12,12 +14,25 @@ use crate::model::{
     time::{Moment, STEP},
 };
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Balancer {
+    /// The replica with the fewest requests
+    #[default]
+    LeastLoaded,
+    /// Each replica in turn
+    RoundRobin,
+    /// Any replica, as a Service picks one
+    Random,
+}
+
 pub struct Replica {
     pub phase: Phase,
     /// It is Pending until then, for lack of a GPU.
     pub scheduled_at: Moment,
     pub ready_at: Moment,
     pub engine: SimulatedEngine,
+    /// As a multiple of the fleet's, if it batches.
+    pub speed: f64,
     /// Of its GPU over the last second, in percent.
     pub utilization: f64,
 }
@@ -47,6 +62,7 @@ pub struct Fleet<'a> {
     /// How many requests have arrived, and how many of these a replica was there for.
     pub arrived: usize,
     routed: usize,
+    random: fastrand::Rng,
     pub latencies: Latencies,
 }
 
@@ -61,6 +77,7 @@ impl<'a> Fleet<'a> {
             routes: Vec::new(),
             arrived: 0,
             routed: 0,
+            random: fastrand::Rng::with_seed(model.seed),
             latencies,
         }
     }
@@ -92,9 +109,11 @@ impl<'a> Fleet<'a> {
         let shortage = &self.model.gpu_shortage;
         let scheduled_at = if shortage.contains(&now.since(Moment(0))) { Moment(0) + shortage.end } else { now };
         for _ in self.size()..size {
+            let speeds = self.model.batching.as_ref().map_or(&[1.0][..], |batching| &batching.replica_speeds);
+            let speed = speeds[self.replicas.len() % speeds.len()];
             self.present.push(self.replicas.len());
             let (ready_at, engine) = (scheduled_at + start_up, SimulatedEngine::new(self.model));
-            self.replicas.push(Replica { phase: Phase::Live, scheduled_at, ready_at, engine, utilization: 0.0 });
+            self.replicas.push(Replica { phase: Phase::Live, scheduled_at, ready_at, engine, speed, utilization: 0.0 });
         }
         for id in self.live().skip(size as usize).collect::<Vec<_>>() {
             self.replicas[id].phase = Phase::Terminating;
@@ -136,8 +155,9 @@ impl<'a> Fleet<'a> {
         let Some(batching) = &self.model.batching else { return };
         let speed = batching.speeds[self.speed_stage(now)];
         for id in &self.present {
-            if let SimulatedEngine::Batching(engine) = &mut self.replicas[*id].engine {
-                engine.speed = speed * batching.replica_speeds[id % batching.replica_speeds.len()];
+            let replica = &mut self.replicas[*id];
+            if let SimulatedEngine::Batching(engine) = &mut replica.engine {
+                engine.speed = speed * replica.speed;
             }
         }
     }
@@ -162,7 +182,16 @@ impl<'a> Fleet<'a> {
 
     fn route(&mut self, now: Micros) {
         while self.routed < self.arrived {
-            for route in self.routes.iter_mut().filter(|route| route.next_event <= now) {
+            // A gateway that holds requests, like a client that waits for its turn, knows what each replica has.
+            let is_blind =
+                self.model.gateway_limit.is_none() && self.model.clients.is_none() && !self.routes.is_empty();
+            let picked = match self.model.balancer {
+                Balancer::RoundRobin if is_blind => Some(self.routed % self.routes.len()),
+                Balancer::Random if is_blind => Some(self.random.usize(..self.routes.len())),
+                _ => None,
+            };
+            let candidates = picked.map_or(0..self.routes.len(), |picked| picked..picked + 1);
+            for route in self.routes[candidates.clone()].iter_mut().filter(|route| route.next_event <= now) {
                 let engine = &mut self.replicas[route.replica].engine;
                 route.next_event = engine.advance(now, &mut self.latencies).unwrap_or(Micros::MAX);
                 route.outstanding = engine.outstanding();
@@ -171,7 +200,7 @@ impl<'a> Fleet<'a> {
             if self.model.clients.is_some_and(|clients| in_flight() >= clients as usize) {
                 return;
             }
-            let Some(route) = self.routes.iter_mut().min_by_key(|route| route.outstanding) else { return };
+            let Some(route) = self.routes[candidates].iter_mut().min_by_key(|route| route.outstanding) else { return };
             if self.model.gateway_limit.is_some_and(|limit| route.outstanding >= limit as usize) {
                 return;
             }

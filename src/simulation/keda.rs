@@ -62,7 +62,7 @@ impl<'a> SimulatedKeda<'a> {
             model,
             cluster,
             failures: vec![0; manifest.triggers.len()],
-            hpa: Controller::following(min_replicas.max(1)..=max_replicas, manifest.behavior.clone()),
+            hpa: Controller::following(min_replicas.max(1)..=max_replicas, manifest.object.behavior.clone()),
             sync_offset: fastrand::Rng::with_seed(model.seed).u64(..model.sync_period.as_secs().max(1)),
             last_active: Moment(0),
             arrived: vec![0; DEMAND_LAG_SECONDS + DEMAND_WINDOW_SECONDS + 1].into(),

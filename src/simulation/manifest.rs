@@ -40,7 +40,6 @@ pub struct Manifest {
     pub polling: Duration,
     pub cooldown: Duration,
     pub first_cooldown: Duration,
-    pub behavior: Option<Behavior>,
     pub fallback: Option<Fallback>,
     /// At least one.
     pub triggers: Vec<Scaling>,
@@ -150,7 +149,6 @@ impl Manifest {
             cooldown: Duration::from_secs(count("cooldownPeriod", 300)?.into()),
             first_cooldown: Duration::from_secs(count("initialCooldownPeriod", 0)?.into()),
             fallback: field(spec, "fallback")?,
-            behavior,
             triggers,
             schedules,
         })

@@ -24,7 +24,7 @@ use std::{ops::Range, time::Duration};
 use chrono::{DateTime, NaiveDateTime};
 
 pub use self::run::run;
-use self::{engines::batching::BatchingModel, load::Load};
+use self::{engines::batching::BatchingModel, fleet::Balancer, load::Load};
 
 /// The fifth of January 1970 was a Monday.
 const MONDAY_MIDNIGHT: NaiveDateTime = DateTime::from_timestamp_nanos(4 * 86_400 * 1_000_000_000).naive_utc();
@@ -42,6 +42,7 @@ pub struct Model {
     pub concurrency: u32,
     /// A request that waits longer than this for its first token, or for a slot, is late.
     pub latency_goal: Duration,
+    pub balancer: Balancer,
     pub sync_period: Duration,
     /// How often Prometheus scrapes, in whole seconds.
     pub scrape_interval: Duration,
@@ -71,6 +72,7 @@ impl Model {
             capacity,
             concurrency,
             latency_goal: Duration::from_secs(2),
+            balancer: Balancer::default(),
             sync_period: Duration::from_secs(15),
             scrape_interval: Duration::from_secs(15),
             replicas: None,

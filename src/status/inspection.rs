@@ -1,6 +1,6 @@
 //! One look at a trigger, which gives its status. Nothing here changes what is collected or answered.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     checks,
@@ -16,7 +16,7 @@ use crate::{
         trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest},
         units::Milli,
     },
-    policy::{Activity, Decision, Rule, decide},
+    policy::{Activity, Decision, decide},
     scaler::{Scaler, Subscription},
 };
 
@@ -49,11 +49,11 @@ pub fn inspect(scaler: &Scaler, subject: &Subject, min_span: Duration, memory: &
     let (request, subscription) = (&subject.request, subject.subscription.as_ref().ok());
     let parsed = subscription.is_none().then(|| scaler.parse_declared(&request.metadata).ok()).flatten();
     let trigger = subscription.map(|own| &own.trigger).or(parsed.as_ref());
-    let learned = subscription.and_then(|own| own.learned());
+    let demand = subscription.and_then(|own| own.demand());
     let observe = |own: Arc<Subscription>| Ok((scaler.observe(&own, own.trigger.history().max(min_span))?, own));
     let (observation, outcome) = match subject.subscription.clone().and_then(observe) {
         Ok((observation, own)) => {
-            let outcome = decide(&own.trigger, &observation, learned.as_deref()).map_err(|why| Arc::new(why.into()));
+            let outcome = decide(&own.trigger, &observation, demand.as_deref()).map_err(|why| Arc::new(why.into()));
             let target = (!own.trigger.signal.is_per_pod()).then(|| scaler.observe_target(request)).flatten();
             (target.or(Some(observation)), outcome)
         }
@@ -68,7 +68,7 @@ pub fn inspect(scaler: &Scaler, subject: &Subject, min_span: Duration, memory: &
         ..TriggerStatus::default()
     };
     if let Some(observation @ Observation { replicas: Replicas::Scale { spec, .. }, .. }) = &observation {
-        (status.replicas, status.serving) = (Some(*spec), Some(serving_replicas(observation)));
+        (status.replicas, status.serving) = (Some(*spec), Some(observation.serving_replicas()));
     }
     if let Some(trigger) = trigger {
         (status.metric, status.source) = (trigger.name.clone(), trigger.source.name.into());
@@ -79,8 +79,8 @@ pub fn inspect(scaler: &Scaler, subject: &Subject, min_span: Duration, memory: &
         if let Ok(decision) = &outcome {
             describe_decision(&mut status, decision, trigger, observation);
         }
-        status.batching = learned.as_deref().and_then(|learned| describe_batching(observation, learned));
-        status.goal = trigger.signal.goal().map(|goal| describe_goal(goal, observation, &learned.unwrap_or_default()));
+        status.batching = describe_batching(observation, &demand.clone().unwrap_or_default());
+        status.goal = trigger.signal.goal().map(|goal| describe_goal(goal, observation, &demand.unwrap_or_default()));
         status.activation = describe_activation(observation, &mut memory.has_query_matched);
         status.gateway = describe_gateway(observation);
         let start_ups = observation.pods.iter().filter_map(|pod| pod.start_up);
@@ -95,19 +95,10 @@ pub fn inspect(scaler: &Scaler, subject: &Subject, min_span: Duration, memory: &
     Inspection { status, observation, error }
 }
 
-/// The replicas whose pods are all Ready.
-fn serving_replicas(observation: &Observation) -> u32 {
-    let mut serving_by_group = BTreeMap::new();
-    for pod in observation.pods.iter().filter(|pod| pod.is_serving()) {
-        *serving_by_group.entry(pod.group).or_insert(0) += 1;
-    }
-    serving_by_group.values().map(|pods| pods / observation.pods_per_replica).sum()
-}
-
 fn describe_decision(status: &mut TriggerStatus, decision: &Decision, trigger: &Trigger, observation: &Observation) {
     status.state = match decision {
         _ if decision.is_held => State::Held,
-        _ if decision.rule == Rule::AtZero || status.replicas == Some(0) => State::Asleep,
+        _ if status.replicas == Some(0) => State::Asleep,
         _ => State::Measured,
     };
     let value = decision.value.map(|value| value.exact);

@@ -14,7 +14,7 @@ use crate::{
     simulation::{
         Model,
         cluster::SimulatedCluster,
-        engines::batching::BatchingModel,
+        engines::{batching::BatchingModel, timings::Timings},
         fleet::Fleet,
         keda::SimulatedKeda,
         load::{Load, Pattern, Shape, SizeMix, Tokens},
@@ -81,7 +81,7 @@ impl Scenario {
         let rates = GOAL_RATES.into_iter().cycle().take(length.as_secs() as usize / 1800 + 1).collect();
         let mut load = Shape::Ramp(rates).pattern(Some(length))?.play(1.0, None, 1)?;
         load.draw_sizes(&[SizeMix::Around(Tokens { input: 2000, output: 100 })], 1);
-        let batching = BatchingModel::new(vec![0.25], BatchingModel::DEFAULT_KV_CACHE_TOKENS);
+        let batching = BatchingModel::new(Timings::Mock);
         let model = Model { replicas: Some(8), ..Model::with_batching(batching, 32, &load) };
         Ok(Self { manifest: manifest(GOAL_WORKLOAD, json!({"ttft": "2s"}), Value::Null)?, model, load })
     }

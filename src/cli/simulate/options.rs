@@ -10,7 +10,8 @@ use crate::{
     model::time,
     simulation::{
         Model,
-        engines::batching::BatchingModel,
+        engines::{batching::BatchingModel, timings::Timings},
+        fleet::Balancer,
         load::{Load, cells},
         manifest::{MAX_REPLICAS, Manifest},
     },
@@ -41,17 +42,20 @@ pub struct Options {
 
     /// For replicas that do not batch: requests a second that one finishes when it is full
     #[arg(long, env = "GPU_SCALER_CAPACITY", value_name = "RATE", value_parser = positive, help_heading = "Replica",
-          conflicts_with_all = ["sizes", "speed", "kv_cache"])]
+          conflicts_with_all = ["sizes", "engine", "speed", "kv_cache"])]
     pub capacity: Option<f64>,
-    /// For replicas that batch: at 1, an idle one gives a token every 6 ms. Several share the run in equal parts
-    #[arg(long, env = "GPU_SCALER_SPEED", value_name = "N", default_value = "0.25", value_delimiter = ',', value_parser = speed, help_heading = "Replica")]
+    /// For replicas that batch: whose step times they have
+    #[arg(long, env = "GPU_SCALER_ENGINE", value_enum, default_value_t, help_heading = "Replica")]
+    engine: Timings,
+    /// For replicas that batch: at 1, an idle one gives a token every 6 ms. Several share the run in equal parts [default: 0.25, and 1 for dense and moe]
+    #[arg(long, env = "GPU_SCALER_SPEED", value_name = "N", value_delimiter = ',', value_parser = speed, help_heading = "Replica")]
     speed: Vec<f64>,
-    /// For replicas that batch: the tokens that fit into one's KV cache
-    #[arg(long, env = "GPU_SCALER_KV_CACHE", value_name = "TOKENS", default_value_t = BatchingModel::DEFAULT_KV_CACHE_TOKENS, value_parser = value_parser!(u32).range(1..), help_heading = "Replica")]
-    kv_cache: u32,
-    /// Requests that one replica runs at once
-    #[arg(long, env = "GPU_SCALER_CONCURRENCY", value_name = "N", default_value = "16", value_parser = value_parser!(u32).range(1..=100_000), help_heading = "Replica")]
-    concurrency: u32,
+    /// For replicas that batch: the tokens that fit into one's KV cache [default: 163840, 394304 for dense, and 135808 for moe]
+    #[arg(long, env = "GPU_SCALER_KV_CACHE", value_name = "TOKENS", value_parser = value_parser!(u32).range(1..), help_heading = "Replica")]
+    kv_cache: Option<u32>,
+    /// Requests that one replica runs at once [default: 16, and 1024 for dense and moe]
+    #[arg(long, env = "GPU_SCALER_CONCURRENCY", value_name = "N", value_parser = value_parser!(u32).range(1..=100_000), help_heading = "Replica")]
+    concurrency: Option<u32>,
     /// From a pod's creation until it is Ready
     #[arg(long, env = "GPU_SCALER_START_UP", value_name = "TIME", default_value = "2m", value_parser = span, help_heading = "Replica")]
     start_up: Duration,
@@ -62,6 +66,9 @@ pub struct Options {
     /// Replicas at the start [default: enough to be 70% full in the first 5 minutes]
     #[arg(long, env = "GPU_SCALER_REPLICAS", value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MAX_REPLICAS)), help_heading = "Cluster")]
     replicas: Option<u32>,
+    /// Which replica gets a request, where nothing holds it in front
+    #[arg(long, env = "GPU_SCALER_BALANCER", value_enum, default_value_t, help_heading = "Cluster")]
+    balancer: Balancer,
     /// Hold requests in front until a replica has fewer than this many [default: --concurrency if a trigger has a gateway]
     #[arg(long, env = "GPU_SCALER_GATEWAY_LIMIT", value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Cluster")]
     gateway_limit: Option<u32>,
@@ -91,16 +98,24 @@ pub struct Options {
 impl Options {
     pub fn model(&self, load: &Load, manifest: &Manifest) -> Model {
         let ttft = manifest.goal().and_then(|goal| goal.ttft);
+        let concurrency = self.concurrency.unwrap_or(self.engine.defaults().batch_limit);
+        let usual = BatchingModel::new(self.engine);
+        let batching = BatchingModel {
+            kv_cache_tokens: self.kv_cache.unwrap_or(usual.kv_cache_tokens),
+            speeds: if self.speed.is_empty() { usual.speeds.clone() } else { self.speed.clone() },
+            ..usual
+        };
         let replicas = match self.capacity {
-            Some(capacity) => Model::with_slots(capacity, self.concurrency),
-            None => Model::with_batching(BatchingModel::new(self.speed.clone(), self.kv_cache), self.concurrency, load),
+            Some(capacity) => Model::with_slots(capacity, concurrency),
+            None => Model::with_batching(batching, concurrency, load),
         };
         Model {
             start_up: self.start_up,
             latency_goal: self.latency_goal.or(ttft).unwrap_or(replicas.latency_goal),
+            balancer: self.balancer,
             sync_period: self.sync_period,
             replicas: self.replicas,
-            gateway_limit: self.gateway_limit.or(manifest.has_gateway().then_some(self.concurrency)),
+            gateway_limit: self.gateway_limit.or(manifest.has_gateway().then_some(concurrency)),
             outage: self.outage.clone().unwrap_or_default(),
             warm_up: self.warm_up,
             starts_at: self.starts_at.unwrap_or(replicas.starts_at),

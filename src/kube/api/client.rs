@@ -131,17 +131,17 @@ impl Api {
         Ok(lines.map(|line| parse(line.map_err(|error| Failure::unreachable(&error))?.as_bytes())))
     }
 
-    pub(in crate::kube) async fn create<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, Failure> {
+    pub(in super::super) async fn create<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, Failure> {
         self.write(Method::POST, path, "application/json", object).await
     }
 
     /// With `metadata.resourceVersion` in it, the patch fails with 409 if anyone else has written since.
-    pub(in crate::kube) async fn patch(&self, path: &str, patch: &Value) -> Result<(), Failure> {
+    pub(in super::super) async fn patch(&self, path: &str, patch: &Value) -> Result<(), Failure> {
         self.write::<serde::de::IgnoredAny>(Method::PATCH, path, "application/merge-patch+json", patch).await.map(drop)
     }
 
     /// It fails with 409 if anyone else has written since the object's `metadata.resourceVersion`.
-    pub(in crate::kube) async fn replace(&self, path: &str, object: &Value) -> Result<(), Failure> {
+    pub(in super::super) async fn replace(&self, path: &str, object: &Value) -> Result<(), Failure> {
         self.write::<serde::de::IgnoredAny>(Method::PUT, path, "application/json", object).await.map(drop)
     }
 

@@ -1,6 +1,6 @@
 //! What an HPA makes of its proposals over time: stabilization, rate limits and bounds.
 
-use std::{collections::VecDeque, ops::RangeInclusive, time::Duration};
+use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
@@ -80,7 +80,7 @@ impl Rules {
 pub struct Controller {
     bounds: RangeInclusive<u32>,
     /// With none, the HPA follows older rules than those of an empty one.
-    behavior: Option<Behavior>,
+    behavior: Option<Arc<Behavior>>,
     stabilization: Duration,
     proposals: VecDeque<(Moment, u32)>,
     /// Its own changes to the replicas.
@@ -93,7 +93,7 @@ impl Controller {
         Self { bounds, behavior: None, stabilization, proposals: VecDeque::new(), changes: VecDeque::new() }
     }
 
-    pub fn following(bounds: RangeInclusive<u32>, behavior: Option<Behavior>) -> Self {
+    pub fn following(bounds: RangeInclusive<u32>, behavior: Option<Arc<Behavior>>) -> Self {
         let stabilization =
             behavior.as_ref().map_or(DEFAULT_STABILIZATION, |own| own.scale_down.window(DEFAULT_STABILIZATION));
         Self { behavior, ..Self::new(bounds, stabilization) }

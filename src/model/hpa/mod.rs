@@ -75,6 +75,16 @@ impl HpaFormula {
         self.tolerance.around(centre).contains(&value)
     }
 
+    /// A value just outside the tolerance, where `total` calls for another count but is within it. `None` also where
+    /// every such value would go past that count, as one that is over 10% of 20 replicas does.
+    pub fn value_that_acts(&self, total: Milli, target: Milli) -> Option<Milli> {
+        let (wanted, band) = (total.covered_by(target), self.tolerance.around(target * self.spec_replicas));
+        let step = target / 100;
+        let nearest = if wanted > self.spec_replicas { *band.end() + step } else { *band.start() - step };
+        (band.contains(&total) && wanted != self.spec_replicas && nearest.covered_by(target) == wanted)
+            .then_some(nearest)
+    }
+
     /// The replica count that the HPA proposes, before stabilization and limits.
     pub fn propose(&self, value: Milli, target: Milli) -> u32 {
         match self.metric_type {

@@ -50,16 +50,13 @@ fn working(observation: &Observation) -> String {
 fn a_steady_load_is_its_own_forecast() {
     let observation = servers(|_| 8.0, |_| 0.0);
     assert_eq!(proposals(&observation), [3, 3]);
-    assert!(
-        working(&observation)
-            .starts_with("demand 32 over the last 3m; no trend\nmean 8 <= target 12: the forecast, 32")
-    );
+    assert!(working(&observation).starts_with("the demand is 32 over the last 5m: 32\n"));
 }
 
 #[test]
 fn a_backlog_is_work_to_clear_and_not_demand() {
     let observation = flooded();
-    assert_eq!(proposals(&observation), [37, 11]);
+    assert_eq!(proposals(&observation), [37, 10]);
     assert!(working(&observation).contains("to clear 400 waiting"), "{}", working(&observation));
 }
 
@@ -83,14 +80,18 @@ fn a_rise_is_led_further_when_pods_start_slowly() {
         decide(&requests("forecast"), &observation).unwrap().total.to_f64()
     });
     assert!(48.0 <= led[0] && led[0] + 3.0 < led[1] && led[2] < 48.0 * 1.15, "{led:?}");
-    assert!(working(&observation).contains("rising, and a pod takes 10m to start"), "{}", working(&observation));
+    assert!(working(&observation).contains("for its rise while a pod starts in 1h"), "{}", working(&observation));
 }
 
 #[test]
 fn noise_keeps_replicas_but_adds_none() {
     let mut observation = servers(|ago| if ago % 30.0 < 15.0 { 4.0 } else { 12.0 }, |_| 0.0);
     assert_eq!(proposals(&observation), [2, 4]);
-    assert!(working(&observation).contains("32 + 32 for noise, up to 48 = 48"), "{}", working(&observation));
+    assert!(
+        working(&observation).contains("+ 16 for noise, up to the present replicas: 48"),
+        "{}",
+        working(&observation)
+    );
 
     observation = servers(|ago| if ago % 30.0 < 15.0 { 4.0 } else { 7.0 }, |_| 0.0);
     observation.replicas = Replicas::Siblings;
@@ -117,8 +118,9 @@ fn a_formula_and_a_lone_machine_get_the_plain_load() {
     let formula =
         Observation { hpa_settings: HpaSettings { scaling_modifiers: true, ..HpaSettings::default() }, ..flooded() };
     for observation in [formula, Observation { replicas: Replicas::Alone, ..flooded() }] {
-        assert_eq!(decide(&requests("forecast"), &observation), decide(&requests("plain"), &observation));
-        assert!(working(&observation).starts_with("no forecast: "));
+        let [forecast, plain] =
+            ["forecast", "plain"].map(|policy| decide(&requests(policy), &observation).unwrap().value);
+        assert!(forecast == plain && working(&observation).contains("no forecast: "));
     }
 }
 

@@ -44,19 +44,7 @@ fn changed(mut pod: ObservedPod, change: impl FnOnce(&mut Pod)) -> ObservedPod {
 
 /// By a scaler that has been running for long.
 fn observed(now: Moment, replicas: Replicas, pods: Vec<ObservedPod>) -> Observation {
-    Observation {
-        now,
-        replicas,
-        pods_per_replica: 1,
-        hpa_settings: HpaSettings::default(),
-        pods,
-        pods_known_since: Moment(i64::MIN),
-        query_value: None,
-        activation_query: None,
-        groups: None,
-        gateway: None,
-        staleness: None,
-    }
+    Observation { pods, ..Observation::of_nothing(now, replicas) }
 }
 
 fn decide(trigger: &Trigger, observation: &Observation) -> Result<Decision, Undecided> {

@@ -170,7 +170,8 @@ impl World {
             pods.iter_mut().filter(|pod| pod.phase == Phase::Terminating).for_each(|pod| pod.phase = Phase::Live);
         }
         let replicas = if self.sidecars { Replicas::Siblings } else { Replicas::Scale { spec, status } };
-        let observation = Observation { hpa_settings: self.hpa_settings, ..observed(self.now(), replicas, pods) };
+        let observation =
+            Observation { hpa_settings: self.hpa_settings.clone(), ..observed(self.now(), replicas, pods) };
         let formula = HpaFormula {
             metric_type: self.hpa_settings.metric_type,
             tolerance: self.hpa_settings.tolerance,

@@ -1,10 +1,7 @@
 //! A LeaderWorkerSet with no `podSelector`, with the labels that its controller sets.
 
 use super::*;
-use crate::{
-    kube::cluster::kinds::{Kind, Pods},
-    policy::Rule,
-};
+use crate::kube::cluster::kinds::{Kind, Pods};
 
 const PREFIX: &str = "leaderworkerset.sigs.k8s.io";
 
@@ -62,58 +59,56 @@ impl Set {
     }
 }
 
-fn outcome(decision: Decision) -> (Rule, f64) {
-    (decision.rule, decision.total.to_f64())
+/// Whether it is held, and the total.
+fn outcome(decision: Decision) -> (bool, f64) {
+    (decision.is_held, decision.total.to_f64())
 }
 
 #[test]
 fn a_groups_gpus_count_like_one_pods() {
     for (aggregation, total) in [("avg", 150.0), ("max", 180.0), ("sum", 450.0)] {
         let set = Set::new(json!({"aggregation": aggregation, "targetValue": "200"}));
-        assert_eq!(outcome(set.after(Some(30), |_| Some(60))), (Rule::Measured, total), "{aggregation}");
+        assert_eq!(outcome(set.after(Some(30), |_| Some(60))), (false, total), "{aggregation}");
     }
 }
 
 #[test]
 fn a_worker_with_no_gpu_reading_silences_its_group() {
     let decision = Set::new(json!({})).after(Some(30), |pod| (*pod.name != *"chat-1-2").then_some(30));
-    assert_eq!(outcome(decision), (Rule::SilentPods, 130.0));
+    assert_eq!(outcome(decision), (true, 130.0));
 }
 
 #[test]
 fn a_leader_that_requests_no_gpu_is_left_out_of_a_gpu_metric() {
     let set = Set { only_workers_have_gpus: true, ..Set::new(json!({})) };
     (0..9).for_each(|number| set.pod("old", number / 3, number % 3, true));
-    assert_eq!(
-        outcome(set.after(None, |pod| Some(if pod.name.ends_with('1') { 40 } else { 60 }))),
-        (Rule::Measured, 150.0)
-    );
+    assert_eq!(outcome(set.after(None, |pod| Some(if pod.name.ends_with('1') { 40 } else { 60 }))), (false, 150.0));
 }
 
 #[test]
 fn a_headless_worker_is_not_silent_and_one_with_a_page_is_counted() {
     let set = Set::new(json!({"metric": "requests", "targetValue": "24"}));
-    assert_eq!(outcome(set.after(Some(5), |_| None)), (Rule::Measured, 15.0));
+    assert_eq!(outcome(set.after(Some(5), |_| None)), (false, 15.0));
     let scaler = &set.scaler.scaler;
     let observation = scaler.observe(&scaler.subscriptions()[0], Duration::from_secs(15)).unwrap();
     assert!(observation.groups.unwrap().are_workers_headless);
 
-    assert_eq!(outcome(set.after(Some(5), |_| Some(2))), (Rule::Measured, 27.0));
-    assert_eq!(outcome(set.after(Some(5), |pod| (*pod.name != *"chat-1-2").then_some(2))), (Rule::SilentPods, 49.0));
+    assert_eq!(outcome(set.after(Some(5), |_| Some(2))), (false, 27.0));
+    assert_eq!(outcome(set.after(Some(5), |pod| (*pod.name != *"chat-1-2").then_some(2))), (true, 49.0));
 }
 
 #[test]
 fn a_group_that_misses_a_worker_or_restarts_is_not_serving_and_an_overload_still_holds() {
     let set = Set::new(json!({}));
     set.world.remove_pod("ml", "old22");
-    assert_eq!(outcome(set.after(Some(90), |_| Some(90))), (Rule::Overloaded, 210.0));
+    assert_eq!(outcome(set.after(Some(90), |_| Some(90))), (true, 210.0));
 
     // The controller makes the whole group anew. Its leader is Ready before its workers have loaded the model.
     ["old20", "old21"].iter().for_each(|pod| set.world.remove_pod("ml", pod));
     (0..3).for_each(|worker| set.pod("new", 2, worker, worker == 0));
-    assert_eq!(outcome(set.after(Some(40), |_| Some(40))), (Rule::Measured, 80.0));
+    assert_eq!(outcome(set.after(Some(40), |_| Some(40))), (false, 80.0));
     (1..3).for_each(|worker| set.pod("new", 2, worker, true));
-    assert_eq!(outcome(set.after(Some(40), |_| Some(40))), (Rule::Measured, 120.0));
+    assert_eq!(outcome(set.after(Some(40), |_| Some(40))), (false, 120.0));
 }
 
 #[test]

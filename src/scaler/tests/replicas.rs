@@ -23,11 +23,7 @@ fn the_arithmetic_is_for_each_replica() {
     world.deploy("ml", 4, 8, &trigger);
     let scaler = world.start_scaler();
     world.run(&[&scaler], 20, |_, _| Some(100));
-    assert!(
-        scaler.explanation().starts_with("mean 200 for a replica of 2 pods > target 140"),
-        "{}",
-        scaler.explanation()
-    );
+    assert!(scaler.explanation().starts_with("a load of 800 fills 5.7 replicas of 140"), "{}", scaler.explanation());
 }
 
 #[test]
@@ -67,7 +63,7 @@ fn a_leader_worker_sets_labels_group_its_pods() {
     let by_role = |pod: &Pod| if pod.name.ends_with("leader") { 50 } else { 100 };
     world.run(&[&scaler], 20, |pod, _| Some(by_role(pod)));
     assert!(
-        scaler.explanation().starts_with("mean 150 for a replica of 2 pods > target 140"),
+        scaler.explanation().contains("a Ready replica carries 150, and the target is 140"),
         "{}",
         scaler.explanation()
     );

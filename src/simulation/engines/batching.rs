@@ -7,6 +7,7 @@ use std::{collections::VecDeque, ops::Range};
 use super::{
     BusyTime, ENGINE_NAME, Job, Latencies, Micros,
     histograms::{BETWEEN_TOKENS_BOUNDS, FIRST_TOKEN_BOUNDS, HistogramRecorder},
+    timings::{StepWork, Timings},
 };
 use crate::{
     model::page::{EngineMetrics, LatencyHistograms},
@@ -26,32 +27,36 @@ pub struct BatchingModel {
     pub replica_speeds: Vec<f64>,
     /// Speculative decoding gives a request several tokens in one step.
     pub tokens_per_step: u32,
-    /// Milliseconds to decode one step, from the size of the batch and the share of the KV cache in use.
-    pub decode_ms: fn(f64, f64) -> f64,
+    pub timings: Timings,
 }
 
 impl BatchingModel {
-    pub const DEFAULT_KV_CACHE_TOKENS: u32 = 163_840;
-
-    /// The timings are those of NVIDIA Dynamo's mock engine.
-    pub fn new(speeds: Vec<f64>, kv_cache_tokens: u32) -> Self {
-        let decode_ms = |_, cache: f64| 5.74 + 54.0 * cache - 25.7 * cache * cache;
-        Self { kv_cache_tokens, speeds, replica_speeds: vec![1.0], tokens_per_step: 1, decode_ms }
+    pub fn new(timings: Timings) -> Self {
+        let defaults = timings.defaults();
+        let (speeds, kv_cache_tokens) = (vec![defaults.speed], defaults.kv_cache_tokens);
+        Self { kv_cache_tokens, speeds, replica_speeds: vec![1.0], tokens_per_step: 1, timings }
     }
 
     /// About how many such requests a full replica finishes in a second, at the first speed.
     pub fn capacity(&self, tokens: Tokens, max_batch: u32) -> f64 {
         let (input, output) = (f64::from(tokens.input), f64::from(tokens.output));
-        let cache_share = (input + output / 2.0) / f64::from(self.kv_cache_tokens);
-        let batch = f64::from(max_batch).min(1.0 / cache_share).max(1.0);
-        let decode_ms =
-            (self.decode_ms)(batch, (batch * cache_share).min(1.0)) * output / f64::from(self.tokens_per_step);
-        1000.0 * self.speeds[0] / (prefill_ms(input) + decode_ms / batch)
+        let (cache, context) = (f64::from(self.kv_cache_tokens), input + output / 2.0);
+        let decodes = f64::from(max_batch).min(cache / context).max(1.0);
+        let step_ms = |prompt_tokens| {
+            let cached_tokens = decodes * context;
+            self.timings.step_ms(&StepWork {
+                decodes,
+                prompt_tokens,
+                cached_tokens,
+                cache_share: (cached_tokens / cache).min(1.0),
+            })
+        };
+        let steps = output / f64::from(self.tokens_per_step) / decodes;
+        // Where requests need less than a step each, several prompts share one.
+        let shared = steps.recip().min(f64::from(STEP_TOKENS) / input).max(1.0);
+        let prefill_ms = (step_ms(input * shared) - step_ms(0.0)) / shared;
+        1000.0 * self.speeds[0] / (prefill_ms + step_ms(0.0) * steps)
     }
-}
-
-fn prefill_ms(tokens: f64) -> f64 {
-    16.5 + 0.0152 * tokens + 4.2e-7 * tokens * tokens
 }
 
 struct Sequence {
@@ -157,10 +162,13 @@ impl BatchingEngine {
         while self.cached_tokens > self.model.kv_cache_tokens.into() && self.decoding.len() > 1 {
             self.preempt_newest();
         }
-        let prompt_tokens = self.schedule_prompts(now);
-        let prefill = if prompt_tokens > 0 { prefill_ms(prompt_tokens.into()) } else { 0.0 };
-        let decode = (self.model.decode_ms)(self.running() as f64, self.cache_share());
-        let length = ((prefill + decode) * 1000.0 / self.speed) as Micros;
+        let work = StepWork {
+            prompt_tokens: self.schedule_prompts(now).into(),
+            decodes: self.decoding.len() as f64,
+            cached_tokens: self.cached_tokens as f64,
+            cache_share: self.cache_share(),
+        };
+        let length = (self.model.timings.step_ms(&work) * 1000.0 / self.speed) as Micros;
         self.step = Some(now..now + length.max(1));
     }
 

@@ -3,6 +3,7 @@
 pub mod batching;
 mod histograms;
 mod slots;
+pub mod timings;
 
 use std::sync::{Arc, LazyLock};
 

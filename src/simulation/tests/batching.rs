@@ -2,11 +2,14 @@
 
 use super::*;
 use crate::{
+    model::time::Moment,
     simulation::{
+        engines::timings::Timings,
+        fleet::Fleet,
         keda::SimulatedKeda,
         load::{Pattern, SizeMix, Tokens},
         outcome::Outcome,
-        run::{first_fleet, play},
+        run::{Autoscaler, first_fleet, play},
     },
     status::{goal::GoalStatus, trigger::TriggerStatus},
 };
@@ -29,6 +32,7 @@ fn plain_sum() -> Value {
 pub struct Scenario {
     pub load: Load,
     pub model: Model,
+    pub min_replicas: u32,
     pub max_replicas: u32,
 }
 
@@ -40,9 +44,9 @@ pub fn scenario(replicas: u32, minutes: u32, rates: &[f64], sizes: &[(u32, u32)]
     let mixes: Vec<_> =
         sizes.iter().map(|(input, output)| SizeMix::Around(Tokens { input: *input, output: *output })).collect();
     load.draw_sizes(&mixes, 1);
-    let batching = BatchingModel::new(vec![0.25], BatchingModel::DEFAULT_KV_CACHE_TOKENS);
+    let batching = BatchingModel::new(Timings::Mock);
     let model = Model { replicas: Some(replicas), ..Model::with_batching(batching, 32, &load) };
-    Scenario { load, model, max_replicas: 12 }
+    Scenario { load, model, min_replicas: 1, max_replicas: 12 }
 }
 
 impl Scenario {
@@ -56,31 +60,47 @@ impl Scenario {
     }
 
     pub fn play(&self, trigger: Value) -> Played {
-        let manifest = read(&[trigger], json!({"minReplicaCount": 1, "maxReplicaCount": self.max_replicas})).unwrap();
+        self.play_with(trigger, |_, _| {})
+    }
+
+    /// `fault` is called each second.
+    pub fn play_with(&self, trigger: Value, fault: fn(&mut Fleet<'_>, u64)) -> Played {
+        let manifest =
+            read(&[trigger], json!({"minReplicaCount": self.min_replicas, "maxReplicaCount": self.max_replicas}))
+                .unwrap();
         let fleet = first_fleet(&self.load, &self.model, 1..=self.max_replicas);
-        let mut keda = SimulatedKeda::new(&manifest, &self.model, &fleet);
-        let outcome = play(&mut keda, fleet, &|_| {});
+        let mut faulty = Faulty(SimulatedKeda::new(&manifest, &self.model, &fleet), fault);
+        let (outcome, keda) = (play(&mut faulty, fleet, &|_| {}), faulty.0);
         Played { outcome: Outcome { failed_reads: keda.failed_reads, ..outcome }, status: keda.status().unwrap() }
+    }
+}
+
+struct Faulty<'a>(SimulatedKeda<'a>, fn(&mut Fleet<'_>, u64));
+
+impl Autoscaler for Faulty<'_> {
+    fn act(&mut self, fleet: &mut Fleet<'_>, now: Moment) {
+        self.1(fleet, now.since(Moment(0)).as_secs());
+        self.0.act(fleet, now);
     }
 }
 
 pub struct Played {
     pub outcome: Outcome,
-    status: TriggerStatus,
+    pub status: TriggerStatus,
 }
 
 impl Played {
     /// The fewest and the most, from this minute on.
-    fn replicas_from(&self, minute: usize) -> (u32, u32) {
+    pub fn replicas_from(&self, minute: usize) -> (u32, u32) {
         let replicas = || self.outcome.seconds[minute * 60..].iter().map(|second| second.replicas);
         (replicas().min().unwrap(), replicas().max().unwrap())
     }
 
-    fn last_replicas(&self) -> u32 {
+    pub fn last_replicas(&self) -> u32 {
         self.outcome.seconds.last().unwrap().replicas
     }
 
-    fn late_percent_from(&self, minute: usize) -> f64 {
+    pub fn late_percent_from(&self, minute: usize) -> f64 {
         let waits = self.outcome.waits_in(minute * 60..self.outcome.seconds.len());
         waits.iter().filter(|wait| **wait > 2000).count() as f64 * 100.0 / waits.len() as f64
     }
@@ -94,7 +114,7 @@ impl Played {
     }
 
     #[track_caller]
-    fn assert(&self, holds: impl Fn(&Self) -> bool) {
+    pub fn assert(&self, holds: impl Fn(&Self) -> bool) {
         let events: Vec<_> = self.outcome.events().map(|event| (event.second, event.to)).collect();
         assert!(
             holds(self),
@@ -171,10 +191,13 @@ fn a_goal_that_needs_emptier_replicas_gets_them() {
 }
 
 #[test]
-fn an_itl_goal_acts_on_large_batches_before_there_is_a_fit() {
-    let large = scenario(3, 10, &[20.0], &[(300, 500)]).with(|model| model.concurrency = 256);
-    let run = large.with_engine(|engine| engine.kv_cache_tokens = 1_000_000).play(ours(json!({"itl": "50ms"})));
-    run.assert(|run| run.replicas_from(3).0 >= 6 && run.status.batching.as_ref().unwrap().idle_gap_seconds.is_some());
+fn an_itl_goal_is_met_on_large_batches_within_minutes() {
+    let large = scenario(3, 30, &[20.0], &[(300, 500)])
+        .with(|model| (model.concurrency, model.warm_up) = (256, Duration::from_secs(600)));
+    let run = large
+        .with_engine(|engine| engine.kv_cache_tokens = 1_000_000)
+        .play(ours(json!({"itl": "50ms", "percentile": "90"})));
+    run.assert(|run| run.outcome.gap_percentile(0.9).unwrap() <= 0.05);
 }
 
 #[test]
@@ -202,10 +225,11 @@ fn a_surge_of_many_times_the_capacity_is_met_in_one_start_up() {
 fn lateness_while_pods_are_pending_or_at_the_maximum_teaches_nothing() {
     let rates = [3.0, 5.0, 5.0, 3.0];
     let pending = scenario(2, 120, &rates, &[LONG_ANSWERS])
-        .with(|model| model.gpu_shortage = Duration::from_secs(1500)..Duration::from_secs(5100));
+        .with(|model| model.gpu_shortage = Duration::from_secs(1)..Duration::from_secs(5100));
     let capped = Scenario { max_replicas: 2, ..scenario(2, 120, &rates, &[LONG_ANSWERS]) };
+    let unhindered = scenario(2, 120, &rates, &[LONG_ANSWERS]).play(goal()).goal().aim_full_percent;
     for run in [pending.play(goal()), capped.play(goal())] {
-        run.assert(|run| run.late_percent_from(0) > 30.0 && (78.0..84.0).contains(&run.goal().aim_full_percent));
+        run.assert(|run| run.late_percent_from(0) > 30.0 && (run.goal().aim_full_percent - unhindered).abs() <= 6.0);
     }
 }
 
@@ -231,8 +255,8 @@ fn a_model_half_as_fast_is_learned_anew() {
     let run =
         scenario(3, 120, &[4.0], &[LONG_ANSWERS]).with_engine(|engine| engine.speeds = vec![0.25, 0.125]).play(goal());
     run.assert(|run| run.late_percent_from(65) < 5.0 && (5..=7).contains(&run.last_replicas()));
-    // New pods take the whole overload at first, which must not pass for a slow model. An idle one takes 51 ms.
-    run.assert(|run| (0.045..0.06).contains(&run.status.batching.as_ref().unwrap().idle_gap_seconds.unwrap()));
+    let capacity = run.status.batching.unwrap().requests_per_second_per_replica.unwrap();
+    assert!((capacity / 0.95 - 1.0).abs() < 0.15, "{capacity}");
 }
 
 #[test]
@@ -273,11 +297,11 @@ fn requests_is_no_worse_than_the_plain_sum_where_the_model_is_strained() {
 #[test]
 fn a_goal_holds_on_engines_that_break_its_assumptions() {
     let changing = || scenario(4, 60, &[6.0], &[LONG_PROMPTS, (200, 400)]);
-    let concave = changing().with_engine(|engine| engine.decode_ms = |batch, _| 3.0 + 2.5 * batch.sqrt());
+    let concave = changing().with_engine(|engine| (engine.timings, engine.speeds) = (Timings::Moe, vec![0.4]));
     let speculative = changing().with_engine(|engine| engine.tokens_per_step = 3);
     let small_cache = changing().with_engine(|engine| engine.kv_cache_tokens = 40_000);
     for strained in [changing(), concave, speculative, small_cache] {
-        strained.play(goal()).assert(|run| run.late_percent_from(35) < 5.0 && run.replicas_from(0).1 < 12);
+        strained.play(goal()).assert(|run| run.late_percent_from(0) < 5.0 && run.replicas_from(0).1 < 12);
     }
 }
 
@@ -305,7 +329,7 @@ fn an_itl_goal_buys_smaller_batches() {
 fn an_outage_of_the_readings_holds_the_replicas() {
     let blind = scenario(5, 40, &[6.0], &[LONG_ANSWERS])
         .with(|model| model.outage = Duration::from_secs(900)..Duration::from_secs(1500));
-    blind
-        .play(goal())
-        .assert(|run| run.outcome.failed_reads > 30 && run.replicas_from(0).0 >= 4 && run.replicas_from(0).1 <= 6);
+    blind.play(goal()).assert(|run| {
+        run.outcome.failed_reads > 30 && run.outcome.events().all(|event| !(920..1500).contains(&event.second))
+    });
 }

@@ -6,11 +6,11 @@ use fastrand::Rng;
 
 use crate::{
     collect::engines::timeline::PageQuery,
-    demand::Learner,
+    demand::{Learner, Settings},
     model::{
-        block::PAGES_NEEDED,
+        block::{BlockCutter, PAGES_NEEDED},
         histogram::{Bucket, Histogram},
-        observation::{HpaSettings, Observation, ObservedPod, Replicas},
+        observation::{Observation, ObservedPod, Replicas},
         page::{EngineMetrics, LatencyHistograms, Page},
         pod::Pod,
         time::{Moment, Spans},
@@ -54,7 +54,7 @@ impl FaultyEngine {
         let mut histogram = |seconds: f64, count: f64| {
             let mut shown =
                 |truth: f64| if random.u32(..40) == 0 { ABSURD[random.usize(..ABSURD.len())] } else { truth };
-            let buckets = [(0.05, 0.5), (1.0, 0.9), (2.5, 0.99), (f64::INFINITY, 1.0)]
+            let buckets = [(0.05, 0.5), (1.0, 0.99), (2.5, 0.999), (f64::INFINITY, 1.0)]
                 .map(|(bound, share)| Bucket { bound, count: shown(count * share) });
             let (seconds, count) = (shown(seconds), shown(count));
             let kept = buckets.into_iter().filter(|_| random.u32(..20) > 0).collect();
@@ -86,7 +86,7 @@ fn decisions(metadata: &[(&str, &str)], seed: u64, later: fn(f64) -> Work) -> Ve
     // Half of the runs are cold when the later work begins.
     let first_second = if seed.is_multiple_of(2) { 0 } else { 600 };
 
-    let mut decisions = Vec::new();
+    let (mut cutter, mut decisions) = (BlockCutter::default(), Vec::new());
     for second in first_second..1200_u32 {
         let now = Moment(i64::from(second) * 1000);
         let earlier = Work { running: (8.0 + 6.0 * (f64::from(second) / 40.0).sin()).round(), waiting: 0.0 };
@@ -96,27 +96,31 @@ fn decisions(metadata: &[(&str, &str)], seed: u64, later: fn(f64) -> Work) -> Ve
             continue;
         }
         let observe = |(number, engine): (usize, &FaultyEngine)| ObservedPod {
-            record: Arc::new(Pod { id: number.to_string().into(), ready: ready.clone(), ..Pod::default() }),
+            record: Arc::new(Pod {
+                id: number.to_string().into(),
+                name: number.to_string().into(),
+                ready: ready.clone(),
+                ..Pod::default()
+            }),
             readings: query.readings(&engine.pages, now),
         };
-        let observation = Observation {
-            now,
-            replicas: Replicas::Scale { spec: PODS, status: PODS },
-            pods_per_replica: 1,
-            hpa_settings: HpaSettings::default(),
-            pods: engines.iter().enumerate().map(observe).collect(),
-            pods_known_since: Moment(0),
-            query_value: None,
-            activation_query: None,
-            groups: None,
-            gateway: None,
-            staleness: None,
-        };
-        learner.learn(&trigger, &observation);
-        decisions.extend(decide(&trigger, &observation, Some(&learner.learned)).ok().filter(|_| second > 600));
+        let pods = engines.iter().enumerate().map(observe).collect();
+        let observation =
+            Observation { pods, ..Observation::of_nothing(now, Replicas::Scale { spec: PODS, status: PODS }) };
+        let goal = trigger.signal.goal().copied();
+        let settings = Settings { goal, most_running: goal.is_none().then_some(24.0), ..Settings::default() };
+        cutter.cut(&observation).inspect(|block| learner.learn(block, &settings));
+        decisions.extend(decide(&trigger, &observation, Some(learner.demand())).ok().filter(|_| second > 600));
     }
     assert!(decisions.len() > 30);
     decisions
+}
+
+/// Nearly every decision has one.
+fn proposals(decisions: &[Decision]) -> Vec<u32> {
+    let proposals: Vec<_> = decisions.iter().filter_map(|decision| decision.proposal).collect();
+    assert!(proposals.len() > decisions.len() * 9 / 10, "{decisions:?}");
+    proposals
 }
 
 const GOALS: [&[(&str, &str)]; 2] = [&[("ttft", "2s")], &[("ttft", "1s"), ("itl", "50ms"), ("percentile", "99")]];
@@ -125,9 +129,8 @@ const GOALS: [&[(&str, &str)]; 2] = [&[("ttft", "2s")], &[("ttft", "1s"), ("itl"
 fn a_goal_never_shrinks_a_workload_whose_queue_is_growing() {
     let growing = |seconds: f64| Work { running: 2.0, waiting: (3.0 + seconds / 20.0).floor() };
     for seed in 0..SEEDS {
-        for decision in decisions(GOALS[seed as usize / 2 % 2], seed, growing) {
-            assert!(decision.proposal.is_none_or(|replicas| replicas >= PODS), "seed {seed}: {decision:?}");
-        }
+        let proposals = proposals(&decisions(GOALS[seed as usize / 2 % 2], seed, growing));
+        assert!(proposals.iter().all(|replicas| *replicas >= PODS), "seed {seed}: {proposals:?}");
     }
 }
 
@@ -136,11 +139,10 @@ fn a_goal_never_grows_an_idle_workload_and_ends_by_shrinking_it() {
     for seed in 0..SEEDS {
         let decisions = decisions(GOALS[seed as usize / 2 % 2], seed, |_| Work { running: 0.0, waiting: 0.0 });
         // The earlier load is in the mean for the first minutes.
-        let proposals = || decisions[12..].iter().filter_map(|decision| decision.proposal);
+        let proposals = proposals(&decisions[12..]);
         assert!(
-            proposals().max() <= Some(PODS) && proposals().min() <= Some(1),
-            "seed {seed}: {:?}",
-            proposals().collect::<Vec<_>>()
+            proposals.iter().all(|replicas| *replicas <= PODS) && proposals.iter().any(|replicas| *replicas <= 1),
+            "seed {seed}: {proposals:?}"
         );
     }
 }

@@ -1,9 +1,11 @@
 mod batching;
+mod engines;
 mod faulty_pages;
 mod gateways;
 mod manifests;
 mod restarts;
 mod runs;
+mod stuck_pods;
 
 use serde_json::{Value, json};
 

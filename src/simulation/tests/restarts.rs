@@ -78,7 +78,8 @@ fn an_absurd_model_never_shrinks_an_overloaded_workload_and_is_soon_corrected() 
     // The load doubles a minute before the restart.
     let overloaded = scenario(2, 40, &[3.0, 7.0, 7.0, 7.0], &[LONG_ANSWERS]);
     let (_, untouched) = restart_at(11, &overloaded, &|_| {});
-    let idle_gap = |statuses: &[TriggerStatus]| statuses[60].batching.as_ref().unwrap().idle_gap_seconds.unwrap();
+    let capacity =
+        |statuses: &[TriggerStatus]| statuses[60].batching.as_ref().unwrap().requests_per_second_per_replica.unwrap();
     for replica in absurdities {
         let (outcome, statuses) = restart_at(11, &overloaded, &|stored| {
             stored["replica"] = replica.clone();
@@ -88,10 +89,10 @@ fn an_absurd_model_never_shrinks_an_overloaded_workload_and_is_soon_corrected() 
         let replicas: Vec<_> = outcome.seconds[11 * 60..].iter().step_by(15).map(|second| second.replicas).collect();
         assert!(replicas[..12].is_sorted(), "{replica}: {replicas:?}");
         assert!((4..=6).contains(replicas.last().unwrap()), "{replica}: {replicas:?}");
-        let ratio = idle_gap(&statuses) / idle_gap(&untouched);
+        let ratio = capacity(&statuses) / capacity(&untouched);
         assert!(
-            (0.67..1.5).contains(&ratio),
-            "{replica}: after 15 minutes, the idle gap is {ratio} times the true one"
+            (0.75..1.25).contains(&ratio),
+            "{replica}: after 15 minutes, the capacity is {ratio} times the true one"
         );
     }
 }

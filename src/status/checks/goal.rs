@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::{Evidence, Finding};
 use crate::{
+    demand::Fault,
     model::time::brief,
     status::goal::{GoalStatus, LatencyStatus},
 };
 
-const OUT_OF_REACH_GRACE: Duration = Duration::from_secs(60);
-/// Beyond one start-up, which is how long a rise in traffic may be late for.
-const MISSED_GRACE: Duration = Duration::from_secs(5 * 60);
+/// A few blocks.
+const GRACE: Duration = Duration::from_secs(60);
+const NOT_MEASURABLE_GRACE: Duration = Duration::from_secs(5 * 60);
 
 /// `ttft 2s at p95`.
 fn stated(goal: &GoalStatus, latency: &LatencyStatus) -> String {
@@ -36,7 +37,7 @@ pub fn not_measurable(Evidence { status, .. }: &Evidence<'_>) -> Option<Finding>
     } else {
         return None;
     };
-    Some(finding.condition_after(MISSED_GRACE, "GoalNotMeasurable"))
+    Some(finding.condition_after(NOT_MEASURABLE_GRACE, "GoalNotMeasurable"))
 }
 
 pub fn out_of_reach(evidence: &Evidence<'_>) -> Option<Finding> {
@@ -45,36 +46,52 @@ pub fn out_of_reach(evidence: &Evidence<'_>) -> Option<Finding> {
     let fix =
         "raise the goal, or use a faster GPU or model; until then, replicas are added only to keep the queue short";
     let finding = Finding::failure(format!("{} is out of reach: {why}", stated(goal, latency)), fix);
-    Some(finding.condition_after(OUT_OF_REACH_GRACE, "LateWithoutQueue"))
+    Some(finding.condition_after(GRACE, "LateWithoutQueue"))
 }
 
-/// The last hour says that it matters, and the last minute that it is still going on.
 pub fn met(evidence: &Evidence<'_>) -> Option<Finding> {
     let goal = measurable_goal(evidence)?;
-    let in_reach = || goal.latencies.iter().filter(|latency| latency.out_of_reach.is_none());
-    let counted = || in_reach().filter_map(|latency| Some((latency, latency.met_percent?)));
+    let counted = || goal.latencies.iter().filter_map(|latency| Some((latency, latency.met_percent?)));
     let missed = counted().filter(|(latency, met)| latency.being_missed || *met < goal.percentile);
     let Some((latency, met)) = missed.max_by_key(|(latency, _)| latency.being_missed) else {
         let shares =
-            counted().map(|(own, met)| format!("{}: {met:.1}% met it in about the last hour", stated(goal, own)));
+            counted().map(|(own, met)| format!("{}: {met:.1}% met it in {}", stated(goal, own), own.counted_time()));
         return Some(match shares.collect::<Vec<_>>() {
             none if none.is_empty() => {
-                Finding::skipped(format!("{} has had no traffic yet", stated(goal, in_reach().next()?)))
+                Finding::skipped(format!("{} has had no traffic yet", stated(goal, goal.latencies.first()?)))
             }
             shares => Finding::ok(shares.join("; ")),
         });
     };
-    let (reason, fix) = match goal.starved {
-        true => ("CannotGrow", "raise maxReplicaCount, or find GPUs for the Pending pods"),
-        false => (
+    let has_stuck_pod = evidence.status.batching.as_ref().is_some_and(|batching| !batching.stuck_pods.is_empty());
+    let (reason, fix) = match () {
+        _ if latency.out_of_reach.is_some() => ("TooManyLate", "raise the goal, or use a faster GPU or model"),
+        _ if has_stuck_pod => ("TooManyLate", "delete the pod that is stuck"),
+        _ if goal.starved => ("CannotGrow", "raise maxReplicaCount, or find GPUs for the Pending pods"),
+        _ => (
             "TooManyLate",
-            "the scaler is adding headroom; for sudden bursts, raise minReplicaCount or shorten the pods' start-up",
+            "the goal is kept over a day; for sudden bursts, raise minReplicaCount or shorten the pods' start-up",
         ),
     };
-    let finding =
-        Finding::warning(format!("{}: only {met:.1}% met it in about the last hour", stated(goal, latency)), fix);
-    let grace = MISSED_GRACE + evidence.longest_start_up.min(MISSED_GRACE * 3);
-    Some(if latency.being_missed { finding.condition_after(grace, reason) } else { finding })
+    let finding = Finding::warning(
+        format!("{}: only {met:.1}% met it in {}", stated(goal, latency), latency.counted_time()),
+        fix,
+    );
+    Some(if latency.being_missed { finding.condition_after(GRACE, reason) } else { finding })
+}
+
+pub fn stuck_pods(Evidence { status, .. }: &Evidence<'_>) -> Option<Finding> {
+    let stuck = &status.batching.as_ref()?.stuck_pods;
+    let pod = stuck.first()?;
+    let (reason, how) = match pod.fault {
+        Fault::Hung => ("Hung", "makes no tokens"),
+        Fault::Slow => ("Slow", "is far slower than the other pods"),
+    };
+    let others = if stuck.len() > 1 { format!(", and {} more are stuck", stuck.len() - 1) } else { String::new() };
+    let cause = format!("pod {} is Ready and has {:.0} requests, but {how}{others}", pod.name, pod.requests);
+    let fix =
+        format!("read kubectl logs -n {0} {1}, and then kubectl delete pod -n {0} {1}", status.namespace, pod.name);
+    Some(Finding::failure(cause, fix).condition_after(Duration::ZERO, reason))
 }
 
 pub fn mixes_unstreamed(evidence: &Evidence<'_>) -> Option<Finding> {
@@ -137,7 +154,7 @@ mod tests {
         let goal = GoalStatus { percentile: 95.0, latencies: vec![latency], ..GoalStatus::default() };
         let found = findings(TriggerStatus { goal: Some(goal), ..TriggerStatus::default() });
         assert!(found[0] == (Level::Failure, "ttft 150ms at p95 is out of reach: it takes 180ms".into()));
-        assert!(found[1].1.contains("buckets of 100ms and 250ms"));
+        assert!(found.iter().any(|(_, message)| message.contains("buckets of 100ms and 250ms")));
     }
 
     #[test]

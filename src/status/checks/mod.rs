@@ -29,6 +29,7 @@ const CHECKS: &[Check] = &[
     check("value", value::current),
     check("value", pods::silent).raises("PodsSilent"),
     check("gateway", waking::gateway).raises("PodsSilent"),
+    check("pods", goal::stuck_pods).raises("PodStuck").of_workload(),
     check("goal", goal::out_of_reach).raises("GoalOutOfReach"),
     check("goal", goal::met).raises("GoalMissed"),
     check("goal", goal::mixes_unstreamed),

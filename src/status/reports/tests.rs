@@ -397,11 +397,14 @@ async fn a_condition_ends_when_its_trigger_is_removed() {
 
 #[test]
 fn the_stored_report_of_v1alpha1_is_read_whole() {
+    /// Working figures of the way in which 0.2.0 found its headroom. What they led to, `fullness`, is read.
+    const RETIRED: [&str; 4] = ["slowdown", "light", "lightLate", "unqueuedLate"];
     fn assert_within(stored: &Value, written: &Value, path: &str) {
         match stored {
-            Value::Object(fields) => {
-                fields.iter().for_each(|(key, own)| assert_within(own, &written[key], &format!("{path}.{key}")))
-            }
+            Value::Object(fields) => fields
+                .iter()
+                .filter(|(key, _)| !RETIRED.contains(&key.as_str()))
+                .for_each(|(key, own)| assert_within(own, &written[key], &format!("{path}.{key}"))),
             Value::Array(items) => {
                 items.iter().enumerate().for_each(|(at, own)| assert_within(own, &written[at], path))
             }

@@ -8,9 +8,9 @@ use super::StatusTracker;
 use crate::{
     collect::{agents::status::NodeStatus, prometheus::probe::PrometheusServer},
     model::{
-        groups::is_worker,
         observation::{NoSampleReason, Observation, ObservedPod},
         pod::{Phase, Pod},
+        replica::groups::is_worker,
         scaled_object::{ObjectName, TriggerKey, written_entries},
         trigger::{TriggerRequest, depends_on_environment},
         units::Milli,

@@ -46,7 +46,7 @@ pub struct TrackedTrigger {
     /// The totals that its report had when that was last read.
     pub stored_usage: Option<GpuUsage>,
     pub has_seen_report: bool,
-    pub(in crate::status) memory: Memory,
+    pub(in super::super) memory: Memory,
     last_observed: Moment,
 }
 

@@ -11,10 +11,10 @@ use crate::{
     kube::healer::schedule::Hpa,
     model::{
         error::{NotFound, ScalerError},
-        groups::WORKER_LABEL,
         observation::Replicas,
         pod::Pod,
         push::Sleep,
+        replica::groups::WORKER_LABEL,
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
         selector::Selector,
         time::{HISTORY, Moment},

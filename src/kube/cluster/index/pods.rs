@@ -8,9 +8,9 @@ use std::{
 };
 
 use crate::model::{
-    groups::{GROUP_LABEL, SET_LABEL},
     pairs::Pairs,
     pod::{KubernetesPod, Phase, Pod, PodGroup, PodOrigin},
+    replica::groups::{GROUP_LABEL, SET_LABEL},
     selector::Selector,
     time::Moment,
 };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    num::NonZeroU32,
     time::{Duration, SystemTime},
 };
 
@@ -15,6 +16,7 @@ use super::{Item, Kind};
 use crate::{
     kube::cluster::index::{Namespace, PodUpdate},
     model::{
+        arguments::Arguments,
         pod::{KubernetesPod, PodNetwork, PodTrouble, TroubleKind},
         text::printable,
         time::Moment,
@@ -40,6 +42,8 @@ pub struct Spec {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct ContainerSpec {
+    command: Vec<String>,
+    args: Vec<String>,
     ports: Vec<ContainerPort>,
     resources: Resources,
 }
@@ -114,6 +118,7 @@ impl Kind for Pods {
             trouble,
             group_size: pod.metadata.annotations.group_size.and_then(|size| size.parse().ok()).unwrap_or(0),
             gpus: requested_gpus(&pod.spec.containers),
+            batch_limit: pod.spec.containers.iter().find_map(ContainerSpec::batch_limit),
             node: Some(pod.spec.node_name).filter(|node| !node.is_empty()).map(Into::into),
             labels: pod.metadata.labels.iter().collect(),
             containers: containers.filter_map(|c| Some((c.name, c.id.split_once("://")?.1.to_owned()))).collect(),
@@ -136,6 +141,12 @@ impl Kind for Pods {
 
     fn keys(namespace: &Namespace) -> Vec<String> {
         namespace.pods.uids().map(Into::into).collect()
+    }
+}
+
+impl ContainerSpec {
+    fn batch_limit(&self) -> Option<NonZeroU32> {
+        Arguments::of(&self.command, &self.args).batch_limit()
     }
 }
 

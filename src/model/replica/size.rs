@@ -2,11 +2,12 @@
 //!
 //! Too small a size would hide an overload, so a missing pod must never lower it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use super::{
+use super::Replica;
+use crate::model::{
     observation::Replicas,
-    pod::{Phase, Pod, PodGroup},
+    pod::{Phase, Pod},
     time::Moment,
 };
 
@@ -58,11 +59,8 @@ fn live(pods: &[Arc<Pod>]) -> impl Iterator<Item = &Arc<Pod>> {
 }
 
 fn largest_group(pods: &[Arc<Pod>]) -> Option<u32> {
-    let mut sizes: BTreeMap<PodGroup, u32> = BTreeMap::new();
-    for group in live(pods).filter_map(|pod| pod.group) {
-        *sizes.entry(group).or_default() += 1;
-    }
-    sizes.into_values().max()
+    let groups = Replica::all(live(pods), |pod| pod.group).into_iter().filter(|replica| replica.is_group);
+    groups.map(|group| group.members.len() as u32).max()
 }
 
 /// A workload is steady when it is not changing, all its pods are Ready, and they divide evenly.

@@ -3,9 +3,10 @@
 //! A group counts like one pod that has all of the group's GPUs and pages. So a target means the same for a replica of
 //! any size. A group is Ready while all of its pods are.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use super::{
+use super::Replica;
+use crate::model::{
     metric::EngineMetric,
     observation::{NoSampleReason, ObservedPod, PodReadings},
     pod::{Phase, Pod},
@@ -49,8 +50,6 @@ impl Groups {
 
     /// The pods that a decision counts, and how many of them make a replica.
     pub fn combine(&self, signal: &Signal, aggregation: Aggregation) -> (Vec<ObservedPod>, u32) {
-        let mut groups: BTreeMap<_, Vec<&ObservedPod>> = BTreeMap::new();
-        self.pods.iter().for_each(|pod| groups.entry(pod.group).or_default().push(pod));
         // Each page has a batch of its own, which the learner has to see apart.
         let keeps_workers = signal.is_learned() && !self.are_workers_headless;
         let how = match signal {
@@ -59,7 +58,7 @@ impl Groups {
             _ => Aggregation::Sum,
         };
         let mut combined = Vec::new();
-        for members in groups.values() {
+        for Replica { members, .. } in &Replica::all(&self.pods, |pod| pod.group) {
             // A leader that only routes has no GPU, and that is no silence.
             let some_request_gpus = members.iter().any(|member| member.requested_gpus() > 0);
             let is_counted = |member: &&ObservedPod| {

@@ -1,0 +1,191 @@
+//! Plays about the past day with each headroom.
+//!
+//! Each has a shadow fleet, which notes how many requests it met at each pressure. The real fleet shows how late each
+//! pressure is. So what is learned now prices the whole day, and a pause or a lack of GPUs changes nothing.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Headroom, Settings, Trial, fading,
+    forecast::Forecast,
+    lateness_curve::{LOAD_STEPS, LatenessCurve, PRESSURES},
+    shadow::{Backlog, ShadowFleet},
+};
+use crate::model::{block::BLOCK, goal::Goal, time::Moment};
+
+pub const MEMORY: Duration = Duration::from_secs(24 * 3600);
+/// Backlogs this close together are one episode. Beyond about this many times a day's allowed lateness, an episode
+/// counts only by its logarithm, so that one burst buys no day of replicas.
+const EPISODE_MEMORY: Duration = Duration::from_secs(20 * 60);
+const LARGE_EPISODE: f64 = 1.5;
+
+/// Fading sums. They are a part of the stored report.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BacktestSums {
+    /// Those with traffic.
+    blocks: f64,
+    requests: f64,
+    /// For `ttft` and `itl`.
+    curves: [LatenessCurve; 2],
+    /// One for each headroom, and last one that changed its headroom as the real fleet did.
+    shadows: Vec<ShadowSums>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ShadowSums {
+    replica_blocks: f64,
+    /// At each pressure.
+    requests: [f32; PRESSURES],
+    /// Those that have met a backlog lately.
+    #[serde(skip)]
+    episode: f64,
+}
+
+/// What the backtest is told of one block. Amounts of work are in full replicas.
+pub struct Played<'a> {
+    pub requests: f64,
+    pub load: f64,
+    pub forecast: &'a Forecast,
+    pub healthy_replicas: f64,
+    /// In replica-seconds.
+    pub backlog: f64,
+    pub has_standing_queue: bool,
+    /// The real fleet's shares, for `ttft` and `itl`.
+    pub late: [Option<f64>; 2],
+}
+
+#[derive(Default)]
+pub struct Backtest {
+    pub sums: BacktestSums,
+    first: Headroom,
+    pub chosen: Headroom,
+    /// Empty after a gap.
+    fleets: Vec<ShadowFleet>,
+    real: RealFleet,
+    now: Moment,
+}
+
+#[derive(Default)]
+struct RealFleet {
+    replicas: f64,
+    backlog: Backlog,
+    had_standing_queue: bool,
+    /// New replicas have come, but take none of the requests that wait at the old ones.
+    is_catching_up: bool,
+}
+
+impl BacktestSums {
+    /// In whole requests, which take less room.
+    pub fn rounded(&self) -> Self {
+        let mut rounded = self.clone();
+        let curves = rounded.curves.iter_mut().flat_map(|curve| [&mut curve.requests, &mut curve.late]);
+        let shadows = rounded.shadows.iter_mut().map(|own| &mut own.requests);
+        curves.chain(shadows).flatten().for_each(|count| *count = count.round());
+        rounded
+    }
+
+    pub fn is_possible(&self) -> bool {
+        let most = self.requests * 1.1 + PRESSURES as f64;
+        let is_part = |counts: &[f32]| counts.iter().all(|count| (0.0..=most).contains(&f64::from(*count)));
+        (0.0..=MEMORY.div_duration_f64(BLOCK) + 1.0).contains(&self.blocks)
+            && (0.0..1e12).contains(&self.requests)
+            && [0, Headroom::all().count() + 1].contains(&self.shadows.len())
+            && self
+                .shadows
+                .iter()
+                .all(|own| is_part(&own.requests) && (self.blocks * 0.99..1e12).contains(&own.replica_blocks))
+            && self.curves.iter().all(|curve| is_part(&curve.requests) && is_part(&curve.late))
+    }
+}
+
+impl Backtest {
+    pub fn restored(sums: BacktestSums, headroom: Headroom) -> Self {
+        Self { sums, first: headroom, chosen: headroom, ..Self::default() }
+    }
+
+    pub fn skip_gap(&mut self) {
+        self.fleets.clear();
+    }
+
+    pub fn play(&mut self, block: &Played<'_>, goal: &Goal, settings: &Settings) {
+        let (sums, kept) = (&mut self.sums, fading(MEMORY));
+        let headrooms = || Headroom::all().chain([self.chosen]);
+        if self.fleets.is_empty() {
+            self.fleets.extend(headrooms().map(|headroom| ShadowFleet::new(headroom, block.forecast, settings)));
+            sums.shadows.resize_with(self.fleets.len(), ShadowSums::default);
+        }
+        self.now = self.now + BLOCK;
+        let counted = f64::from(block.requests > 0.0);
+        (sums.blocks, sums.requests) = (sums.blocks * kept + counted, sums.requests * kept + block.requests);
+        sums.curves.iter_mut().for_each(|curve| curve.decay(kept as f32));
+        self.real.teach(&mut sums.curves, block);
+
+        // A day's requests, or half-way to those so far in a shorter history.
+        let day = sums.requests * (1.0 + MEMORY.div_duration_f64(BLOCK) / sums.blocks.max(1.0)) / 2.0;
+        let large_episode = LARGE_EPISODE * goal.budget() * day;
+        for ((fleet, own), headroom) in self.fleets.iter_mut().zip(&mut sums.shadows).zip(headrooms()) {
+            let pressure = fleet.serve(block.load, self.now);
+            own.requests.iter_mut().for_each(|count| *count *= kept as f32);
+            own.replica_blocks = own.replica_blocks * kept + f64::from(fleet.replicas) * counted;
+            own.episode = own.episode * fading(EPISODE_MEMORY) + block.requests * f64::from(pressure.has_backlog());
+            let weight =
+                if pressure.has_backlog() { large_episode / (large_episode + own.episode).max(1.0) } else { 1.0 };
+            own.requests[pressure.0] += (block.requests * weight) as f32;
+            fleet.scale(headroom, block.forecast, settings, self.now);
+        }
+    }
+
+    /// Chooses the headroom, and returns every trial, fullest first. A time that is not `in_reach` buys no replicas,
+    /// but the queue is kept short.
+    pub fn choose(&mut self, goal: &Goal, in_reach: [bool; 2], batch_limit: f64) -> Vec<Trial> {
+        let sums = &self.sums;
+        let shares = |curve: &LatenessCurve, patience| curve.shares(sums.requests / sums.blocks, batch_limit, patience);
+        let shares = [
+            match goal.ttft.filter(|_| in_reach[0]) {
+                Some(ttft) => shares(&sums.curves[0], ttft),
+                None => shares(&LatenessCurve::default(), BLOCK),
+            },
+            goal.itl.filter(|_| in_reach[1]).map_or([0.0; PRESSURES], |_| shares(&sums.curves[1], Duration::MAX)),
+        ];
+        let trial = |(own, headroom): (&ShadowSums, Headroom)| {
+            let late_below = |pressures: usize| {
+                let late =
+                    |shares: &[f32]| shares.iter().zip(&own.requests).map(|(share, count)| share * count).sum::<f32>();
+                shares.each_ref().map(|shares| f64::from(late(&shares[..pressures])) / sums.requests)
+            };
+            Trial {
+                headroom,
+                mean_replicas: own.replica_blocks / sums.blocks,
+                late: late_below(PRESSURES),
+                steadily_late: late_below(LOAD_STEPS).into_iter().fold(0.0, f64::max),
+                span: BLOCK.mul_f64(sums.blocks),
+            }
+        };
+        let played = sums.shadows.iter().filter(|_| sums.blocks >= 1.0 && sums.requests >= 1.0);
+        let mut trials: Vec<_> = played.zip(Headroom::all().chain([self.chosen])).map(trial).collect();
+        if let Some(steered) = trials.pop() {
+            self.chosen = Headroom::choose(&trials, &steered, self.first, goal.budget(), batch_limit);
+        }
+        trials
+    }
+}
+
+impl RealFleet {
+    fn teach(&mut self, curves: &mut [LatenessCurve; 2], block: &Played<'_>) {
+        let has_grown = std::mem::replace(&mut self.replicas, block.healthy_replicas) < block.healthy_replicas;
+        let had_standing_queue = std::mem::replace(&mut self.had_standing_queue, block.has_standing_queue);
+        self.is_catching_up = (self.is_catching_up || has_grown) && had_standing_queue;
+        if self.replicas > 0.0 {
+            // The same arithmetic as for a shadow fleet, so that its errors cancel. It keeps no backlog that is not there.
+            let pressure = self.backlog.advance(block.load, self.replicas);
+            self.backlog.0 = self.backlog.0.min(block.backlog);
+            for (curve, late) in curves.iter_mut().zip(block.late).filter(|_| !self.is_catching_up) {
+                late.inspect(|late| curve.add(pressure, block.requests, *late));
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The load that a replica started now will meet: the level of the last minutes, its rise, and what clears a backlog.
+//!
+//! A goal and `policy: forecast` share it, each with a series in its own units.
+
+use std::time::Duration;
+
+use crate::model::time::MAX_WINDOW;
+
+/// A longer mean is used only while it stays within this many times the noise of every shorter one. The HPA keeps its
+/// highest proposal for minutes, so a quick level costs little.
+const STEADY_ERROR: f64 = 0.7;
+/// A backlog is cleared in a start-up and this many seconds, by at most this share of the level.
+const CLEARING_SECONDS: f64 = 60.0;
+const MAX_CLEARING: f64 = 0.5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Forecast {
+    /// The mean for as long as the series has been steady.
+    pub level: f64,
+    pub steady_for: Duration,
+    /// What a lasting rise adds until a new replica is Ready.
+    pub rise: f64,
+    /// The usual change between two blocks.
+    pub noise: f64,
+    pub start_up: Duration,
+}
+
+impl Forecast {
+    /// `series` is latest first, with one value for each `block`. The level is a mean over `window` at least.
+    pub fn of(series: &[f64], block: Duration, window: Duration, start_up: Duration) -> Self {
+        let noise = noise(series);
+        let fewest = (window.div_duration_f64(block) as usize).max(1);
+        let blocks = steady_blocks(series, STEADY_ERROR * noise).max(fewest).min(series.len());
+        let (level, steady_for) = (mean(&series[..blocks]), block * blocks as u32);
+        // A mean lags by half its length, and the HPA by a block. A history says nothing of a time that is much further ahead than it is long.
+        let ahead = (start_up.min(MAX_WINDOW * 2) + steady_for / 2 + block).div_duration_f64(block);
+        Self { level, steady_for, rise: (slope(series, noise) * ahead).min(level), noise, start_up }
+    }
+
+    /// What it takes to clear a backlog soon after new replicas are Ready. `backlog` is in the series' units times seconds.
+    pub fn clearing(&self, backlog: f64) -> f64 {
+        (backlog / (CLEARING_SECONDS + self.start_up.as_secs_f64())).min(MAX_CLEARING * self.level)
+    }
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len().max(1) as f64
+}
+
+/// The largest change is left out, as it may be a true step.
+fn noise(series: &[f64]) -> f64 {
+    let mut changes: Vec<_> = series.windows(2).map(|pair| (pair[0] - pair[1]).abs()).collect();
+    changes.sort_by(f64::total_cmp);
+    changes.pop();
+    mean(&changes)
+}
+
+/// The longest mean that agrees with every shorter one. That is long under steady noise, and short after a step.
+fn steady_blocks(series: &[f64], error: f64) -> usize {
+    let (mut low, mut high) = (f64::MIN, f64::MAX);
+    let agrees = |blocks: &usize| {
+        let (mean, error) = (mean(&series[..*blocks]), error / (*blocks as f64).sqrt());
+        (low, high) = (low.max(mean - error), high.min(mean + error));
+        low <= high
+    };
+    (1..=series.len()).take_while(agrees).count()
+}
+
+/// The rise for each block, between the medians of the series' thirds. It takes two rises, so a step is no trend.
+fn slope(series: &[f64], noise: f64) -> f64 {
+    let third = series.len() / 3;
+    if third < 2 {
+        return 0.0;
+    }
+    let [last, middle, first] = [0, 1, 2].map(|number| {
+        let mut part = series[number * third..][..third].to_vec();
+        part.sort_by(f64::total_cmp);
+        (part[third / 2] + part[(third - 1) / 2]) / 2.0
+    });
+    let (lesser, chance) = ((last - middle).min(middle - first), noise / (third as f64).sqrt());
+    if lesser > chance { ((last - first) / 2.0).min(2.0 * (lesser - chance)) / third as f64 } else { 0.0 }
+}

@@ -1,0 +1,92 @@
+//! From one pod's pages to a block.
+
+use std::time::Duration;
+
+use super::{Gauge, PASSING_THROUGH, ReplicaBlock};
+use crate::model::{histogram::Histogram, time::Moment};
+
+/// Over a shorter time, single steps of the engine would show.
+const MIN_BLOCK: Duration = Duration::from_secs(5);
+/// No replica has more requests than this, starts more in a second, or makes a token sooner.
+const MAX_REQUESTS: f64 = 1e6;
+const MAX_ADMISSIONS: f64 = 1e4;
+const MIN_GAP: f64 = 1e-4;
+
+/// The parts of a page that tell how full a batching engine is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BatchSample {
+    pub at: Moment,
+    pub running: f64,
+    pub waiting: f64,
+    /// From 0 to 1, or 0 where the page does not tell.
+    pub kv_share: f64,
+    pub first_token: Histogram,
+    pub between_tokens: Histogram,
+    /// Its first tokens include requests that are not streamed, whose first token is recorded late.
+    pub mixes_unstreamed: bool,
+}
+
+impl BatchSample {
+    pub fn is_plausible(&self) -> bool {
+        [self.running, self.waiting].iter().all(|gauge| (0.0..=MAX_REQUESTS).contains(gauge))
+    }
+
+    /// The requests that wait for room.
+    pub fn queue(&self) -> f64 {
+        (self.waiting - PASSING_THROUGH).max(0.0)
+    }
+
+    /// Whether a few more requests, of the size of those that it runs, would fit.
+    fn has_room_in_cache(&self) -> bool {
+        self.kv_share * (1.0 + PASSING_THROUGH / self.running.max(1.0)) < 0.9
+    }
+
+    pub(super) fn is_block_after(&self, start: &Self) -> bool {
+        self.at.since(start.at) >= MIN_BLOCK
+    }
+}
+
+impl ReplicaBlock {
+    /// `later` are oldest first. `None` after a restart of the engine, and for figures that cannot all be true.
+    pub(super) fn between(start: &BatchSample, later: &[BatchSample]) -> Option<Self> {
+        let (end, samples) = (later.last()?, || std::iter::once(start).chain(later));
+        let gauge = |read: fn(&BatchSample) -> f64| Gauge {
+            first: read(start),
+            last: read(end),
+            least: samples().map(read).fold(f64::MAX, f64::min),
+            mean: samples().map(read).sum::<f64>() / (later.len() + 1) as f64,
+            most: samples().map(read).fold(0.0, f64::max),
+        };
+        let running = gauge(|sample| sample.running);
+        // A page is written after the step's finished requests have left, so a full batch can read a little low.
+        let is_at_limit = |sample: &&BatchSample| {
+            sample.queue() > 0.0 && sample.running >= (0.98 * running.most).floor() && sample.has_room_in_cache()
+        };
+        // People choose powers of two, so less proves such a limit.
+        let touches = samples().filter(|sample| sample.running == running.most && sample.waiting > 0.0).count();
+        let touches_usual_limit = touches >= 2 && running.most >= 16.0 && (running.most as u32).is_power_of_two();
+        let block = Self {
+            seconds: end.at.since(start.at).as_secs_f64(),
+            running,
+            waiting: gauge(|sample| sample.waiting),
+            kv_cache: gauge(|sample| sample.kv_share),
+            was_at_batch_limit: touches_usual_limit || samples().filter(is_at_limit).count() >= 3.min(later.len() + 1),
+            first_tokens: end.first_token.since(&start.first_token)?,
+            gaps: end.between_tokens.since(&start.between_tokens)?,
+            ..Self::default()
+        };
+        block.is_consistent().then_some(block)
+    }
+
+    /// The gauges can miss a short burst, but they cannot miss many times the work that they show.
+    fn is_consistent(&self) -> bool {
+        let in_flight = self.running.most + self.waiting.most + 1.0;
+        self.batch() <= 4.0 * in_flight
+            && self.prefilling() <= 20.0 * in_flight
+            && self.first_tokens.count <= MAX_ADMISSIONS * self.seconds
+            && self.gap().is_none_or(|gap| gap >= MIN_GAP)
+            && (self.gaps.count > 0.0 || self.gaps.seconds == 0.0)
+            && (self.first_tokens.count == 0.0 || self.first_tokens.seconds + self.gaps.seconds > 0.0)
+            && self.gaps.agrees_with_buckets()
+    }
+}

@@ -1,0 +1,151 @@
+//! The guards. Each may raise, lower or hold the total that those before it left, and says why.
+//!
+//! The HPA computes `ceil(value / target)`, and makes no allowance for starting, silent or stuck pods. So these do.
+
+use std::time::Duration;
+
+use super::{
+    Case,
+    decision::{Effect, Step},
+};
+use crate::model::{
+    block::BatchSample,
+    observation::{ObservedPod, Replicas},
+    text::counted,
+    trigger::{Policy, Signal},
+    units::Milli,
+};
+
+/// `None`, or the total that it was given, changes nothing.
+type Guard = fn(&Case<'_>, Milli) -> Option<Step>;
+
+/// In the order in which they apply, each with its rule as `explain` prints it.
+pub const GUARDS: &[(&str, Guard)] = &[
+    ("no pod is serving, so the replicas hold", none_serving),
+    ("the goal has been measured for under a minute, so no replica is removed", goal_too_new),
+    ("the requests hardly decode, so no replica is removed", hardly_decodes),
+    ("larger batches have not been seen to run, so replicas go step by step", unproven_batches),
+    ("a stuck pod is lost capacity", stuck_pods),
+    ("a queue is standing, so no replica is removed", standing_queue),
+    ("the correction for batching stays between the plain sum and the present replicas", within_plain_sum),
+    ("the present pods carry more than the window's mean", present_pods),
+    ("above the target: never fewer", overloaded),
+    ("silent pods keep their replicas", silent_pods),
+    ("the scaler has not seen a whole window yet, so it removes no replica", short_history),
+    ("no pod is serving, and the requests at the gateway ask for more replicas", gateway_backlog),
+    ("the demand at the gateway is not known, so no replica is removed", gateway_unknown),
+    ("the HPA's tolerance would hide the change, so the value is moved just outside it", beyond_tolerance),
+];
+
+/// A queue that has not been empty for this long is standing.
+const STANDING_TIME: Duration = Duration::from_secs(10);
+/// A backlog says little of the lasting demand, and pods that never start must not multiply. So held requests ask for
+/// no more replicas than this until one is Ready.
+const MAX_REPLICAS_BEFORE_READY: u32 = 4;
+
+impl Case<'_> {
+    fn at_least_hold(&self, total: Milli) -> Option<Step> {
+        (total < self.hold).then(|| Step::hold(self.hold))
+    }
+
+    /// A total that keeps the count as it is passes as it is.
+    fn no_fewer(&self, total: Milli) -> Option<Step> {
+        (total.covered_by(self.trigger.target).max(1) < self.formula.spec_replicas).then(|| Step::hold(self.hold))
+    }
+
+    fn for_replicas(&self, replicas: f64) -> Milli {
+        Milli::from_f64(replicas * self.trigger.target.to_f64()).unwrap_or_default()
+    }
+}
+
+fn none_serving(case: &Case<'_>, _: Milli) -> Option<Step> {
+    case.load.is_none().then(|| Step::hold(case.hold))
+}
+
+fn goal_too_new(case: &Case<'_>, total: Milli) -> Option<Step> {
+    // Any total in this range keeps the replicas, so a stored value can neither add nor remove one.
+    let least_that_holds = (case.hold - case.trigger.target + Milli::whole(1)).min(case.hold);
+    let before_restart = case.demand.and_then(|demand| demand.value_before_restart);
+    let least = before_restart.map_or(case.hold, |value| value.clamp(least_that_holds, case.hold));
+    case.is_goal_too_new().then(|| Step::hold(total.max(least)))
+}
+
+fn hardly_decodes(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let has_traffic = case.estimate.as_ref()?.measured.forecast.level > 0.0;
+    case.at_least_hold(total).filter(|_| has_traffic && case.demand.is_some_and(|own| own.replica.hardly_decodes))
+}
+
+fn unproven_batches(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let least = case.for_replicas(case.estimate.as_ref()?.measured.least_replicas).min(case.hold);
+    (least.covered_by(case.trigger.target) > total.covered_by(case.trigger.target).max(1)).then(|| Step::to(least))
+}
+
+/// If every new pod hangs too, replacing them must not go on to the maximum. So this at most doubles what is needed.
+fn stuck_pods(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let stuck = &case.estimate.as_ref().and(case.demand).filter(|demand| !demand.stuck.is_empty())?.stuck;
+    let needed = case.trigger.target * total.covered_by(case.trigger.target).max(1);
+    let lost = case.for_replicas(stuck.iter().map(|pod| pod.share).sum());
+    let step = Step::to((needed + lost).min(case.hold.max(needed * 2)));
+    Some(step.because(format!("{needed} + {lost} for {}", counted(stuck.len() as u64, "stuck pod"))))
+}
+
+/// It goes by the latest pages, which can be up to a block newer than the demand.
+fn standing_queue(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let (estimate, demand) = case.estimate.as_ref().zip(case.demand)?;
+    let is_healthy = |pod: &&ObservedPod| pod.is_serving() && demand.stuck.iter().all(|own| *own.name != *pod.name);
+    let stands = |samples: &[BatchSample]| {
+        let first = samples.iter().rposition(|sample| sample.at <= case.observation.now - STANDING_TIME).unwrap_or(0);
+        !samples.is_empty() && samples[first..].iter().all(|sample| sample.queue() > 0.0)
+    };
+    let is_standing = estimate.measured.queue > 2.0 * f64::from(case.counts.serving)
+        || case.observation.pods.iter().filter(is_healthy).any(|pod| stands(&pod.readings.batch));
+    case.at_least_hold(total).filter(|_| is_standing)
+}
+
+/// A forecast is meant to add replicas before the plain sum calls for them.
+fn within_plain_sum(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let plain = case.load.filter(|_| case.estimate.is_some() && case.trigger.signal.goal().is_none())?;
+    let most = if case.trigger.policy == Policy::Forecast { total } else { plain };
+    Some(Step::to(total.clamp(plain.min(case.hold), most.max(case.hold))))
+}
+
+/// Pods that joined late thin out the window's mean.
+fn present_pods(case: &Case<'_>, total: Milli) -> Option<Step> {
+    Some(Step { effect: Effect::Keeps, ..Step::to(total.max(case.counts.sum.min(case.hold))) })
+}
+
+fn overloaded(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let (mean, target) = (case.counts.mean_per_replica, case.trigger.target);
+    let step = case.at_least_hold(total).filter(|_| mean > target)?;
+    Some(step.because(format!("a Ready replica carries {mean}, and the target is {target}")))
+}
+
+fn silent_pods(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let (silent, target) = (case.counts.silent_replicas, case.trigger.target);
+    let step = (silent > Milli::ZERO).then(|| Step::hold(total.max((total + target.times(silent)).min(case.hold))))?;
+    Some(step.because(format!("{total} + {target} x {silent} silent, up to the present replicas")))
+}
+
+fn short_history(case: &Case<'_>, total: Milli) -> Option<Step> {
+    case.no_fewer(total).filter(|_| !case.history_missing.is_zero())
+}
+
+fn gateway_backlog(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let held = case.observation.gateway.as_ref().filter(|_| case.load.is_none())?.held;
+    let backlog = match &case.trigger.signal {
+        Signal::Goal(_) => case.for_replicas(held / case.demand?.replica.limit.requests),
+        signal => Milli::from_f64(held).filter(|_| signal.counts_waiting_requests())?,
+    };
+    Some(Step::to(total.max(backlog.min(case.trigger.target * MAX_REPLICAS_BEFORE_READY))))
+}
+
+fn gateway_unknown(case: &Case<'_>, total: Milli) -> Option<Step> {
+    case.why_gateway_is_unknown().and(case.no_fewer(total))
+}
+
+/// A goal's value is ours to choose, and its headroom does not pay for a replica that comes late.
+fn beyond_tolerance(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let is_settled = matches!(case.observation.replicas, Replicas::Scale { spec, status } if spec == status);
+    case.trigger.signal.goal().filter(|_| is_settled)?;
+    case.formula.value_that_acts(total, case.trigger.target).map(Step::to)
+}

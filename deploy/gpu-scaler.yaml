@@ -197,6 +197,8 @@ rules:
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   # The replica counts of any other kind, and nothing else of it.
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+  # For deletion costs. The ValidatingAdmissionPolicy refuses any other change.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, create, update]}
@@ -538,6 +540,7 @@ spec:
             - --shutdown-delay=5s
             - --heal-hpa=true
             - --reports
+            - --deletion-costs
             - --lease=keda/gpu-scaler
             - --agent-listen=:6001
             - --agent-service-account=keda/gpu-scaler-agent
@@ -565,3 +568,63 @@ spec:
               drop:
               - ALL
             readOnlyRootFilesystem: true
+---
+# RBAC can only allow a patch of the whole object. This confines the scaler's patches to its own annotations.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: scaler
+    app.kubernetes.io/instance: gpu-scaler
+    app.kubernetes.io/name: gpu-scaler
+  name: gpu-scaler.keda
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], resources: [pods], operations: [UPDATE]}
+      - {apiGroups: [autoscaling], apiVersions: ["*"], resources: [horizontalpodautoscalers], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: scaler
+      expression: request.userInfo.username == 'system:serviceaccount:keda:gpu-scaler'
+  variables:
+    - name: cost
+      expression: "'controller.kubernetes.io/pod-deletion-cost'"
+    - name: mark
+      expression: "'gpu-scaler.dev/deletion-cost'"
+    - name: own
+      expression: "request.resource.resource == 'pods' ? [variables.cost, variables.mark] : ['gpu-scaler/healed-at']"
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - message: gpu-scaler may change nothing but its own annotations
+      reason: Forbidden
+      expression: >-
+        request.operation == 'UPDATE' && object.spec == oldObject.spec
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?generateName == oldObject.metadata.?generateName
+        && variables.after.all(key, key in variables.own || variables.before[?key] == variables.after[?key])
+        && variables.before.all(key, key in variables.own || key in variables.after)
+    - message: gpu-scaler may not change a deletion cost that someone else wrote
+      reason: Forbidden
+      expression: >-
+        request.operation != 'UPDATE' || !(variables.cost in variables.before)
+        || variables.before[?variables.mark].orValue('').startsWith(variables.before[variables.cost] + ' for ')
+        || variables.before[?variables.cost] == variables.after[?variables.cost]
+        && variables.before[?variables.mark] == variables.after[?variables.mark]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: scaler
+    app.kubernetes.io/instance: gpu-scaler
+    app.kubernetes.io/name: gpu-scaler
+  name: gpu-scaler.keda
+spec:
+  policyName: gpu-scaler.keda
+  validationActions: [Deny]

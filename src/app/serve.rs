@@ -43,7 +43,7 @@ use crate::{
     runtime::{clock, clock::SystemClock},
     scaler::Scaler,
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    status::{reports::Reporter, tracker::StatusTracker},
+    status::{cost_writer::CostWriter, reports::Reporter, tracker::StatusTracker},
 };
 
 #[derive(Args)]
@@ -62,6 +62,9 @@ pub struct Options {
     shutdown_delay: Duration,
     #[command(flatten)]
     kubernetes: Kubernetes,
+    /// Annotate pods before a scale-in, so that the least busy go first
+    #[arg(long, env = "GPU_SCALER_DELETION_COSTS", help_heading = "Kubernetes")]
+    deletion_costs: bool,
     #[command(flatten)]
     reporting: Reporting,
     #[command(flatten)]
@@ -84,7 +87,7 @@ struct Reporting {
     #[arg(long, env = "GPU_SCALER_REPORTS", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
           default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     reports: bool,
-    /// Let the replica that holds this Lease write reports and Events, and heal; name it after the Service that KEDA calls
+    /// Let the replica that holds this Lease write reports, Events and deletion costs, and heal; name it after the Service that KEDA calls
     #[arg(long, env = "GPU_SCALER_LEASE", value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
     lease: Option<ObjectName>,
     /// Add series for each workload to /metrics, which then shows their names to whoever reaches it
@@ -258,6 +261,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if options.reporting.reports {
         let cluster = cluster.clone().context("--reports needs Kubernetes; give --kubeconfig")?;
         Reporter::start(tracker.clone(), cluster.api.clone(), lease.clone());
+    }
+    if options.deletion_costs {
+        let cluster = cluster.clone().context("--deletion-costs needs Kubernetes; give --kubeconfig")?;
+        CostWriter::start(tracker.clone(), cluster, lease.clone());
     }
     let status_provider = StatusProvider {
         command: "serve",

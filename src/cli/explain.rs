@@ -136,6 +136,13 @@ fn draw_trigger(screen: &mut Screen, workload: &TriggerStatus) {
         screen.labelled("  Gateway", Style::Bold, &gateway.summary());
     }
     workload.activation.iter().for_each(|activation| draw_activation(screen, activation));
+    if let Some(scale_in) = &workload.scale_in {
+        screen.labelled(
+            "  Drain  ",
+            if scale_in.cut_requests > 0 { Style::Yellow } else { Style::Bold },
+            &scale_in.summary(),
+        );
+    }
     if let Some(gpu_time) = workload.gpu_usage.as_ref().and_then(super::history::gpu_time) {
         screen.labelled("  GPUs   ", Style::Bold, &gpu_time);
     }
@@ -170,7 +177,9 @@ fn draw_stuck(screen: &mut Screen, pods: &[PodStatus]) {
 
 fn draw_problem(screen: &mut Screen, Finding { level, message, fix, .. }: &Finding) {
     let style = if *level == Level::Failure { Style::Red } else { Style::Yellow };
-    screen.labelled("  Problem", style, &format!("{message}; {}", fix.as_deref().unwrap_or_default()));
+    let mut lines = fix.iter().flat_map(|fix| fix.lines());
+    screen.labelled("  Problem", style, &format!("{message}; {}", lines.next().unwrap_or_default()));
+    lines.for_each(|command| screen.verbatim(10, command));
 }
 
 fn draw_activation(screen: &mut Screen, activation: &ActivationStatus) {

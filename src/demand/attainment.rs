@@ -77,6 +77,13 @@ impl Attainment {
         }
     }
 
+    /// These were counted when they began, and did not end.
+    pub(super) fn count_cut(&mut self, cut: f64) {
+        for late in [&mut self.late, &mut self.surely_late, &mut self.possibly_late] {
+            *late = (*late + cut).min(self.total);
+        }
+    }
+
     /// About how much traffic the sums are of.
     pub fn span(&self) -> Duration {
         BLOCK.mul_f64(self.blocks)

@@ -54,6 +54,14 @@ impl Learner {
         &self.demand
     }
 
+    /// A cut request is not on time, and nor are its gaps. More headroom would not have helped, so the backtest is not told.
+    pub fn count_cut(&mut self, requests: f64, block: &WorkloadBlock) {
+        let first_tokens: f64 = block.replicas.iter().map(|own| own.first_tokens.count).sum();
+        let gaps: f64 = block.replicas.iter().map(|own| own.gaps.count).sum();
+        self.attainment[0].count_cut(requests);
+        self.attainment[1].count_cut(requests * gaps / first_tokens.max(1.0));
+    }
+
     pub fn learn(&mut self, block: &WorkloadBlock, settings: &Settings) {
         // After a gap, the blocks before it say nothing of the present.
         if self.demand.measured.as_ref().is_some_and(|last| block.end.since(last.at) > BLOCK.mul_f64(1.9)) {

@@ -1,4 +1,4 @@
-//! A Lease chooses the one replica that writes reports, Events and the healer's annotation. No answer depends on it.
+//! A Lease chooses the one replica that writes reports, Events and annotations. No answer depends on it.
 //!
 //! It moves to the replica that KEDA calls, since that one knows best what KEDA was told. Two replicas may both take
 //! themselves for the writer for a few seconds, so every write still names the version that it replaces.

@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod cluster;
+pub mod deletion_cost;
 pub mod healer;
 pub mod lease;
 pub mod reports;

@@ -17,6 +17,10 @@ impl<'a> Arguments<'a> {
         Self(words.filter(|word| !word.is_empty()).collect())
     }
 
+    pub fn words(&self) -> &[&'a str] {
+        &self.0
+    }
+
     /// The word after the flag's last use. Python's servers take `_` for `-` too.
     pub fn value(&self, flag: &str) -> Option<&'a str> {
         let is_flag = |word: &str| word.len() == flag.len() && word.replace('_', "-") == flag;

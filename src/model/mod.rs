@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod block;
+pub mod drain;
 pub mod error;
 pub mod exposition;
 pub mod fair_share;

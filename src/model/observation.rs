@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    drain::{DrainHistory, InFlight},
     gateway::GatewayReading,
+    histogram::Histogram,
     hpa::{Behavior, MetricType, Tolerance},
     metric::GpuMetric,
     pod::Pod,
@@ -36,6 +38,7 @@ pub struct Observation {
     /// The result of the trigger's query or activation query, if it has one.
     pub query_value: Option<QueryValue>,
     pub activation_query: Option<ActivationReading>,
+    pub drain: Arc<DrainHistory>,
 }
 
 impl Observation {
@@ -54,6 +57,7 @@ impl Observation {
             pods_known_since: Moment(i64::MIN),
             query_value: None,
             activation_query: None,
+            drain: Arc::default(),
         }
     }
 
@@ -158,6 +162,10 @@ pub struct PodReadings {
     pub batch: Vec<BatchSample>,
     /// It has had a metrics page at some time, perhaps before its oldest sample.
     pub has_had_page: bool,
+    /// The latest pages, oldest first. Only from a known engine.
+    pub in_flight: Vec<InFlight>,
+    /// The latest histogram of whole requests' lengths.
+    pub durations: Option<Histogram>,
 }
 
 /// What tells a backlog from lasting demand.
@@ -178,6 +186,8 @@ impl Default for PodReadings {
             queue: None,
             batch: Vec::new(),
             has_had_page: false,
+            in_flight: Vec::new(),
+            durations: None,
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct EngineMetrics {
     pub wait_ms: Option<f64>,
     pub waited: Option<f64>,
     pub latency: Option<LatencyHistograms>,
+    /// Of whole requests. Only the scrapes that read buckets have it.
+    pub durations: Option<Box<Histogram>>,
     /// Triton's counters for each model, unless the page shows which one the requests are for.
     pub models: Vec<ModelCounters>,
 }

@@ -3,6 +3,7 @@
 use std::{fmt, net::IpAddr, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
+    drain::{DeletionCost, Shutdown},
     pairs::Pairs,
     time::{Moment, Spans},
 };
@@ -63,6 +64,12 @@ pub struct KubernetesPod {
     /// The most requests that its server runs at once, where its arguments say so.
     pub batch_limit: Option<NonZeroU32>,
     pub trouble: Option<Box<PodTrouble>>,
+    /// `None` for a made-up pod that has no grace period.
+    pub shutdown: Option<Arc<Shutdown>>,
+    pub deletion_cost: Option<Box<DeletionCost>>,
+    /// When it was seen to be deleted, if that was with its whole grace period.
+    pub deleted_at: Option<Moment>,
+    pub ended_at: Option<Moment>,
 }
 
 /// Why a pod is not simply on its way to being Ready.
@@ -95,6 +102,10 @@ pub struct PodNetwork {
 }
 
 impl Pod {
+    pub fn is_live(&self) -> bool {
+        self.phase == Phase::Live
+    }
+
     /// It is Ready, and not terminating.
     pub fn is_serving(&self) -> bool {
         self.phase == Phase::Live && self.ready.holds()
@@ -113,6 +124,29 @@ impl Pod {
 
     pub fn trouble(&self) -> Option<&PodTrouble> {
         self.kubernetes()?.trouble.as_deref()
+    }
+
+    pub fn shutdown(&self) -> Option<&Shutdown> {
+        self.kubernetes()?.shutdown.as_deref()
+    }
+
+    pub fn deletion_cost(&self) -> Option<&DeletionCost> {
+        self.kubernetes()?.deletion_cost.as_deref()
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.kubernetes()?.labels.get(key)
+    }
+
+    /// That of a Deployment or of an Argo Rollout.
+    pub fn is_of_replica_set(&self) -> bool {
+        self.label("pod-template-hash").or(self.label("rollouts-pod-template-hash")).is_some()
+    }
+
+    /// Its replica's index in a LeaderWorkerSet or a StatefulSet, which remove the highest first.
+    pub fn ordinal(&self) -> Option<u32> {
+        let in_name = || self.label("statefulset.kubernetes.io/pod-name")?.rsplit('-').next();
+        self.label(super::replica::groups::GROUP_LABEL).or_else(in_name)?.parse().ok()
     }
 
     pub fn requested_gpus(&self) -> u16 {

@@ -3,7 +3,13 @@
 use std::fmt;
 
 use super::Case;
-use crate::model::{error::Undecided, observation::Replicas, trigger::ScaleToZero, units::Milli};
+use crate::model::{
+    drain::Removal,
+    error::Undecided,
+    observation::Replicas,
+    trigger::{ScaleIn, ScaleToZero},
+    units::Milli,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -17,6 +23,7 @@ pub enum Activity {
     HistoryTooShort,
     Stale,
     NothingCouldWakeIt,
+    CannotDrain,
     Idle,
     AtZero,
 }
@@ -40,6 +47,7 @@ impl fmt::Display for Activity {
             Self::Stale => "active: idle, but there may be pods that the scaler has not heard of",
             Self::PartlyUnknown => "active: a silent pod may be busy",
             Self::NothingCouldWakeIt => "active: idle, but nothing could wake it from zero (see scaleToZero)",
+            Self::CannotDrain => "active: a pod still has requests, and removing it would cut them (see scaleIn)",
             Self::Idle => "inactive: the load is not above activationTargetValue",
             Self::AtZero => "inactive: it has no replicas",
         })
@@ -70,6 +78,9 @@ impl Case<'_> {
             _ if counts.silent > 0 => Activity::PartlyUnknown,
             _ if !may_sleep => Activity::NothingCouldWakeIt,
             _ if !self.history_missing.is_zero() => Activity::HistoryTooShort,
+            _ if trigger.scale_in == ScaleIn::Auto && Removal::of(trigger, observation).would_cut_at_zero() => {
+                Activity::CannotDrain
+            }
             _ => Activity::Idle,
         })
     }

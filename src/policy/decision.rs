@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Activity, estimate::Estimate, forecast::MetricForecast};
+use super::{Activity, estimate::Estimate, forecast::MetricForecast, guards::CANNOT_DRAIN};
 use crate::model::{
     hpa::{HpaFormula, MetricType},
     observation::HpaSettings,
@@ -96,6 +96,23 @@ impl Decision {
     /// The load in the units of the target, before any guard.
     pub fn measured_load(&self, trigger: &Trigger) -> Option<Milli> {
         if trigger.signal.goal().is_some() { self.basis.measured() } else { self.load }
+    }
+
+    pub fn keeps_busy_replicas(&self) -> bool {
+        self.steps.iter().any(|step| step.rule == CANNOT_DRAIN)
+    }
+
+    /// The replicas that the HPA would propose if every pod could drain, and then those that it does propose. Both are
+    /// within the ScaledObject's bounds.
+    pub fn proposals(&self, trigger: &Trigger, settings: &HpaSettings) -> Option<[u32; 2]> {
+        let proposal = self.proposal?;
+        let unheld = self.steps.iter().position(|step| step.rule == CANNOT_DRAIN).map(|at| {
+            let total = self.steps[..at].last().map_or(self.basis.total(), |step| step.total);
+            let is_tolerated =
+                self.formula.tolerance.around(trigger.target * self.formula.spec_replicas).contains(&total);
+            if is_tolerated && trigger.signal.goal().is_none() { proposal } else { total.covered_by(trigger.target) }
+        });
+        Some([unheld.unwrap_or(proposal), proposal].map(|count| count.max(settings.min_replicas).max(1)))
     }
 
     /// What the load calls for, whatever the ScaledObject's bounds. `None` where only a formula or the HPA can tell.

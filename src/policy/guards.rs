@@ -10,9 +10,10 @@ use super::{
 };
 use crate::model::{
     block::BatchSample,
+    drain::Removal,
     observation::{ObservedPod, Replicas},
     text::counted,
-    trigger::{Policy, Signal},
+    trigger::{Policy, ScaleIn, Signal},
     units::Milli,
 };
 
@@ -34,8 +35,11 @@ pub const GUARDS: &[(&str, Guard)] = &[
     ("the scaler has not seen a whole window yet, so it removes no replica", short_history),
     ("no pod is serving, and the requests at the gateway ask for more replicas", gateway_backlog),
     ("the demand at the gateway is not known, so no replica is removed", gateway_unknown),
+    (CANNOT_DRAIN, cannot_drain),
     ("the HPA's tolerance would hide the change, so the value is moved just outside it", beyond_tolerance),
 ];
+
+pub const CANNOT_DRAIN: &str = "removing a busy replica would cut its requests, so only idle ones go";
 
 /// A queue that has not been empty for this long is standing.
 const STANDING_TIME: Duration = Duration::from_secs(10);
@@ -141,6 +145,13 @@ fn gateway_backlog(case: &Case<'_>, total: Milli) -> Option<Step> {
 
 fn gateway_unknown(case: &Case<'_>, total: Milli) -> Option<Step> {
     case.why_gateway_is_unknown().and(case.no_fewer(total))
+}
+
+/// The HPA never goes below its latest proposal, so this holds when it acts, however long it has waited.
+fn cannot_drain(case: &Case<'_>, total: Milli) -> Option<Step> {
+    case.no_fewer(total).filter(|_| case.trigger.scale_in == ScaleIn::Auto)?;
+    let least = Removal::of(case.trigger, case.observation).least_replicas().min(case.formula.spec_replicas);
+    (least > total.covered_by(case.trigger.target).max(1)).then(|| Step::hold(case.trigger.target * least))
 }
 
 /// A goal's value is ours to choose, and its headroom does not pay for a replica that comes late.

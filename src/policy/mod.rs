@@ -6,6 +6,7 @@
 mod activity;
 mod arithmetic;
 mod decision;
+mod deletion_costs;
 mod encoding;
 mod estimate;
 mod forecast;
@@ -18,7 +19,11 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-pub use self::{activity::Activity, decision::Decision};
+pub use self::{
+    activity::Activity,
+    decision::Decision,
+    deletion_costs::{CostChange, CostPlanner},
+};
 use self::{
     decision::{Basis, Effect, Encoding, Step},
     estimate::Estimate,

@@ -135,7 +135,8 @@ impl Scaler {
         let trigger = &subscription.trigger;
         let observation =
             self.assemble(workload, readings, &trigger.signal, trigger.optional_keys().aggregation(), now);
-        Ok(Observation { pods_per_replica: selected_size.unwrap_or(observation.pods_per_replica), ..observation })
+        let pods_per_replica = selected_size.unwrap_or(observation.pods_per_replica);
+        Ok(Observation { pods_per_replica, drain: subscription.drain_history(), ..observation })
     }
 
     /// The target's pods with no readings, for a trigger that reads none or cannot.
@@ -178,6 +179,7 @@ impl Scaler {
             pods_known_since: workload.known_since.unwrap_or(self.started),
             query_value: readings.query_value,
             activation_query: readings.activation_query,
+            drain: Arc::default(),
         }
     }
 

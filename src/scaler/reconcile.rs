@@ -14,6 +14,7 @@ use crate::{
     model::{
         block::{BLOCK, PAGES_NEEDED},
         error::{MAX_POD_READS_PER_NAMESPACE, OverLimit},
+        pod::Pod,
         time::{Moment, STEP},
         trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest, depends_on_environment},
         workload::{DeclaredRequest, Workload},
@@ -28,6 +29,9 @@ const MIN_REST: Duration = Duration::from_millis(20);
 /// With no new trigger, a round begins every second, unless that would take more than one part in this many of a core.
 const QUIET_FACTOR: u32 = 100;
 const MAX_PERIOD: Duration = Duration::from_secs(3);
+
+/// Every source keeps its readings for longer than this.
+const DRAIN_PERIOD: Duration = Duration::from_secs(4);
 
 /// A subscription within its namespace's limits. The workload is `None` while it cannot be resolved.
 type Admitted = (Arc<Subscription>, Option<Workload>);
@@ -81,8 +85,20 @@ impl Scaler {
         if subscription.has_pod_selector() {
             subscription.state.lock().replica_size.update(&workload.pods, workload.replicas, now);
         }
+        self.follow_draining(subscription, workload, now);
         if subscription.trigger.signal.is_learned() {
             self.learn(subscription, now);
+        }
+    }
+
+    fn follow_draining(&self, subscription: &Subscription, workload: &Workload, now: Moment) {
+        let is_made_up = |pod: &Arc<Pod>| pod.kubernetes().is_some_and(|details| details.shutdown.is_none());
+        let is_due = subscription.state.lock().drain_updated.is_none_or(|last| now.since(last) >= DRAIN_PERIOD);
+        if is_due && subscription.trigger.signal.is_per_pod() && !workload.pods.iter().any(is_made_up) {
+            subscription.state.lock().drain_updated = Some(now);
+            if let Ok(observation) = self.observe(subscription, DRAIN_PERIOD * 2) {
+                subscription.follow_draining(observation);
+            }
         }
     }
 

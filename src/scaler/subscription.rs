@@ -10,6 +10,7 @@ use crate::{
     demand::{Demand, Learner, Settings, StoredModel},
     model::{
         block::BlockCutter,
+        drain::DrainHistory,
         error::OverLimit,
         observation::Observation,
         replica::size::ReplicaSize,
@@ -43,6 +44,8 @@ pub(super) struct Learning {
     /// Most triggers learn nothing, and so have none.
     learner: Option<Box<Learner>>,
     blocks: u32,
+    /// The cut requests that the learner has been told of.
+    cuts: u64,
     /// Its report has been read, or found missing.
     has_seen_report: bool,
 }
@@ -55,6 +58,8 @@ pub struct SubscriptionState {
     pub replica_size: ReplicaSize,
     pub demand: Option<Arc<Demand>>,
     pub next_block: Option<Moment>,
+    pub drain: Arc<DrainHistory>,
+    pub drain_updated: Option<Moment>,
     pub last_answer: Option<(Moment, Decision)>,
     /// What KEDA was last told. It is kept for `explain`, and no decision reads it.
     pub last_response: Option<(Moment, LastResponse)>,
@@ -102,6 +107,24 @@ impl Subscription {
         self.state.lock().demand.clone()
     }
 
+    pub fn drain_history(&self) -> Arc<DrainHistory> {
+        self.state.lock().drain.clone()
+    }
+
+    /// Goes on from what a report has counted.
+    pub fn restore_cuts(&self, total: u64, template: Option<&str>) {
+        let mut state = self.state.lock();
+        let cuts = &mut Arc::make_mut(&mut state.drain).cuts;
+        cuts.total = cuts.total.max(total);
+        cuts.template = cuts.template.take().or(template.map(Into::into));
+    }
+
+    pub(super) fn follow_draining(&self, observation: Observation) {
+        let mut history = DrainHistory::clone(&observation.drain);
+        history.update(&self.trigger, &observation);
+        self.state.lock().drain = history.into();
+    }
+
     pub fn told(&self) -> Vec<(Moment, Decision)> {
         self.state.lock().told.iter().cloned().collect()
     }
@@ -126,7 +149,10 @@ impl Subscription {
             hpa: observation.hpa_settings.clone(),
         };
         learning.blocks = learning.blocks.saturating_add(1);
+        let cuts = observation.drain.cuts.seen_by_this_process;
+        let new_cuts = cuts.saturating_sub(std::mem::replace(&mut learning.cuts, cuts));
         let learner = learning.learner.get_or_insert_default();
+        learner.count_cut(new_cuts as f64, &block);
         learner.learn(&block, &settings);
         self.state.lock().demand = Some(learner.demand().clone().into());
     }

@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// A trigger has 19 series at most.
+/// A trigger has 21 series at most.
 const MAX_TRIGGERS: usize = 2500;
 
 type Labels = Vec<(&'static str, String)>;
@@ -49,6 +49,7 @@ pub fn register(registry: &mut Registry, tracker: &StatusTracker) {
     let gauges = GAUGES.map(|_| Family::<Labels, Gauge<f64, AtomicU64>>::default());
     let counters = USAGE.map(|_| Family::<Labels, Counter<f64, AtomicU64>>::default());
     let (conditions, omitted) = (Family::<Labels, Gauge>::default(), Gauge::<i64>::default());
+    let cut_requests = Family::<Labels, Counter>::default();
     let (shown, left_out) = within_limit(tracker);
     omitted.set(left_out as i64);
     for (of_workload, triggers) in shown {
@@ -62,6 +63,9 @@ pub fn register(registry: &mut Registry, tracker: &StatusTracker) {
             for (family, (.., read)) in gauges.iter().zip(GAUGES) {
                 read(&trigger).inspect(|value| _ = family.get_or_create(&labels).set(*value));
             }
+            if let Some(own) = trigger.subscription.as_ref().filter(|own| own.trigger.signal.is_from_pages()) {
+                cut_requests.get_or_create(&labels).inc_by(own.drain_history().cuts.seen_by_this_process);
+            }
             for condition in &trigger.status.conditions {
                 conditions
                     .get_or_create(&[labels.clone(), vec![("condition", condition.r#type.clone())]].concat())
@@ -74,6 +78,7 @@ pub fn register(registry: &mut Registry, tracker: &StatusTracker) {
     let registry = registry.sub_registry_with_prefix("workload");
     gauges.into_iter().zip(GAUGES).for_each(|(family, (name, help, _))| registry.register(name, help, family));
     counters.into_iter().zip(USAGE).for_each(|(family, (name, help, _))| registry.register(name, help, family));
+    registry.register("cut_requests", "Requests that were in flight when their pod ended", cut_requests);
     registry.register("condition", "1 while the condition holds", conditions);
 }
 

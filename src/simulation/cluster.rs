@@ -16,6 +16,7 @@ use crate::{
     collect::Sources,
     kube::cluster::index::{Index, PodUpdate, Scale},
     model::{
+        drain::DeletionCost,
         error::ScalerError,
         pod::{KubernetesPod, Phase},
         scaled_object::ObjectName,
@@ -23,7 +24,7 @@ use crate::{
         trigger::{TriggerRequest, sources},
         units::Milli,
     },
-    policy::Decision,
+    policy::{CostPlanner, Decision},
     runtime::clock::ManualClock,
     scaler::Scaler,
 };
@@ -61,6 +62,7 @@ struct PublishedPod {
     is_scheduled: bool,
     ready: bool,
     revision: usize,
+    deletion_cost: Option<i32>,
 }
 
 impl<'a> SimulatedCluster<'a> {
@@ -145,6 +147,7 @@ impl<'a> SimulatedCluster<'a> {
                     is_scheduled: replica.scheduled_at <= now,
                     ready: replica.is_ready(now),
                     revision,
+                    deletion_cost: replica.deletion_cost,
                 },
             )
         });
@@ -160,12 +163,23 @@ impl<'a> SimulatedCluster<'a> {
         for number in before.keys().filter(|number| !self.published.contains_key(number)) {
             namespace.pods.leave(&self.pod_name(*number), now);
         }
-        for (number, PublishedPod { phase, is_scheduled, ready, revision }) in
+        for (number, PublishedPod { phase, is_scheduled, ready, revision, deletion_cost }) in
             self.published.iter().filter(|(number, state)| before.get(number) != Some(state))
         {
+            let (name, revision) = (self.pod_name(*number), revision.to_string());
+            let of_controller = match &*self.manifest.object.target.kind {
+                "StatefulSet" => {
+                    vec![("controller-revision-hash", &*revision), ("statefulset.kubernetes.io/pod-name", &*name)]
+                }
+                _ => vec![("pod-template-hash", &*revision)],
+            };
             let details = KubernetesPod {
+                shutdown: fleet.shutdown.clone(),
+                deletion_cost: deletion_cost
+                    .map(|value| DeletionCost { value, written_for: Some(self.app.into()) }.into()),
+                deleted_at: fleet.replicas[*number].deleted_at,
                 node: is_scheduled.then(|| NODES[number % NODES.len()].into()),
-                labels: [("app", self.app), ("pod-template-hash", &revision.to_string())].into_iter().collect(),
+                labels: [("app", self.app)].into_iter().chain(of_controller).collect(),
                 ..KubernetesPod::default()
             };
             let update = PodUpdate {
@@ -179,6 +193,25 @@ impl<'a> SimulatedCluster<'a> {
             };
             namespace.pods.apply(update, now);
         }
+    }
+
+    /// As the scaler would write them. Without a template, the newest replica goes.
+    pub fn write_deletion_costs(&mut self, planner: &mut CostPlanner, fleet: &mut Fleet<'_>, now: Moment) {
+        if fleet.shutdown.is_none() || !now.since(Moment(0)).as_secs().is_multiple_of(RECONCILE_SECONDS) {
+            return;
+        }
+        let Some(scaling) = self.manifest.triggers.iter().find(|own| own.trigger.signal.is_per_pod()) else { return };
+        let object = ObjectName::new(self.namespace, &self.manifest.name);
+        let Ok(own) = self.scaler.subscribe(TriggerRequest { object, metadata: scaling.metadata.clone() }) else {
+            return;
+        };
+        let Ok(observation) = self.scaler.observe(&own, own.trigger.history()) else { return };
+        for change in planner.plan(&own.trigger, &observation, self.scaler.answer_now(&own).ok().as_ref()) {
+            if let Some(number) = fleet.present.iter().find(|number| *self.pod_name(**number) == *change.pod.name) {
+                fleet.replicas[*number].deletion_cost = change.cost;
+            }
+        }
+        self.publish(fleet, now);
     }
 
     /// What KEDA gets when it asks about one of the manifest's triggers.

@@ -8,9 +8,9 @@ use std::{
 
 use super::{Model, fleet::Fleet, promql::Query};
 use crate::{
-    collect::engines::latency::BUCKET_PERIOD,
+    collect::engines::latency::{BUCKET_PERIOD, SLOW_BUCKET_PERIOD},
     model::{
-        page::Page,
+        page::{EngineMetrics, Page},
         pod::{Phase, Pod},
         time::{FRESH, Moment, STEP},
     },
@@ -77,6 +77,8 @@ impl Collector {
         let (second, is_out, from) = (now.since(Moment(0)).as_secs(), self.is_out(now), now - history - self.fresh());
         let scrape_interval = self.scrape_interval;
         let with_buckets = self.reads_buckets && (self.is_scraped() || second.is_multiple_of(BUCKET_PERIOD.as_secs()));
+        let with_durations = fleet.shutdown.is_some()
+            && (with_buckets || !self.is_scraped() && second.is_multiple_of(SLOW_BUCKET_PERIOD.as_secs()));
         self.records.retain(|number, record| {
             let replica = &fleet.replicas[*number];
             let is_due = |period: Option<Duration>, shift: u64| {
@@ -90,7 +92,9 @@ impl Collector {
             if replica.phase != Phase::Gone && !is_out && is_due(scrape_interval, record.offset) {
                 // A GPU is reported from its pod's creation, but a server has no page until it is up.
                 record.utilization.push_back((now, utilization));
-                record.pages.extend(replica.is_ready(now).then(|| (now, Ok(replica.engine.page(with_buckets)))));
+                let durations = with_durations.then(|| replica.engine.durations().into());
+                let page = || EngineMetrics { durations, ..replica.engine.page(with_buckets) };
+                record.pages.extend(replica.is_ready(now).then(|| (now, Ok(page()))));
             }
             while record.utilization.pop_front_if(|(at, _)| *at < from).is_some() {}
             while record.pages.pop_front_if(|(at, _)| *at < from).is_some() {}

@@ -1,6 +1,6 @@
 //! Replicas that serve requests, behind a balancer.
 
-use std::time::Duration;
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use clap::ValueEnum;
 
@@ -10,6 +10,7 @@ use super::{
     load::Load,
 };
 use crate::model::{
+    drain::Shutdown,
     pod::Phase,
     time::{Moment, STEP},
 };
@@ -30,6 +31,8 @@ pub struct Replica {
     /// It is Pending until then, for lack of a GPU.
     pub scheduled_at: Moment,
     pub ready_at: Moment,
+    pub deleted_at: Option<Moment>,
+    pub deletion_cost: Option<i32>,
     pub engine: SimulatedEngine,
     /// As a multiple of the fleet's, if it batches.
     pub speed: f64,
@@ -64,6 +67,8 @@ pub struct Fleet<'a> {
     routed: usize,
     random: fastrand::Rng,
     pub latencies: Latencies,
+    /// With none, a replica ends when its last request does.
+    pub shutdown: Option<Arc<Shutdown>>,
 }
 
 impl<'a> Fleet<'a> {
@@ -79,6 +84,7 @@ impl<'a> Fleet<'a> {
             routed: 0,
             random: fastrand::Rng::with_seed(model.seed),
             latencies,
+            shutdown: None,
         }
     }
 
@@ -104,7 +110,7 @@ impl<'a> Fleet<'a> {
         self.arrived - self.routed
     }
 
-    /// Like a ReplicaSet, it gives up the newest pods first, and so those that are still starting.
+    /// Like a ReplicaSet, it gives up the pods that are still starting, then those with a deletion cost, then the newest.
     pub fn resize(&mut self, size: u32, now: Moment, start_up: Duration) {
         let shortage = &self.model.gpu_shortage;
         let scheduled_at = if shortage.contains(&now.since(Moment(0))) { Moment(0) + shortage.end } else { now };
@@ -113,10 +119,25 @@ impl<'a> Fleet<'a> {
             let speed = speeds[self.replicas.len() % speeds.len()];
             self.present.push(self.replicas.len());
             let (ready_at, engine) = (scheduled_at + start_up, SimulatedEngine::new(self.model));
-            self.replicas.push(Replica { phase: Phase::Live, scheduled_at, ready_at, engine, speed, utilization: 0.0 });
+            self.replicas.push(Replica {
+                phase: Phase::Live,
+                scheduled_at,
+                ready_at,
+                deleted_at: None,
+                deletion_cost: None,
+                engine,
+                speed,
+                utilization: 0.0,
+            });
         }
-        for id in self.live().skip(size as usize).collect::<Vec<_>>() {
-            self.replicas[id].phase = Phase::Terminating;
+        let mut live: Vec<_> = self.live().collect();
+        if live.iter().any(|id| self.replicas[*id].deletion_cost.is_some()) {
+            live.sort_by_key(|id| {
+                Reverse((self.replicas[*id].is_ready(now), self.replicas[*id].deletion_cost.unwrap_or(0)))
+            });
+        }
+        for id in live.into_iter().skip(size as usize) {
+            (self.replicas[id].phase, self.replicas[id].deleted_at) = (Phase::Terminating, Some(now));
         }
     }
 
@@ -137,9 +158,17 @@ impl<'a> Fleet<'a> {
 
         self.present.retain(|id| {
             let replica = &mut self.replicas[*id];
+            let ending = replica.deleted_at.zip(self.shutdown.as_deref());
+            if ending.is_some_and(|(deleted, shutdown)| from >= deleted + shutdown.drain_time()) {
+                self.latencies.cut.extend(replica.engine.positions());
+                replica.phase = Phase::Gone;
+                return false;
+            }
+            let is_in_hook =
+                ending.is_some_and(|(deleted, own)| until.since(deleted).as_secs() < own.pre_stop.seconds().into());
             replica.engine.advance(micros(until), &mut self.latencies);
             replica.utilization = replica.engine.take_utilization(micros(until));
-            if replica.phase == Phase::Terminating && replica.engine.outstanding() == 0 {
+            if replica.phase == Phase::Terminating && replica.engine.outstanding() == 0 && !is_in_hook {
                 replica.phase = Phase::Gone;
             }
             replica.phase != Phase::Gone

@@ -9,6 +9,7 @@ use crate::{
         scaled_object::ScaledObject,
         time::Moment,
     },
+    policy::CostPlanner,
     scaler::Scaler,
     status::{
         tracker::{Filter, StatusTracker},
@@ -27,18 +28,21 @@ pub struct SimulatedKeda<'a> {
     /// For each trigger, its failures in a row.
     failures: Vec<u32>,
     hpa: Controller,
+    cost_planner: CostPlanner,
     /// When in its period the HPA acts.
     sync_offset: u64,
     last_active: Moment,
     /// The requests that had arrived at each recent second, latest first.
     arrived: VecDeque<usize>,
     pub failed_reads: u32,
+    pub has_kept_busy_replicas: bool,
 }
 
 impl Autoscaler for SimulatedKeda<'_> {
     fn act(&mut self, fleet: &mut Fleet<'_>, now: Moment) {
         let has_demand = self.activation_query_shows_demand(fleet);
         self.cluster.advance(fleet, has_demand, now);
+        self.cluster.write_deletion_costs(&mut self.cost_planner, fleet, now);
         let second = now.since(Moment(0)).as_secs();
         if self.manifest.object.min_replicas == 0 {
             self.poll(fleet, now, second.is_multiple_of(self.manifest.polling.as_secs()));
@@ -46,6 +50,9 @@ impl Autoscaler for SimulatedKeda<'_> {
         }
         if self.syncs_at(now) {
             self.sync(fleet, now);
+            if fleet.shutdown.is_some() {
+                self.cluster.publish(fleet, now);
+            }
         }
     }
 }
@@ -64,9 +71,11 @@ impl<'a> SimulatedKeda<'a> {
             failures: vec![0; manifest.triggers.len()],
             hpa: Controller::following(min_replicas.max(1)..=max_replicas, manifest.object.behavior.clone()),
             sync_offset: fastrand::Rng::with_seed(model.seed).u64(..model.sync_period.as_secs().max(1)),
+            cost_planner: CostPlanner::default(),
             last_active: Moment(0),
             arrived: vec![0; DEMAND_LAG_SECONDS + DEMAND_WINDOW_SECONDS + 1].into(),
             failed_reads: 0,
+            has_kept_busy_replicas: false,
         }
     }
 
@@ -147,6 +156,7 @@ impl<'a> SimulatedKeda<'a> {
             return Some(formula.propose(target * fallback.replicas(current) / parts, target));
         };
         *failures = 0;
+        self.has_kept_busy_replicas |= decision.keeps_busy_replicas();
         decision.value.map(|value| formula.propose(value.exact, target))
     }
 }

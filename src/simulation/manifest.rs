@@ -10,14 +10,18 @@ use super::{
     cron::Schedule,
     promql::{FORMS, Query},
 };
-use crate::model::{
-    goal::Goal,
-    hpa::{Behavior, MetricType},
-    metric::{EngineMetric, GpuMetric},
-    scaled_object::{DeclaredTrigger, ScaledObject},
-    text::quoted,
-    trigger::{Metadata, Signal, Trigger, sources},
-    units::Milli,
+use crate::{
+    kube::cluster::kinds::shutdown_of_template,
+    model::{
+        drain::Shutdown,
+        goal::Goal,
+        hpa::{Behavior, MetricType},
+        metric::{EngineMetric, GpuMetric},
+        scaled_object::{DeclaredTrigger, ScaledObject},
+        text::quoted,
+        trigger::{Metadata, Signal, Trigger, sources},
+        units::Milli,
+    },
 };
 
 pub const MAX_REPLICAS: u32 = 10_000;
@@ -45,6 +49,8 @@ pub struct Manifest {
     pub triggers: Vec<Scaling>,
     /// Its cron triggers. In `object`, they come after the others.
     pub schedules: Vec<Schedule>,
+    /// From the target, if the file has it. Without it, a pod that is removed has all the time that it needs.
+    pub shutdown: Option<Arc<Shutdown>>,
 }
 
 #[derive(Clone)]
@@ -89,10 +95,17 @@ impl Fallback {
 }
 
 impl Manifest {
-    /// `objects` are all that a file holds. A Deployment beside the ScaledObject does no harm.
+    /// `objects` are all that a file holds.
     pub fn pick(objects: &[Value]) -> Result<Self> {
         match objects.iter().filter(|object| object["kind"] == "ScaledObject").collect::<Vec<_>>()[..] {
-            [object] => Self::read(object),
+            [object] => {
+                let manifest = Self::read(object)?;
+                let target = &manifest.object.target;
+                let is_target = |own: &&Value| own["kind"] == *target.kind && own["metadata"]["name"] == *target.name;
+                let shutdown =
+                    objects.iter().find(is_target).and_then(|own| shutdown_of_template(&own["spec"]["template"]));
+                Ok(Self { shutdown: shutdown.map(Arc::new), ..manifest })
+            }
             [] => bail!("it has no object of the kind ScaledObject"),
             ref several => bail!("it has {} ScaledObjects; give a file with one", several.len()),
         }
@@ -151,6 +164,7 @@ impl Manifest {
             fallback: field(spec, "fallback")?,
             triggers,
             schedules,
+            shutdown: None,
         })
     }
 

@@ -23,6 +23,8 @@ pub struct Second {
 pub struct Outcome {
     pub seconds: Vec<Second>,
     pub latencies: Latencies,
+    /// At some time, replicas stayed only because they could not drain.
+    pub has_kept_busy_replicas: bool,
     pub failed_reads: u32,
 }
 
@@ -30,10 +32,12 @@ pub struct Outcome {
 #[serde(rename_all = "camelCase")]
 pub struct RunSummary {
     pub requests: usize,
-    /// Those that were never served are in it.
+    /// Those that were cut, or never served, are in it.
     pub late_requests: usize,
     pub late_percent: f64,
     pub unserved_requests: usize,
+    pub cut_requests: usize,
+    pub has_kept_busy_replicas: bool,
     /// `None` where the request at that rank was never served.
     pub latency_seconds: Percentiles,
     /// Only for replicas that batch.
@@ -94,9 +98,10 @@ impl Outcome {
     pub fn summary(&self, model: &Model) -> RunSummary {
         let from = (model.warm_up.as_secs() as usize).min(self.seconds.len());
         let (seconds, waits) = (&self.seconds[from..], self.waits_in(from..self.seconds.len()));
-        let late =
-            waits.iter().filter(|wait| **wait == UNSERVED || u128::from(**wait) > model.latency_goal.as_millis());
-        let late_requests = late.count();
+        let is_late = |wait: &&u32| **wait == UNSERVED || u128::from(**wait) > model.latency_goal.as_millis();
+        let first = self.seconds[..from].last().map_or(0, |last| last.arrived);
+        let cut = || self.latencies.cut.iter().filter_map(|position| waits.get(position.checked_sub(first)?));
+        let late_requests = waits.iter().filter(is_late).count() + cut().filter(|wait| !is_late(wait)).count();
         let held: f64 = seconds.iter().map(|second| f64::from(second.holding)).sum();
         let events = || self.events().filter(|event| event.second > from);
         let [p50, p95, p99, max] = percentiles(waits, [0.5, 0.95, 0.99, 1.0]);
@@ -104,9 +109,12 @@ impl Outcome {
             requests: waits.len(),
             late_requests,
             late_percent: late_requests as f64 * 100.0 / waits.len().max(1) as f64,
-            unserved_requests: waits.iter().filter(|wait| **wait == UNSERVED).count(),
+            unserved_requests: waits.iter().filter(|wait| **wait == UNSERVED).count()
+                - cut().filter(|wait| **wait == UNSERVED).count(),
+            cut_requests: cut().count(),
             latency_seconds: Percentiles { p50, p95, p99, max },
             time_between_tokens_seconds: self.gap_percentiles(),
+            has_kept_busy_replicas: self.has_kept_busy_replicas,
             gpu_hours: held / 3600.0,
             mean_replicas: held / seconds.len().max(1) as f64,
             most_replicas: seconds.iter().map(|second| second.replicas).max().unwrap_or(0),

@@ -29,10 +29,11 @@ pub trait Autoscaler {
 
 /// Plays a ScaledObject. `progress` is told the share that is done, now and then.
 pub fn run(manifest: &Manifest, load: &Load, model: &Model, progress: &dyn Fn(f64)) -> Outcome {
-    let fleet = first_fleet(load, model, manifest.object.min_replicas..=manifest.object.max_replicas);
+    let mut fleet = first_fleet(load, model, manifest.object.min_replicas..=manifest.object.max_replicas);
+    fleet.shutdown = manifest.shutdown.clone();
     let mut keda = SimulatedKeda::new(manifest, model, &fleet);
     let outcome = play(&mut keda, fleet, progress);
-    Outcome { failed_reads: keda.failed_reads, ..outcome }
+    Outcome { failed_reads: keda.failed_reads, has_kept_busy_replicas: keda.has_kept_busy_replicas, ..outcome }
 }
 
 pub fn first_fleet<'a>(load: &'a Load, model: &'a Model, bounds: std::ops::RangeInclusive<u32>) -> Fleet<'a> {
@@ -67,5 +68,5 @@ pub fn play(autoscaler: &mut dyn Autoscaler, mut fleet: Fleet<'_>, progress: &dy
         }
     }
     fleet.drain();
-    Outcome { seconds, latencies: fleet.latencies, failed_reads: 0 }
+    Outcome { seconds, latencies: fleet.latencies, failed_reads: 0, has_kept_busy_replicas: false }
 }

@@ -16,9 +16,10 @@ use crate::model::{
 
 /// A condition ends once its symptom has been gone for this long, so that it does not flap.
 const LINGER: Duration = Duration::from_secs(30);
-/// An Event's message may have 1,024 bytes.
+/// An Event's message may have 1,024 bytes. A fix may end in a command, which is of no use unless it is whole.
+const MAX_MESSAGE_CHARACTERS: usize = 1000;
 const MAX_CAUSE_CHARACTERS: usize = 600;
-const MAX_FIX_CHARACTERS: usize = 300;
+const MAX_FIX_CHARACTERS: usize = 880;
 
 /// In Kubernetes' usual form. Only those that hold are listed.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -36,8 +37,10 @@ pub struct Condition {
 
 impl Condition {
     fn new(kind: &str, reason: &str, [cause, fix]: [&str; 2], level: Level, since: Timestamp) -> Self {
-        let fix = printable(fix, MAX_FIX_CHARACTERS);
-        let message = format!("{}; {fix}", printable(cause, MAX_CAUSE_CHARACTERS));
+        // Its second line is the command.
+        let fix = printable(fix, MAX_FIX_CHARACTERS).replacen(":\\n", ":\n", 1);
+        let room = MAX_MESSAGE_CHARACTERS.saturating_sub(fix.len()).min(MAX_CAUSE_CHARACTERS);
+        let message = format!("{}; {fix}", printable(cause, room));
         let (r#type, status, reason) = (kind.into(), "True".into(), printable(reason, 64));
         Self { r#type, status, reason, message, fix, level, last_transition_time: since }
     }

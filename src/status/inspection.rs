@@ -6,6 +6,7 @@ use super::{
     checks,
     checks::Evidence,
     goal::{describe_batching, describe_goal},
+    scale_in::ScaleInStatus,
     trigger::{ActivationStatus, DecisionStatus, GatewayStatus, State, TriggerStatus},
 };
 use crate::{
@@ -42,6 +43,7 @@ pub struct Inspection {
     /// For a trigger that reads no pods, it has the target's pods with no readings.
     pub observation: Option<Observation>,
     pub error: Option<Arc<ScalerError>>,
+    pub decision: Option<Decision>,
 }
 
 /// It has the readings of the trigger's own history, or of `min_span` if that is longer.
@@ -83,16 +85,19 @@ pub fn inspect(scaler: &Scaler, subject: &Subject, min_span: Duration, memory: &
         status.goal = trigger.signal.goal().map(|goal| describe_goal(goal, observation, &demand.unwrap_or_default()));
         status.activation = describe_activation(observation, &mut memory.has_query_matched);
         status.gateway = describe_gateway(observation);
+        status.scale_in = subscription.and_then(|_| ScaleInStatus::of(trigger, observation, outcome.as_ref().ok()));
         let start_ups = observation.pods.iter().filter_map(|pod| pod.start_up);
         memory.longest_start_up = start_ups.max().unwrap_or(memory.longest_start_up);
     }
+    let object = scaler.workloads.scaled_object(&request.object);
     status.findings = checks::run(&Evidence {
+        target: object.as_ref().map(|object| (&*request.object.namespace, &object.target)),
         status: &status,
         error: error.as_deref(),
         observed: observed.filter(|(_, observation)| observation.staleness.is_none()),
         longest_start_up: memory.longest_start_up,
     });
-    Inspection { status, observation, error }
+    Inspection { status, observation, error, decision: outcome.ok() }
 }
 
 fn describe_decision(status: &mut TriggerStatus, decision: &Decision, trigger: &Trigger, observation: &Observation) {

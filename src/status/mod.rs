@@ -9,7 +9,9 @@
 pub mod changes;
 pub mod checks;
 pub mod conditions;
+pub mod cost_writer;
 pub mod doctor;
+mod drain_patch;
 pub mod explanation;
 pub mod files;
 pub mod finding;
@@ -18,6 +20,7 @@ pub mod gpu_usage;
 mod inspection;
 pub mod promql;
 pub mod reports;
+pub mod scale_in;
 pub mod survey;
 pub mod tracker;
 pub mod trigger;

@@ -9,6 +9,7 @@ use super::{
     finding::{Finding, Level, Symptom},
     goal::{BatchingStatus, GoalStatus},
     gpu_usage::GpuUsage,
+    scale_in::ScaleInStatus,
 };
 use crate::{
     model::{
@@ -50,6 +51,8 @@ pub struct TriggerStatus {
     pub activation: Option<ActivationStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale_in: Option<ScaleInStatus>,
     pub conditions: Vec<Condition>,
     /// What the checks have found, apart from what has become a condition.
     pub findings: Vec<Finding>,

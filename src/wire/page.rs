@@ -11,7 +11,7 @@ use crate::model::{
 };
 
 pub fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
-    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited, latency, models } =
+    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited, latency, models, durations: _ } =
         page.clone().unwrap_or_default();
     let fault = page.as_ref().err().map(ToString::to_string).unwrap_or_default();
     let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
@@ -49,6 +49,7 @@ pub fn decode_page(page: pb::Page) -> (Duration, Page) {
                 between_tokens: decode_histogram(between_tokens),
                 mixes_unstreamed: page.mixes_unstreamed,
             }),
+            durations: None,
             models: page.models.into_iter().take(MAX_MODELS).map(decode_model).collect(),
         }),
         fault => Err(NoSampleReason::Fault(printable(fault, 500).into())),

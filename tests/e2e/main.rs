@@ -18,6 +18,7 @@ mod peers;
 mod prometheus;
 mod released;
 mod reports;
+mod scale_in;
 mod security;
 mod service;
 mod simulate;

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .api import NAMESPACE, Api
+from .api import NAMESPACE, Api, Json
 from .web import Web
 
 NAME = "llm"
@@ -41,6 +41,7 @@ class Workload:
     batch_limit: int
     page: Callable[[int], bytes]
     load: Callable[[int], Load]
+    shutdown: tuple[int, int] | None = None  # The seconds of the preStop hook and of --shutdown-timeout.
 
 
 def address(number: int) -> str:
@@ -54,7 +55,13 @@ class Cluster:
         self.port = self.web.listen("127.0.0.1", 0, self.api.answer)
         self.pods: dict[int, Pod] = {}
         command = {"command": ["vllm", "serve"], "args": [workload.model, "--max-num-seqs", str(workload.batch_limit)]}
-        self.container = {"name": "vllm", **(command if pod_args else {})}
+        container: Json = {"name": "vllm", **(command if pod_args else {})}
+        self.pod_spec: Json = {"containers": [container]}
+        if workload.shutdown:
+            pause, drain = workload.shutdown
+            container["command"] = ["vllm", "serve", f"--shutdown-timeout={drain}"]
+            container["lifecycle"] = {"preStop": {"sleep": {"seconds": pause}}}
+            self.pod_spec["terminationGracePeriodSeconds"] = max(30, pause + drain + 5)
         self.trigger = workload.trigger | {"scalerAddress": "rig:6000", "port": str(self.port), "path": "/metrics"}
         spec = {"scaleTargetRef": {"name": NAME}, "minReplicaCount": 1, "maxReplicaCount": max_replicas}
         triggers = [{"type": "external-push", "metadata": self.trigger}]
@@ -96,7 +103,7 @@ class Cluster:
         metadata = {"labels": LABELS | {"pod-template-hash": "1"}, "creationTimestamp": self.timestamp(pod.created)}
         if pod.deletion is not None:
             metadata["deletionTimestamp"] = self.timestamp(pod.deletion)
-        self.api.put("pods", name, {"nodeName": name, "containers": [self.container]}, status, **metadata)
+        self.api.put("pods", name, {"nodeName": name, **self.pod_spec}, status, **metadata)
 
     def timestamp(self, second: int) -> str:
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.epoch + second))

@@ -21,6 +21,10 @@ commonLabels: {}
 # Watch and answer for these namespaces only, with a Role in each. Empty for the whole cluster.
 namespaces: []
 
+# A ValidatingAdmissionPolicy confines the scaler to its own annotations. Only with it may the scaler patch pods, so that
+# the least busy go first. null is true where the cluster has that kind, and the install has a ClusterRole.
+admissionPolicy: null
+
 # error, warn, info or debug.
 logLevel: info
 # text or json.

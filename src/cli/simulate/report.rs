@@ -29,6 +29,9 @@ pub struct Scenario {
     /// Those of the file that were read.
     columns: Vec<String>,
     max_replicas: u32,
+    /// What the manifest's pod template gives a removed replica.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drain_seconds: Option<u64>,
     #[serde(skip)]
     requests: usize,
     #[serde(skip)]
@@ -75,6 +78,7 @@ impl Scenario {
             seconds: load.seconds,
             columns,
             max_replicas: manifest.object.max_replicas,
+            drain_seconds: manifest.shutdown.as_ref().map(|own| own.drain_time().as_secs()),
             requests: load.requests.len(),
             model: model.clone(),
         }
@@ -131,8 +135,14 @@ fn wait(seconds: Option<f64>) -> String {
 pub fn draw_single(screen: &mut Screen, Single { scenario, figures, sleep, events }: &Single) {
     scenario.draw(screen);
     let RunSummary { late_requests, late_percent, requests, gpu_hours, mean_replicas, most_replicas, .. } = figures;
-    let late = format!("{late_percent:.2}%: {late_requests} of {requests} waited over {}", scenario.goal());
+    let or_cut = if figures.cut_requests > 0 { ", or were cut" } else { "" };
+    let late = format!("{late_percent:.2}%: {late_requests} of {requests} waited over {}{or_cut}", scenario.goal());
     screen.labelled("  Late     ", Style::Bold, &late);
+    if let Some(seconds) = scenario.drain_seconds {
+        let cut =
+            format!("{}; a removed replica has {seconds}s to finish", counted(figures.cut_requests as u64, "request"));
+        screen.labelled("  Cut      ", Style::Bold, &cut);
+    }
     let waits = &figures.latency_seconds;
     let [p50, p95, p99, max] = [waits.p50, waits.p95, waits.p99, waits.max].map(wait);
     let label = if scenario.model.batching.is_some() { "  TTFT     " } else { "  Latency  " };
@@ -152,6 +162,7 @@ pub fn draw_single(screen: &mut Screen, Single { scenario, figures, sleep, event
             format!("{} found no replica", counted(figures.unserved_requests as u64, "request")),
         ),
         (figures.failed_reads > 0, format!("the HPA got no value at {}", counted(figures.failed_reads.into(), "sync"))),
+        (figures.has_kept_busy_replicas, "replicas were kept that could not drain; see docs/guides/scale-in.md".into()),
         (*most_replicas >= scenario.max_replicas, "it reached maxReplicaCount".into()),
     ];
     warnings

@@ -12,6 +12,9 @@ use crate::model::{
 /// Parsing buckets costs more than the rest of a page, and lateness is judged over minutes.
 pub const BUCKET_PERIOD: Duration = Duration::from_secs(5);
 
+/// Without a goal, buckets only tell how long requests take.
+pub const SLOW_BUCKET_PERIOD: Duration = Duration::from_secs(30);
+
 /// `None` for a page that should have them by now, and for an engine that never does.
 pub fn read(engine: &Engine, samples: &[Sample], is_idle: bool) -> Option<LatencyHistograms> {
     let series = engine.latency.as_ref()?;

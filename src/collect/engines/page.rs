@@ -38,6 +38,12 @@ pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
         wait_ms: engine.wait.and_then(|(time, unit, _)| Some(counter(time)? * unit)),
         waited: engine.wait.and_then(|(_, _, count)| counter(count)),
         latency: None,
+        durations: engine
+            .durations
+            .iter()
+            .find_map(|names| super::latency::histogram(samples, names, None))
+            .filter(|histogram| histogram.buckets.is_some())
+            .map(Box::new),
         models: if own_model.is_some() { Vec::new() } else { models::counters(engine, samples) },
     };
     figures.kv_cache = figures.kv_cache.map(|percent| if percent <= 100.5 { percent } else { f64::NAN });

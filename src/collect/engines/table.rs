@@ -15,6 +15,8 @@ pub struct Engine {
     pub wait: Option<(&'static str, f64, &'static str)>,
     /// Only engines that have these can have a latency goal.
     pub latency: Option<LatencySeries>,
+    /// The histogram of whole requests, in seconds.
+    pub durations: &'static [HistogramNames],
     /// Labels that tell apart processes which all report the same figure.
     pub repeats: &'static [&'static str],
     /// The one of those whose processes each report a different part of the running requests.
@@ -65,6 +67,7 @@ const BLANK: Engine = Engine {
     kv_cache: &[],
     wait: None,
     latency: None,
+    durations: &[],
     repeats: &[],
     pipeline_stage: None,
     chained_models: None,
@@ -84,6 +87,7 @@ const TRITON: Engine = Engine {
 pub static ENGINES: [Engine; 10] = [
     Engine {
         name: "vLLM",
+        durations: histograms!("vllm:e2e_request_latency_seconds"),
         running: &[("vllm:num_requests_running", None)],
         waiting: &[("vllm:num_requests_waiting", None), ("vllm:num_requests_swapped", None)],
         requests: &[&[("vllm:request_success_total", None)]],
@@ -98,6 +102,7 @@ pub static ENGINES: [Engine; 10] = [
     },
     Engine {
         name: "SGLang",
+        durations: histograms!("sglang:e2e_request_latency_seconds"),
         running: &[("sglang:num_running_reqs", None)],
         waiting: &[
             ("sglang:num_queue_reqs", None),
@@ -123,6 +128,7 @@ pub static ENGINES: [Engine; 10] = [
     },
     Engine {
         name: "TGI",
+        durations: histograms!("tgi_request_duration"),
         running: &[("tgi_batch_current_size", None)],
         waiting: &[("tgi_queue_size", None)],
         // The OpenAI routes add to the last one twice. The length of every request is noted once, on its arrival.
@@ -202,7 +208,8 @@ impl Engine {
     pub fn histogram_names(&self, with_buckets: bool) -> impl Iterator<Item = &'static str> {
         let histograms =
             self.latency.iter().flat_map(|latency| latency.first_token.iter().chain(latency.between_tokens));
-        histograms.flat_map(move |names| names.parts(with_buckets))
+        let durations = self.durations.iter().filter(move |_| with_buckets);
+        histograms.chain(durations).flat_map(move |names| names.parts(with_buckets))
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::models;
 use crate::model::{
     block::BatchSample,
+    drain::InFlight,
     metric::{EngineMetric, Metric},
     observation::{NoSampleReason, PodReadings, Queue, Samples},
     page::{EngineMetrics, LatencyHistograms, Page},
@@ -77,7 +78,9 @@ impl PageQuery {
                 .map(|((at, all), (_, waiting))| (*at, all.clone().and_then(|all| Ok(waiting?.min(all - target)))));
             Box::new(Queue { excess: excess.collect(), finishing: read(EngineMetric::RequestRate) })
         });
-        PodReadings { samples, queue, batch, ..PodReadings::default() }
+        let in_flight = if self.series.is_none() { in_flight(&pages, now) } else { Vec::new() };
+        let durations = pages.iter().rev().find_map(|(_, page)| page.as_ref().ok()?.durations.as_deref()).cloned();
+        PodReadings { samples, queue, batch, in_flight, durations, ..PodReadings::default() }
     }
 
     fn samples(&self, pages: &[(Moment, &Page)], metric: EngineMetric, now: Moment) -> Samples {
@@ -90,6 +93,20 @@ impl PageQuery {
             pages.iter().zip(&recounted).map(|((at, page), recounted)| (*at, recounted.as_ref().unwrap_or(page)));
         samples(&pages.collect::<Vec<_>>(), metric, now - self.window)
     }
+}
+
+fn in_flight(pages: &[(Moment, &Page)], now: Moment) -> Vec<InFlight> {
+    let recent = pages.partition_point(|(at, _)| *at < now - crate::model::block::PAGES_NEEDED);
+    let mut counted_before = None;
+    let read = |(at, page): &(Moment, &Page)| {
+        let metrics = page.as_ref().ok()?;
+        let requests = metrics.running.unwrap_or_default() + metrics.waiting?;
+        let counted = metrics.requests.filter(|count| count.is_finite());
+        let before = std::mem::replace(&mut counted_before, counted);
+        let finished = counted.map(|count| (count - before.unwrap_or(count)).max(0.0));
+        requests.is_finite().then_some(InFlight { at: *at, requests, finished })
+    };
+    pages[recent.saturating_sub(2)..].iter().filter_map(read).collect()
 }
 
 /// The latest pages, with the last one before them, which a slow Prometheus makes necessary.

@@ -24,6 +24,7 @@ pub fn dynamo_worker(samples: &[Sample]) -> Option<EngineMetrics> {
             wait_ms: zero,
             waited: zero,
             latency: Some(LatencyHistograms::default()),
+            durations: None,
             models: Vec::new(),
         }
     })
@@ -41,6 +42,7 @@ pub fn like(sibling: &EngineMetrics) -> EngineMetrics {
         wait_ms: zero(sibling.wait_ms),
         waited: zero(sibling.waited),
         latency: sibling.latency.as_ref().map(|_| LatencyHistograms::default()),
+        durations: None,
         models: sibling
             .models
             .iter()

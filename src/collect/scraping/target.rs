@@ -16,7 +16,10 @@ use super::{
     finder::{Endpoint, Finder, Round},
 };
 use crate::{
-    collect::engines::{fetch::Fetcher, latency::BUCKET_PERIOD},
+    collect::engines::{
+        fetch::Fetcher,
+        latency::{BUCKET_PERIOD, SLOW_BUCKET_PERIOD},
+    },
     model::{
         exposition::{Names, Sample},
         observation::NoSampleReason,
@@ -196,7 +199,7 @@ async fn scrape<Reader: PageReader>(
 ) {
     // Each series may be on a page of its own.
     let mut finders: Vec<(Reader, Finder)> = Vec::new();
-    let (mut was_slow, mut next, mut buckets_due) = (false, None, Instant::now());
+    let (mut was_slow, mut next, mut buckets_read) = (false, None, None);
     loop {
         let slot = if was_slow { &slots.slow } else { &slots.quick }.acquire().await;
         let Some((candidates, readers)) = state.lock().next_round() else { return };
@@ -208,9 +211,10 @@ async fn scrape<Reader: PageReader>(
         }
 
         let began = Instant::now();
-        let with_buckets = state.lock().with_buckets && began >= buckets_due;
+        let bucket_period = if state.lock().with_buckets { BUCKET_PERIOD } else { SLOW_BUCKET_PERIOD };
+        let with_buckets = buckets_read.is_none_or(|last: Instant| began >= last + bucket_period - STEP / 2);
         if with_buckets {
-            buckets_due = began + BUCKET_PERIOD - STEP / 2;
+            buckets_read = Some(began);
         }
         let names = client.names_for(&readers, with_buckets);
         match client.fetcher(credentials.as_deref()).await {

@@ -70,6 +70,16 @@ impl Behavior {
     }
 }
 
+impl Behavior {
+    /// How long the HPA waits before it removes a replica. `None` if it never does.
+    pub fn scale_down_delay(behavior: Option<&Self>) -> Option<Duration> {
+        match behavior.map(|own| &own.scale_down) {
+            Some(Rules { select_policy: Select::Disabled, .. }) => None,
+            rules => Some(rules.map_or(DEFAULT_STABILIZATION, |own| own.window(DEFAULT_STABILIZATION))),
+        }
+    }
+}
+
 impl Rules {
     fn window(&self, usual: Duration) -> Duration {
         self.stabilization_window_seconds.map_or(usual, |seconds| Duration::from_secs(seconds.into()))

@@ -51,6 +51,7 @@ pub struct Trigger {
     pub window: Duration,
     pub policy: Policy,
     pub scale_to_zero: ScaleToZero,
+    pub scale_in: ScaleIn,
     /// The models of a Triton server that clients call, once each. Empty if the trigger names none.
     pub triton_models: Vec<String>,
     /// Its PromQL comes from the environment, so it may be a Secret, and no error may quote it.
@@ -78,6 +79,13 @@ pub enum Aggregation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScaleToZero {
     /// Only when something could wake the workload again.
+    Auto,
+    Always,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScaleIn {
+    /// Unless that is known to cut requests.
     Auto,
     Always,
 }
@@ -120,6 +128,7 @@ impl Trigger {
             window: entries.get(Key::Window, values::window)?.unwrap_or(source.default_window),
             policy: entries.get(Key::Policy, |text| values::policy(text, &signal))?.unwrap_or(Policy::Plain),
             scale_to_zero: entries.get(Key::ScaleToZero, values::scale_to_zero)?.unwrap_or(ScaleToZero::Auto),
+            scale_in: entries.get(Key::ScaleIn, values::scale_in)?.unwrap_or(ScaleIn::Auto),
             triton_models: entries.get(Key::TritonModel, values::names)?.unwrap_or_default(),
             has_secret_query: metadata.keys().any(|key| key.trim().to_ascii_lowercase().ends_with("queryfromenv")),
             signal,

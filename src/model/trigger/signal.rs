@@ -92,6 +92,7 @@ impl Signal {
                 Key::Metric,
                 Key::Series,
                 Key::Window,
+                Key::ScaleIn,
                 Key::Optional(OptionalKey::Aggregation),
                 Key::Optional(OptionalKey::Container),
                 Key::Optional(OptionalKey::PodSelector),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Aggregation, PageLocation, Policy, Port, ScaleToZero, Signal};
+use super::{Aggregation, PageLocation, Policy, Port, ScaleIn, ScaleToZero, Signal};
 use crate::model::{
     metric::Metric,
     selector::{BadSelector, Selector},
@@ -91,6 +91,10 @@ pub fn policy(text: &str, signal: &Signal) -> Result<Policy, String> {
 
 pub fn scale_to_zero(text: &str) -> Result<ScaleToZero, String> {
     choice(text, &[("auto", ScaleToZero::Auto), ("always", ScaleToZero::Always)])
+}
+
+pub fn scale_in(text: &str) -> Result<ScaleIn, String> {
+    choice(text, &[("auto", ScaleIn::Auto), ("always", ScaleIn::Always)])
 }
 
 /// The name travels in a URL, which Kubernetes clients put in lower case.

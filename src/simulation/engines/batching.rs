@@ -6,7 +6,7 @@ use std::{collections::VecDeque, ops::Range};
 
 use super::{
     BusyTime, ENGINE_NAME, Job, Latencies, Micros,
-    histograms::{BETWEEN_TOKENS_BOUNDS, FIRST_TOKEN_BOUNDS, HistogramRecorder},
+    histograms::{BETWEEN_TOKENS_BOUNDS, DURATION_BOUNDS, FIRST_TOKEN_BOUNDS, HistogramRecorder},
     timings::{StepWork, Timings},
 };
 use crate::{
@@ -91,6 +91,7 @@ pub struct BatchingEngine {
     queued_for: Micros,
     first_token: HistogramRecorder,
     between_tokens: HistogramRecorder,
+    pub(super) durations: HistogramRecorder,
     busy: BusyTime,
 }
 
@@ -113,6 +114,7 @@ impl BatchingEngine {
             queued_for: 0,
             first_token: HistogramRecorder::new(FIRST_TOKEN_BOUNDS),
             between_tokens: HistogramRecorder::new(BETWEEN_TOKENS_BOUNDS),
+            durations: HistogramRecorder::new(DURATION_BOUNDS),
             busy: BusyTime::default(),
         }
     }
@@ -152,6 +154,10 @@ impl BatchingEngine {
 
     pub fn outstanding(&self) -> usize {
         self.running() + self.waiting.len()
+    }
+
+    pub fn positions(&self) -> Vec<usize> {
+        self.waiting.iter().chain(&self.prefilling).chain(&self.decoding).map(|own| own.job.position).collect()
     }
 
     fn cache_share(&self) -> f64 {
@@ -232,12 +238,12 @@ impl BatchingEngine {
             self.decoding.push(sequence);
         }
         if self.steps >= self.next_end {
-            self.remove_finished();
+            self.remove_finished(step.end);
         }
         self.shown_running = self.running();
     }
 
-    fn remove_finished(&mut self) {
+    fn remove_finished(&mut self, now: Micros) {
         self.next_end = u64::MAX;
         self.decoding.retain(|sequence| {
             if sequence.last_step() > self.steps {
@@ -247,6 +253,7 @@ impl BatchingEngine {
             self.cached_tokens -=
                 u64::from(sequence.context) + u64::from(sequence.steps_left) * u64::from(self.model.tokens_per_step);
             self.finished += 1;
+            self.durations.record(now - sequence.job.received, 1);
             false
         });
     }
@@ -270,6 +277,7 @@ impl BatchingEngine {
                 between_tokens: self.between_tokens.export(with_buckets),
                 mixes_unstreamed: false,
             }),
+            durations: None,
             models: Vec::new(),
         }
     }

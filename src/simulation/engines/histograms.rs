@@ -28,6 +28,25 @@ pub const FIRST_TOKEN_BOUNDS: &[f64] = &[
     2560.0,
     f64::INFINITY,
 ];
+pub const DURATION_BOUNDS: &[f64] = &[
+    1.0,
+    2.0,
+    5.0,
+    10.0,
+    15.0,
+    20.0,
+    30.0,
+    40.0,
+    50.0,
+    60.0,
+    120.0,
+    240.0,
+    480.0,
+    960.0,
+    1920.0,
+    7680.0,
+    f64::INFINITY,
+];
 pub const BETWEEN_TOKENS_BOUNDS: &[f64] = &[
     0.01,
     0.025,

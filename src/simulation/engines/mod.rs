@@ -13,7 +13,7 @@ use self::{
     slots::SlotEngine,
 };
 use super::{Model, load::LoadRequest};
-use crate::model::{page::EngineMetrics, time::Moment};
+use crate::model::{histogram::Histogram, page::EngineMetrics, time::Moment};
 
 /// Microseconds from the start. A step of a batching engine is too short for `Moment`.
 pub type Micros = i64;
@@ -49,6 +49,8 @@ pub struct Latencies {
     pub gaps: Vec<u64>,
     /// The waits again, as a gateway would export them.
     pub first_tokens: HistogramRecorder,
+    /// The positions of the requests that were in flight when their replica ended.
+    pub cut: Vec<usize>,
 }
 
 impl Latencies {
@@ -57,6 +59,7 @@ impl Latencies {
             waits: vec![UNSERVED; requests],
             gaps: vec![0; MAX_GAP_MS + 1],
             first_tokens: HistogramRecorder::new(FIRST_TOKEN_BOUNDS),
+            cut: Vec::new(),
         }
     }
 
@@ -104,6 +107,22 @@ impl SimulatedEngine {
         match self {
             Self::Slots(engine) => engine.outstanding(),
             Self::Batching(engine) => engine.outstanding(),
+        }
+    }
+
+    /// Of those requests, in the load.
+    pub fn positions(&self) -> Vec<usize> {
+        match self {
+            Self::Slots(engine) => engine.positions(),
+            Self::Batching(engine) => engine.positions(),
+        }
+    }
+
+    /// Of the requests that it has finished.
+    pub fn durations(&self) -> Histogram {
+        match self {
+            Self::Slots(engine) => engine.durations.export(true),
+            Self::Batching(engine) => engine.durations.export(true),
         }
     }
 

@@ -5,7 +5,10 @@ use std::{
     collections::{BinaryHeap, VecDeque},
 };
 
-use super::{BusyTime, ENGINE_NAME, Job, Latencies, Micros};
+use super::{
+    BusyTime, ENGINE_NAME, Job, Latencies, Micros,
+    histograms::{DURATION_BOUNDS, HistogramRecorder},
+};
 use crate::{model::page::EngineMetrics, simulation::Model};
 
 pub struct SlotEngine {
@@ -13,7 +16,9 @@ pub struct SlotEngine {
     /// How long a request of average size runs.
     service_seconds: f64,
     waiting: VecDeque<Job>,
-    ends: BinaryHeap<Reverse<Micros>>,
+    /// Each with the request's position, and when it was received.
+    ends: BinaryHeap<Reverse<(Micros, usize, Micros)>>,
+    pub(super) durations: HistogramRecorder,
     started: u64,
     finished: u64,
     waited: Micros,
@@ -28,6 +33,7 @@ impl SlotEngine {
             service_seconds: model.service_seconds(),
             waiting: VecDeque::new(),
             ends: BinaryHeap::new(),
+            durations: HistogramRecorder::new(DURATION_BOUNDS),
             started: 0,
             finished: 0,
             waited: 0,
@@ -43,12 +49,13 @@ impl SlotEngine {
 
     pub fn advance(&mut self, until: Micros, latencies: &mut Latencies) -> Option<Micros> {
         loop {
-            let Reverse(end) = *self.ends.peek()?;
+            let Reverse((end, _, received)) = *self.ends.peek()?;
             if end > until {
                 return Some(end);
             }
             self.ends.pop();
             self.finished += 1;
+            self.durations.record(end - received, 1);
             self.start_next(end, latencies);
         }
     }
@@ -58,13 +65,18 @@ impl SlotEngine {
             latencies.record_wait(&job, now);
             (self.started, self.waited) = (self.started + 1, self.waited.saturating_add(now - job.received));
             let runs_for_ms = (f64::from(job.request.size) * self.service_seconds * 1000.0).round() as i64;
-            self.ends.push(Reverse(now.saturating_add(runs_for_ms.saturating_mul(1000))));
+            self.ends.push(Reverse((now.saturating_add(runs_for_ms.saturating_mul(1000)), job.position, job.received)));
         }
         self.busy.set(self.ends.len() as f64 / self.slots as f64, now);
     }
 
     pub fn outstanding(&self) -> usize {
         self.ends.len() + self.waiting.len()
+    }
+
+    pub fn positions(&self) -> Vec<usize> {
+        let running = self.ends.iter().map(|Reverse((_, position, _))| *position);
+        running.chain(self.waiting.iter().map(|job| job.position)).collect()
     }
 
     pub fn take_utilization(&mut self, now: Micros) -> f64 {

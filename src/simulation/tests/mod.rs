@@ -5,6 +5,7 @@ mod gateways;
 mod manifests;
 mod restarts;
 mod runs;
+mod scale_in;
 mod stuck_pods;
 
 use serde_json::{Value, json};

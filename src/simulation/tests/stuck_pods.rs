@@ -12,7 +12,13 @@ fn hang_first(fleet: &mut Fleet<'_>, second: u64) {
 
 /// The conditions that it would have, each with its message.
 fn symptoms(run: &Played) -> Vec<(&'static str, String)> {
-    let evidence = Evidence { status: &run.status, error: None, observed: None, longest_start_up: Default::default() };
+    let evidence = Evidence {
+        status: &run.status,
+        error: None,
+        observed: None,
+        target: None,
+        longest_start_up: Default::default(),
+    };
     checks::run(&evidence)
         .into_iter()
         .filter_map(|finding| Some((finding.symptom?.condition, finding.message)))

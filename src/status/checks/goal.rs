@@ -137,7 +137,8 @@ mod tests {
     use crate::status::{checks, finding::Level, goal::BatchingStatus, trigger::TriggerStatus};
 
     fn findings(status: TriggerStatus) -> Vec<(Level, String)> {
-        let evidence = Evidence { status: &status, error: None, observed: None, longest_start_up: Duration::ZERO };
+        let evidence =
+            Evidence { status: &status, error: None, observed: None, target: None, longest_start_up: Duration::ZERO };
         checks::run(&evidence).into_iter().map(|finding| (finding.level, finding.message)).collect()
     }
 

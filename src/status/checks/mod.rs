@@ -4,6 +4,7 @@
 
 mod goal;
 mod pods;
+mod scale_in;
 mod value;
 mod waking;
 
@@ -13,7 +14,9 @@ use super::{
     finding::{Finding, Symptom},
     trigger::TriggerStatus,
 };
-use crate::model::{error::ScalerError, observation::Observation, text::printable, trigger::Trigger};
+use crate::model::{
+    error::ScalerError, observation::Observation, scaled_object::ScaleTarget, text::printable, trigger::Trigger,
+};
 
 /// The gravest comes first. Several checks may raise one condition, and any number of conditions may hold together.
 const CHECKS: &[Check] = &[
@@ -32,6 +35,7 @@ const CHECKS: &[Check] = &[
     check("pods", goal::stuck_pods).raises("PodStuck").of_workload(),
     check("goal", goal::out_of_reach).raises("GoalOutOfReach"),
     check("goal", goal::met).raises("GoalMissed"),
+    check("scale-in", scale_in::cannot_drain).raises("CannotDrain"),
     check("goal", goal::mixes_unstreamed),
     check("goal-buckets", goal::nearest_buckets),
     check("target", goal::target_fits_cache),
@@ -73,6 +77,8 @@ pub struct Evidence<'a> {
     pub observed: Option<(&'a Trigger, &'a Observation)>,
     /// The longest that one of the workload's pods has taken to become Ready.
     pub longest_start_up: Duration,
+    /// With its namespace. `None` where the ScaledObject cannot be read.
+    pub target: Option<(&'a str, &'a ScaleTarget)>,
 }
 
 pub fn run(evidence: &Evidence<'_>) -> Vec<Finding> {

@@ -6,6 +6,7 @@ mod object;
 mod platform;
 mod pools;
 mod promql;
+mod template;
 
 use std::{collections::HashMap, path::PathBuf};
 
@@ -84,11 +85,12 @@ pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
     for object in &scaled {
         let target = object.target();
         let about_target = || by_subject.get(&(object.json.namespace(), &*target.name)).into_iter().flatten().copied();
-        let template = about_target()
+        let workload = about_target()
             .find(|other| other.name() == target.name && other["kind"] == *target.kind)
-            .map(Json::pod_template);
+            .unwrap_or(&Value::Null);
         let section = sections.push_mut(Section::new(object.title()));
-        manifest::check(section, object, &|trigger| trigger.looks_ours(), template.unwrap_or(&Value::Null), &[]);
+        manifest::check(section, object, &|trigger| trigger.looks_ours(), workload.pod_template(), &[]);
+        template::check(section, object, workload, &|trigger| trigger.looks_ours());
         gateway_users.check(section, object);
         manifest::rollout(section, object, about_target().filter(|other| other["kind"] == "Rollout"));
         let rivals = about_target().filter(|other| other["kind"] == "HorizontalPodAutoscaler");
@@ -157,7 +159,7 @@ pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
         if object.is_inferred {
             section.skip("trigger", "you may not list scaledobjects.keda.sh");
         } else {
-            manifest::check(section, object, &is_ours, &around.template, &pod_labels);
+            manifest::check(section, object, &is_ours, around.workload.pod_template(), &pod_labels);
             gateway_users.check(section, object);
         }
         let workloads = survey.workloads_of(object);
@@ -170,6 +172,7 @@ pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
             (None, None) => {}
         }
         object::check(section, object, &around, scalers, workloads, &session.kubectl);
+        template::check(section, object, &around.workload, &is_ours);
     }
     if objects.is_empty() {
         let within = if session.namespace.is_empty() {

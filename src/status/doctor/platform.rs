@@ -156,6 +156,20 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
             ),
             Err(failure) => section.skip("rbac", failure),
         }
+        let writes_costs = containers.clone().any(|container| container.settings("deletion-costs").contains(&"true"));
+        let lack = match &platform.denied_costs[..] {
+            [] => (!writes_costs).then(|| "runs without --deletion-costs".to_owned()),
+            denied => Some(format!("may not {}", some_of(denied))),
+        };
+        if let Some(lack) = lack {
+            let cause = format!(
+                "the scaler {lack}, so a busy pod may go before an idle one, and a Deployment that cannot drain \
+                 shrinks only when all of its pods are idle"
+            );
+            let fix =
+                "run helm upgrade with admissionPolicy=true, as someone who may create a ValidatingAdmissionPolicy";
+            section.warn("deletion-costs", cause, fix);
+        }
         if containers.any(|container| !container.settings("agent-service-account").is_empty()) {
             agents(&mut section, platform, scalers.problem().is_none().then_some(&nodes));
         }

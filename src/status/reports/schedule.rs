@@ -44,6 +44,7 @@ struct SettlingParts {
     serving: Option<u32>,
     gpus: f64,
     has_query_matched: bool,
+    cut_requests: u64,
 }
 
 impl Outline {
@@ -52,9 +53,16 @@ impl Outline {
         let conditions = trigger.conditions.current().into_iter().map(|condition| condition.r#type).collect();
         let last_change = trigger.changes.recent().last().map(|change| (change.time, change.to.clone()));
         let has_query_matched = activation.as_ref().is_some_and(|activation| activation.has_matched);
+        let cut_requests = trigger.status.scale_in.as_ref().map_or(0, |own| own.cut_requests);
         Self {
             urgent: UrgentParts { metric: metric.clone(), target, replicas, conditions, last_change },
-            settling: SettlingParts { state, serving, gpus: trigger.meter.present.allocated, has_query_matched },
+            settling: SettlingParts {
+                state,
+                serving,
+                gpus: trigger.meter.present.allocated,
+                has_query_matched,
+                cut_requests,
+            },
         }
     }
 }

@@ -53,6 +53,9 @@ pub fn resume(stored: &Report, triggers: &[SharedTrigger], is_new_replica: bool,
         trigger.stored_usage = stored.gpu_usage.clone();
         let is_first_look = !std::mem::replace(&mut trigger.has_seen_report, true);
         let Some(entry) = entry else { continue };
+        if let Some((own, stored)) = trigger.subscription.as_ref().zip(entry.current.scale_in.as_ref()) {
+            own.restore_cuts(stored.cut_requests, stored.cutting_template.as_deref());
+        }
         trigger.conditions.resume(&entry.conditions, is_new_replica && is_first_look, time);
         if let Some((own, reported)) = trigger.status.activation.as_mut().zip(entry.current.activation.as_ref()) {
             own.has_matched |= reported.has_matched && reported.query == own.query;
@@ -100,9 +103,16 @@ fn updated_entry(before: TriggerReport, trigger: &TrackedTrigger, time: WallTime
         trigger.status.decision.as_ref().filter(|decision| !decision.held).and_then(|decision| decision.value);
     // A trigger that is refused for a while, as after a slip in an edit, keeps what it had learned.
     let learned = trigger.subscription.as_ref().map_or(before.learned.clone(), |own| own.stored_model(measured_value));
+    // The status may be from before the report was read.
+    let mut scale_in = trigger.status.scale_in.clone();
+    if let Some(stored) = before.current.scale_in.filter(|stored| stored.cut_requests > 0) {
+        let own = scale_in.get_or_insert_default();
+        own.cut_requests = own.cut_requests.max(stored.cut_requests);
+        own.cutting_template = own.cutting_template.take().or(stored.cutting_template);
+    }
     TriggerReport {
         updated: time.whole_second(trigger.updated_at),
-        current: TriggerStatus { conditions: Vec::new(), ..trigger.status.clone() },
+        current: TriggerStatus { conditions: Vec::new(), scale_in, ..trigger.status.clone() },
         conditions,
         changes,
         learned,

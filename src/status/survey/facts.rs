@@ -39,13 +39,16 @@ pub struct Platform {
     pub agents: Vec<Value>,
     /// What each scaler's service account may not do.
     pub denied: Fact<Vec<String>>,
+    /// The same for deletion costs, without which everything else works.
+    pub denied_costs: Vec<String>,
 }
 
 /// What surrounds one ScaledObject.
 pub struct Surroundings {
     /// `None` when the target does not exist.
     pub scale: Fact<Option<Value>>,
-    pub template: Value,
+    /// The target itself, or null.
+    pub workload: Value,
     pub pods: Vec<Value>,
     /// Every HPA on the same target.
     pub hpas: Fact<Vec<Value>>,
@@ -96,7 +99,23 @@ impl Platform {
             list(api, "/api/v1", "", "pods", agents),
             denied(api, scalers),
         );
-        Self { keda_crds, keda_operator, metrics_api, autoscaling, nodes, agents: agents.unwrap_or_default(), denied }
+        let (denied, denied_costs) = match denied {
+            Ok(all) => {
+                let (costs, others) = all.into_iter().partition(|right| right.starts_with("patch pods"));
+                (Ok(others), costs)
+            }
+            failure => (failure, Vec::new()),
+        };
+        Self {
+            denied_costs,
+            keda_crds,
+            keda_operator,
+            metrics_api,
+            autoscaling,
+            nodes,
+            agents: agents.unwrap_or_default(),
+            denied,
+        }
     }
 }
 
@@ -116,7 +135,8 @@ fn needed_rights(pod: &Value) -> Vec<(ObjectName, Right<'_>)> {
     let Some(container) = scalers::container(pod).filter(|own| own.list("/args").contains(&"serve".into())) else {
         return Vec::new();
     };
-    let [heals, reports] = ["heal-hpa", "reports"].map(|flag| container.settings(flag).contains(&"true"));
+    let [heals, reports, costs] =
+        ["heal-hpa", "reports", "deletion-costs"].map(|flag| container.settings(flag).contains(&"true"));
     let watched = Some(container.settings("namespace")).filter(|named| !named.is_empty()).unwrap_or(vec![""]);
     let lease = container.settings("lease").first().and_then(|lease| lease.split_once('/'));
     let (home, lease) = lease.unwrap_or_default();
@@ -127,6 +147,7 @@ fn needed_rights(pod: &Value) -> Vec<(ObjectName, Right<'_>)> {
         (true, &watched, "list watch", "apps", "deployments", ""),
         (true, &watched, "list watch", "apps", "statefulsets", ""),
         (heals, &watched, "list watch patch", "autoscaling", "horizontalpodautoscalers", ""),
+        (costs, &watched, "patch", "", "pods", ""),
         (heals || reports, &watched, "create", "", "events", ""),
         (reports, &watched, "get create update", "gpu-scaler.dev", "scalingreports", ""),
         (!lease.is_empty(), &[home], "get create update", "coordination.k8s.io", "leases", lease),
@@ -182,15 +203,14 @@ impl Surroundings {
 
     async fn of(api: &Api, object: &Object, referrers: &Referrers) -> Self {
         let (namespace, target) = (object.json.namespace(), object.target());
-        let (mut template, mut pods) = (Value::Null, Vec::new());
+        let (mut workload, mut pods) = (Value::Null, Vec::new());
         let scale = async {
             let path = scales::find_path(api, &(namespace.into(), target.clone())).await?;
             let scale: Value = match api.get(&path).await {
                 Err(Failure { code: Some(404), .. }) => return Ok(None),
                 other => other?,
             };
-            let whole: Value = api.get(path.trim_end_matches("/scale")).await.unwrap_or_default();
-            template = whole.pod_template().clone();
+            workload = api.get(path.trim_end_matches("/scale")).await.unwrap_or_default();
             if scale.text("/status/selector").parse::<Selector>().is_ok() {
                 pods =
                     list(api, "/api/v1", namespace, "pods", scale.text("/status/selector")).await.unwrap_or_default();
@@ -204,7 +224,7 @@ impl Surroundings {
         };
         let hpas = referrers.hpas.as_ref().map(on_target).map_err(Clone::clone);
         let rollouts = referrers.rollouts.get(&target.name).cloned().unwrap_or_default();
-        let mut around = Self { scale, template, pods, hpas, rollouts, raw: Vec::new() };
+        let mut around = Self { scale, workload, pods, hpas, rollouts, raw: Vec::new() };
         for metric in around.own_hpa(object).map(super::hpa::external_metrics).unwrap_or_default() {
             // KEDA tries a failing scaler twice, and each try waits at the gate.
             let request = http::Request::get(object.raw_path(&metric)).body(Vec::new());

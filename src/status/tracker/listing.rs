@@ -84,7 +84,8 @@ impl StatusTracker {
         let key = TriggerKey::of(request);
         let tracked = self.triggers_of(&key.object).into_iter().find(|tracked| tracked.lock().key == key);
         let mut memory = tracked.as_ref().map(|tracked| tracked.lock().memory).unwrap_or_default();
-        let Inspection { mut status, observation, error } = inspect(&self.scaler, &subject, SHOWN_HISTORY, &mut memory);
+        let Inspection { mut status, observation, error, .. } =
+            inspect(&self.scaler, &subject, SHOWN_HISTORY, &mut memory);
         if error.as_ref().is_some_and(|error| error.is_unknown_object()) {
             return None;
         }

@@ -3,6 +3,8 @@
 
 mod listing;
 #[cfg(test)]
+mod removal_tests;
+#[cfg(test)]
 pub mod tests;
 mod trigger;
 
@@ -69,7 +71,7 @@ impl StatusTracker {
 
     /// One round. Returns the number of triggers.
     pub fn update_all(&self) -> usize {
-        let mut subjects = self.subjects();
+        let (mut subjects, began) = (self.subjects(), self.scaler.clock.now());
         subjects.retain(|key, (subject, asked)| self.update(key, subject, asked.is_some()).is_some());
         let now = self.scaler.clock.now();
         self.objects.lock().retain(|_, triggers| {
@@ -77,6 +79,9 @@ impl StatusTracker {
                 let mut trigger = trigger.lock();
                 if !subjects.contains_key(&trigger.key) {
                     (trigger.is_asked, trigger.is_sent_to_service) = (false, false);
+                }
+                if trigger.updated_at < began {
+                    trigger.cost_changes.clear();
                 }
                 now.since(trigger.updated_at) <= ABSENCE
             });

@@ -14,6 +14,7 @@ use crate::{
         scaled_object::TriggerKey,
         time::{Moment, WallTime},
     },
+    policy::{CostChange, CostPlanner},
     scaler::{Scaler, Subscription},
     status::{
         changes::{Change, ChangeLog},
@@ -47,6 +48,9 @@ pub struct TrackedTrigger {
     pub stored_usage: Option<GpuUsage>,
     pub has_seen_report: bool,
     pub(in super::super) memory: Memory,
+    /// The deletion costs that its pods should have, and did not at the last look.
+    pub cost_changes: Vec<CostChange>,
+    cost_planner: CostPlanner,
     last_observed: Moment,
 }
 
@@ -70,7 +74,8 @@ impl TrackedTrigger {
         let key = TriggerKey::of(&subject.request);
         self.memory.has_query_matched &= key == self.key;
         (self.key, self.subscription) = (key, subject.subscription.clone().ok());
-        let Inspection { mut status, observation, error } = inspect(scaler, subject, Duration::ZERO, &mut self.memory);
+        let Inspection { mut status, observation, error, decision } =
+            inspect(scaler, subject, Duration::ZERO, &mut self.memory);
         let time = scaler.clock.wall_time();
 
         let is_missing = matches!(error.as_deref(), Some(ScalerError::NotFound(_)));
@@ -82,6 +87,14 @@ impl TrackedTrigger {
             None if is_missing || time.now.since(self.last_observed) > MAX_BRIDGED_GAP => GpuCounts::default(),
             // While the cluster cannot be read, it has probably kept its GPUs.
             None => GpuCounts { allocated: self.meter.present.allocated, ..GpuCounts::default() },
+        };
+        let is_paused = scaler.workloads.scaled_object(&self.key.object).is_some_and(|object| object.paused);
+        self.cost_changes = match (observation.as_ref().filter(|own| own.staleness.is_none()), &self.subscription) {
+            (Some(observation), Some(own)) if !is_paused => {
+                self.cost_planner.plan(&own.trigger, observation, decision.as_ref())
+            }
+            (Some(observation), _) => CostPlanner::withdraw(observation),
+            (None, _) => Vec::new(),
         };
         let before = (self.status.state, self.status.serving, self.meter.present.allocated);
         if (status.state, status.serving, gpus.allocated) != before {

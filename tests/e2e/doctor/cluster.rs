@@ -102,7 +102,7 @@ async fn each_reported_fault_is_named_with_its_cause_and_its_fix() {
     for part in [
         "chat-2",
         "GPU-2",
-        "max(load 270, 70 x 3 replicas) = 270",
+        "a load of 270 fills 3.9 replicas of 70",
         "ceil(270 / 70) = 4",
         "was last told 270",
         "above maxReplicaCount, 3",

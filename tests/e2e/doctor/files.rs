@@ -27,7 +27,7 @@ fn the_examples_give_no_warning() {
 #[test]
 fn a_pool_is_told_what_to_use_in_place_of_ttft_and_two_may_not_count_one_gateway() {
     let pool = |args: Value, goal: Value| {
-        let spec = json!({"template": {"spec": {"containers": [{"args": args}]}}});
+        let spec = json!({"template": {"spec": {"containers": [{"args": args, "readinessProbe": {}}]}}});
         check(format!(
             "{}\n---\n{}",
             json!({"kind": "Deployment", "metadata": {"name": "chat"}, "spec": spec}),
@@ -253,4 +253,25 @@ fn requests_on_triton_with_tensorrt_llm_is_called_capped() {
     let found =
         check(format!("{deployment}\n{}", object(json!({"metric": "requests", "targetValue": "6"}), json!({}))));
     assert_has(&found, &["warning metric", "capped"]);
+}
+
+#[test]
+fn a_template_that_would_cut_requests_or_has_no_probe_is_named() {
+    let with = |grace: u32, mut container: Value| {
+        container["command"] = json!(["vllm", "serve"]);
+        let spec = json!({"template": {"spec": {"terminationGracePeriodSeconds": grace, "containers": [container]}}});
+        let workload = json!({"kind": "Deployment", "metadata": {"name": "chat"}, "spec": spec});
+        check(format!("{workload}\n---\n{}", object(json!({"ttft": "2s"}), json!({}))))
+    };
+    let mut container = json!({"readinessProbe": {}});
+    assert_has(&with(30, container.clone()), &["warning template", "vLLM aborts", "kubectl patch deployment chat"]);
+    container["args"] = json!(["--shutdown-timeout=100"]);
+    assert_has(&with(200, container.clone()), &["warning template", "no preStop hook"]);
+    container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 10}}});
+    assert_has(&with(30, container.clone()), &["warning template", "may take 115s", "killed after 30s"]);
+    assert_eq!(with(115, container.clone()), [""; 0]);
+    let only_the_hook = json!({"readinessProbe": {}, "lifecycle": container["lifecycle"]});
+    assert_has(&with(115, only_the_hook), &["warning template", "only the 10s"]);
+    container["readinessProbe"].take();
+    assert_has(&with(115, container), &["warning readiness"]);
 }

@@ -143,12 +143,17 @@ impl ApiServer {
         path
     }
 
+    /// With the rights of this token.
+    pub async fn client(&self, token: &str) -> Admin {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let file = Kubeconfig::read_from(self.kubeconfig(&self.address, token)).unwrap();
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+        Admin(config.try_into().unwrap())
+    }
+
     /// Waits until the server is up.
     pub async fn admin(&self) -> Admin {
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let file = Kubeconfig::read_from(self.kubeconfig(&self.address, "admin")).unwrap();
-        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
-        let admin = Admin(config.try_into().unwrap());
+        let admin = self.client("admin").await;
         eventually(async || admin.0.request_text(http::Request::get("/readyz").body(vec![]).unwrap()).await).await;
         admin
     }

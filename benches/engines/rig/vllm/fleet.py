@@ -56,7 +56,8 @@ class Fleet:
         return [pod for pod in self.pods if pod.deletion is None]
 
     def resize(self, replicas: int) -> None:
-        surplus, deletion = self.live()[replicas:], self.now + self.scenario.drain  # The newest pods go first.
+        surplus = self.live()[replicas:]  # The newest pods go first.
+        deletion = self.now + self.scenario.pause + self.scenario.drain
         self.pods = [pod._replace(deletion=deletion) if pod in surplus else pod for pod in self.pods]
         self.pods += [Pod(next(self.numbers), self.now) for _ in range(replicas - len(self.live()))]
 
@@ -65,7 +66,7 @@ class Fleet:
         for pod in self.pods:
             if pod.deletion is not None:
                 left = [] if pod.ready is None else self.engines[pod.number].in_flight()
-                if not left or self.now >= pod.deletion:
+                if self.now >= pod.deletion - (0 if left else self.scenario.drain):
                     for call in left:
                         call.is_cut = True
                     continue

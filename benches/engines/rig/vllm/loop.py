@@ -18,6 +18,7 @@ def play_scaler(fleet: Fleet, options: Options) -> None:
         scenario.max_num_seqs,
         page=lambda number: engines[number].page(),
         load=lambda number: engines[number].load(),
+        shutdown=scenario.shutdown(),
     )
     with running_scaler(options, workload, Hpa(scenario.replicas, scenario.max_replicas), fleet.pods) as scaler:
         for now in range(1, scenario.seconds() + 1):

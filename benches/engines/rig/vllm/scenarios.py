@@ -32,11 +32,16 @@ class Scenario:
     spread: float = 0.6  # The sigma of the lognormal sizes. With 0, all requests of a phase are alike.
     start_up: int = 120
     drain: int = 0  # vLLM's --shutdown-timeout.
+    pause: int = 0  # The sleep of a preStop hook.
+    template: bool = False  # Whether the pods' specs show those two. If not, the scaler removes any replica.
     router: str = "least"  # Or "random", as a Service does.
     max_replicas: int = 20
 
     def seconds(self) -> int:
         return sum(phase.seconds for phase in self.phases)
+
+    def shutdown(self) -> tuple[int, int] | None:
+        return (self.pause, self.drain) if self.template else None
 
     def is_steady(self) -> bool:
         return len(self.phases) == 1 and self.phases[0].final_rate is None

@@ -99,3 +99,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A latency goal is being missed. Run gpu-scaler doctor -A.
+      - alert: GpuScalerCannotDrain
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="CannotDrain"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="CannotDrain"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload's pods would cut requests, so its busy replicas are kept. Run gpu-scaler doctor -A.

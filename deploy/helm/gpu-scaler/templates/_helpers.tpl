@@ -123,3 +123,17 @@ someone who can neither add a CRD nor grant rights to one, so it gains nothing u
 enabled: {{ $enabled }}
 installCrd: {{ ternary $given.installCrd (and $enabled (not $isConfined)) (kindIs "bool" $given.installCrd) }}
 {{- end -}}
+
+{{/* Not empty if the scaler's account is confined by a policy, and so may patch pods. A live cluster lists its kinds. */}}
+{{- define "gpu-scaler.admissionPolicy" -}}
+{{- $group := "admissionregistration.k8s.io/v1" }}
+{{- $has := .Capabilities.APIVersions }}
+{{- $isServed := or ($has.Has (print $group "/ValidatingAdmissionPolicy")) (not ($has.Has "v1/Pod")) }}
+{{- $isClusterWide := or .Values.agent.enabled (not .Values.namespaces) }}
+{{- if kindIs "bool" .Values.admissionPolicy | ternary .Values.admissionPolicy (and $isServed $isClusterWide) }}true{{ end }}
+{{- end -}}
+
+{{/* Not empty if the scaler writes anything that needs one writer. */}}
+{{- define "gpu-scaler.lease" -}}
+{{- if or .Values.scaler.healHpa (include "gpu-scaler.reports" . | fromYaml).enabled (include "gpu-scaler.admissionPolicy" .) }}true{{ end }}
+{{- end -}}

@@ -8,6 +8,10 @@
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   # The replica counts of any other kind, and nothing else of it.
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+  {{- if include "gpu-scaler.admissionPolicy" . }}
+  # For deletion costs. The ValidatingAdmissionPolicy refuses any other change.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
   {{- if .Values.scaler.healHpa }}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch, patch]}
   {{- end }}
@@ -56,7 +60,7 @@ rules:
 {{- include "gpu-scaler.workloadRules" $ }}
 {{- end }}
 
-{{- if or .Values.scaler.healHpa (include "gpu-scaler.reports" . | fromYaml).enabled }}
+{{- if include "gpu-scaler.lease" . }}
 {{- include "gpu-scaler.role" (list . "Role" (printf "%s-lease" $name) .Release.Namespace) }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -68,7 +68,10 @@ spec:
             {{- if (include "gpu-scaler.reports" . | fromYaml).enabled }}
             - --reports
             {{- end }}
-            {{- if or .Values.scaler.healHpa (include "gpu-scaler.reports" . | fromYaml).enabled }}
+            {{- if include "gpu-scaler.admissionPolicy" . }}
+            - --deletion-costs
+            {{- end }}
+            {{- if include "gpu-scaler.lease" . }}
             - --lease={{ .Release.Namespace }}/{{ $name }}
             {{- end }}
             {{- if .Values.monitoring.workloadMetrics }}

@@ -57,6 +57,11 @@ impl Index {
         self.0.get(namespace).into_iter().flat_map(|namespace| namespace.pods.all())
     }
 
+    /// Each with its namespace.
+    pub fn all_pods(&self) -> impl Iterator<Item = (&str, &Arc<Pod>)> {
+        self.0.iter().flat_map(|(name, namespace)| namespace.pods.all().map(move |pod| (&**name, pod)))
+    }
+
     pub fn object(&self, name: &ObjectName) -> Option<&ScaledObject> {
         self.0.get(&name.namespace)?.objects.get(&name.name)
     }

@@ -63,6 +63,11 @@ impl PodIndex {
         let changed = update.ready_changed.filter(|_| before.is_none()).map_or(now, |at| at.min(now));
         ready.set(update.ready, changed);
 
+        // Only a deletion that we witness has a known time.
+        update.details.deleted_at = match before.as_deref() {
+            Some(before) if before.phase == Phase::Live => update.details.deleted_at,
+            before => before.and_then(|before| before.kubernetes()?.deleted_at),
+        };
         let labels = &update.details.labels;
         let labels_before = before.as_deref().and_then(labels_of);
         if labels_before != Some(labels) {
@@ -90,6 +95,9 @@ impl PodIndex {
         if sibling.labels == details.labels {
             details.labels = sibling.labels.clone();
         }
+        if sibling.shutdown == details.shutdown {
+            details.shutdown = sibling.shutdown.clone();
+        }
         if sibling.network.ports == details.network.ports {
             details.network.ports = sibling.network.ports.clone();
         }
@@ -114,6 +122,9 @@ impl PodIndex {
             let pod = Arc::make_mut(pod);
             pod.ready.set(false, now);
             pod.phase = Phase::Gone;
+            if let PodOrigin::Kubernetes(details) = &mut pod.origin {
+                details.ended_at.get_or_insert(now);
+            }
         }
     }
 

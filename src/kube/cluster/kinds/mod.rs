@@ -5,13 +5,14 @@ mod hpas;
 mod pods;
 mod scaled_objects;
 mod services;
+mod shutdown;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::{
     apps::{Deployments, StatefulSets},
     hpas::Hpas,
-    pods::{Pods, trouble},
+    pods::{Pods, shutdown_of_template, trouble},
     scaled_objects::ScaledObjects,
     services::Services,
 };
@@ -55,6 +56,7 @@ pub struct Meta {
     pub annotations: Annotations,
     pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
+    pub deletion_grace_period_seconds: Option<i64>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -71,6 +73,10 @@ pub struct Annotations {
     pub heal_mark: Option<String>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
     pub group_size: Option<String>,
+    #[serde(rename = "controller.kubernetes.io/pod-deletion-cost")]
+    pub deletion_cost: Option<String>,
+    #[serde(rename = "gpu-scaler.dev/deletion-cost")]
+    pub deletion_cost_mark: Option<String>,
     #[serde(rename = "prometheus.io/port")]
     pub scrape_port: Option<String>,
     #[serde(rename = "prometheus.io/path")]

@@ -10,13 +10,20 @@ use k8s_openapi::{
     api::core::v1::{ContainerPort, ContainerState},
     apimachinery::pkg::api::resource::Quantity,
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Item, Kind};
+use super::{
+    Item, Kind,
+    shutdown::{self, Lifecycle, Variable},
+};
 use crate::{
-    kube::cluster::index::{Namespace, PodUpdate},
+    kube::{
+        cluster::index::{Namespace, PodUpdate},
+        deletion_cost,
+    },
     model::{
         arguments::Arguments,
+        drain::Shutdown,
         pod::{KubernetesPod, PodNetwork, PodTrouble, TroubleKind},
         text::printable,
         time::Moment,
@@ -25,6 +32,7 @@ use crate::{
 
 pub struct Pods;
 
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 /// The starts of the names under which device plugins offer GPUs, their slices and their shares.
 const GPU_RESOURCES: [&str; 3] = ["nvidia.com/", "amd.com/", "gpu.intel.com/"];
 /// HAMi's, which are amounts of a GPU.
@@ -35,15 +43,22 @@ const PARTS_OF_A_GPU: [&str; 3] = ["nvidia.com/gpumem", "nvidia.com/gpucores", "
 pub struct Spec {
     node_name: String,
     host_network: bool,
+    termination_grace_period_seconds: Option<i64>,
     containers: Vec<ContainerSpec>,
     init_containers: Vec<ContainerSpec>,
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct ContainerSpec {
-    command: Vec<String>,
-    args: Vec<String>,
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerSpec {
+    pub name: String,
+    pub image: String,
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub env: Vec<Variable>,
+    pub env_from: Option<IgnoredAny>,
+    pub lifecycle: Option<Lifecycle>,
+    pub readiness_probe: Option<IgnoredAny>,
     ports: Vec<ContainerPort>,
     resources: Resources,
 }
@@ -113,7 +128,14 @@ impl Kind for Pods {
         let first_time = ready && container_statuses.iter().all(|container| container.restarts == 0);
         let start_up = timestamp(pod.metadata.creation_timestamp.as_deref()).zip(changed).filter(|_| first_time);
         let containers = container_statuses.into_iter().chain(init_container_statuses);
+        let grace = pod.spec.termination_grace_period_seconds;
+        let terminating = pod.metadata.deletion_timestamp.is_some();
+        let has_whole_grace = pod.metadata.deletion_grace_period_seconds.is_none_or(|given| Some(given) >= grace);
         let details = KubernetesPod {
+            shutdown: grace.and_then(|grace| shutdown::read(grace, &pod.spec.containers)).map(Into::into),
+            deletion_cost: deletion_cost::read(&pod.metadata.annotations).map(Box::new),
+            deleted_at: (terminating && has_whole_grace).then_some(now),
+            ended_at: None,
             network,
             trouble,
             group_size: pod.metadata.annotations.group_size.and_then(|size| size.parse().ok()).unwrap_or(0),
@@ -130,7 +152,7 @@ impl Kind for Pods {
             ready,
             ready_changed: changed.map(|changed| moment(changed, now)),
             start_up: start_up.and_then(|(made, ready)| ready.duration_since(made).ok()),
-            terminating: pod.metadata.deletion_timestamp.is_some(),
+            terminating,
         };
         namespace.pods.apply(record, now);
     }
@@ -150,7 +172,13 @@ impl ContainerSpec {
     }
 }
 
-fn requested_gpus(containers: &[ContainerSpec]) -> u16 {
+/// Of a workload's pod template. `None` if it has no container, or is not a template.
+pub fn shutdown_of_template(template: &serde_json::Value) -> Option<Shutdown> {
+    let spec = Spec::deserialize(&template["spec"]).ok()?;
+    shutdown::read(spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS), &spec.containers)
+}
+
+pub(super) fn requested_gpus(containers: &[ContainerSpec]) -> u16 {
     let is_among = |starts: [&str; 3], name: &str| starts.iter().any(|start| name.starts_with(start));
     let limits = containers.iter().flat_map(|container| &container.resources.limits);
     let gpus = limits.filter(|(name, _)| is_among(GPU_RESOURCES, name) && !is_among(PARTS_OF_A_GPU, name));

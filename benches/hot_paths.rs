@@ -6,7 +6,7 @@ mod library;
 #[path = "support/page.rs"]
 mod page;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use divan::{Bencher, black_box, counter::BytesCount};
 use parking_lot::RwLock;
@@ -18,11 +18,15 @@ use self::{
         agents::{AgentSource, store::SnapshotStore},
         engines::table,
     },
+    demand::{Learner, Settings},
     kube::cluster::index::{Index, PodUpdate, Scale},
     library::*,
     model::{
+        block::{BLOCK, Gauge, ReplicaBlock, WorkloadBlock},
         exposition,
+        goal::Goal,
         gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
+        histogram::{Bucket, Histogram},
         metric::GpuMetric,
         pod::KubernetesPod,
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
@@ -106,6 +110,41 @@ fn decide_for_8_pods_among_others(bencher: Bencher<'_, '_>, others: usize) {
         let answer = scaler.subscribe(request.clone()).and_then(|subscription| scaler.answer_now(&subscription));
         assert_eq!(answer.ok().and_then(|decision| decision.value).map(|value| value.whole), Some(480));
     });
+}
+
+#[divan::bench(sample_count = 5000)]
+fn learn_a_block_of_20_replicas(bencher: Bencher<'_, '_>) {
+    let goal = Goal { ttft: Some(Duration::from_secs(2)), itl: Some(Duration::from_millis(100)), percentile: 95.0 };
+    let (settings, mut learner) = (Settings { goal: Some(goal), ..Settings::default() }, Learner::default());
+    let histogram = |count: f64, each: f64| {
+        let bounds = (0..21).map(|doublings| 0.001 * f64::from(1 << doublings)).chain([f64::INFINITY]);
+        let buckets = bounds.map(|bound| Bucket { bound, count: if each <= bound { count } else { 0.0 } });
+        Histogram { seconds: count * each, count, buckets: Some(buckets.collect()) }
+    };
+    let replica = |number: usize| {
+        let batch = 10.0 + 10.0 * fastrand::f64();
+        let gap = 0.03 + 0.0015 * batch;
+        ReplicaBlock {
+            pod: format!("chat-7bb69544bc-{number:05}").into(),
+            share: 1.0,
+            seconds: 15.0,
+            running: Gauge { first: batch, last: batch, least: batch - 4.0, mean: batch, most: batch + 4.0 },
+            first_tokens: histogram(batch * 15.0 / gap / 200.0, 0.3),
+            gaps: histogram(batch * 15.0 / gap, gap),
+            ..ReplicaBlock::default()
+        }
+    };
+    let mut end = Moment(0);
+    let next_block = || {
+        end = end + BLOCK;
+        WorkloadBlock {
+            end,
+            replicas: (0..20).map(replica).collect(),
+            start_up_seconds: 180.0,
+            ..WorkloadBlock::default()
+        }
+    };
+    bencher.with_inputs(next_block).bench_local_refs(|block| learner.learn(block, &settings));
 }
 
 #[divan::bench(sample_count = 2000)]

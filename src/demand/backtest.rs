@@ -3,17 +3,17 @@
 //! Each has a shadow fleet, which notes how many requests it met at each pressure. The real fleet shows how late each
 //! pressure is. So what is learned now prices the whole day, and a pause or a lack of GPUs changes nothing.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     Headroom, Settings, Trial, fading,
     forecast::Forecast,
-    lateness_curve::{LOAD_STEPS, LatenessCurve, PRESSURES},
+    lateness_curve::{LOAD_STEPS, LatenessCurve, PRESSURES, Pressure},
     shadow::{Backlog, ShadowFleet},
 };
-use crate::model::{block::BLOCK, goal::Goal, time::Moment};
+use crate::model::{block::BLOCK, goal::Goal, hpa::Behavior, time::Moment};
 
 pub const MEMORY: Duration = Duration::from_secs(24 * 3600);
 /// Backlogs this close together are one episode. Beyond about this many times a day's allowed lateness, an episode
@@ -53,7 +53,9 @@ pub struct Played<'a> {
     pub healthy_replicas: f64,
     /// In replica-seconds.
     pub backlog: f64,
+    /// On some replica, and on all of them or in front.
     pub has_standing_queue: bool,
+    pub is_saturated: bool,
     /// The real fleet's shares, for `ttft` and `itl`.
     pub late: [Option<f64>; 2],
 }
@@ -65,6 +67,8 @@ pub struct Backtest {
     pub chosen: Headroom,
     /// Empty after a gap.
     fleets: Vec<ShadowFleet>,
+    /// The minimum and the `behavior` that those were made with.
+    bounds: (u32, Option<Arc<Behavior>>),
     real: RealFleet,
     now: Moment,
 }
@@ -114,7 +118,9 @@ impl Backtest {
     pub fn play(&mut self, block: &Played<'_>, goal: &Goal, settings: &Settings) {
         let (sums, kept) = (&mut self.sums, fading(MEMORY));
         let headrooms = || Headroom::all().chain([self.chosen]);
-        if self.fleets.is_empty() {
+        let bounds = (settings.hpa.min_replicas, settings.hpa.behavior.clone());
+        if std::mem::replace(&mut self.bounds, bounds) != self.bounds || self.fleets.is_empty() {
+            self.fleets.clear();
             self.fleets.extend(headrooms().map(|headroom| ShadowFleet::new(headroom, block.forecast, settings)));
             sums.shadows.resize_with(self.fleets.len(), ShadowSums::default);
         }
@@ -180,9 +186,13 @@ impl RealFleet {
         let had_standing_queue = std::mem::replace(&mut self.had_standing_queue, block.has_standing_queue);
         self.is_catching_up = (self.is_catching_up || has_grown) && had_standing_queue;
         if self.replicas > 0.0 {
-            // The same arithmetic as for a shadow fleet, so that its errors cancel. It keeps no backlog that is not there.
-            let pressure = self.backlog.advance(block.load, self.replicas);
+            // The same arithmetic as for a shadow fleet, so that its errors cancel. But a backlog that is not there is
+            // dropped, and one of over a second that all replicas share is taken as it is.
+            let mut pressure = self.backlog.advance(block.load, self.replicas);
             self.backlog.0 = self.backlog.0.min(block.backlog);
+            if block.is_saturated && block.backlog > self.replicas {
+                (self.backlog.0, pressure) = (block.backlog, Pressure::of(1.0, block.backlog / self.replicas));
+            }
             for (curve, late) in curves.iter_mut().zip(block.late).filter(|_| !self.is_catching_up) {
                 late.inspect(|late| curve.add(pressure, block.requests, *late));
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{backtest, forecast::Forecast};
 
 /// The share of the goal's allowed lateness to plan for.
-const AIM: f64 = 0.85;
+const AIM: f64 = 0.75;
 /// What a whole allowance of lateness is worth, as the logarithm of a factor on the replicas: within the plan, and beyond
 /// it. The first keeps a small saving from buying a large risk.
 const PRICE_WITHIN: f64 = 0.1;
@@ -79,8 +79,11 @@ impl Headroom {
         let hours = steered.span.as_secs_f64() / 3600.0;
         let earned = (first.fullness + FIRST_PACE * hours)
             .min(1.0 - FIRST_MARGIN / batch_limit.max(16.0).sqrt() + LATER_PACE * hours);
-        // Of those that cost the same, the one with most room.
-        let allowed = trials.iter().filter(|trial| trial.headroom.fullness <= earned).rev();
-        allowed.min_by(|a, b| cost(a).total_cmp(&cost(b))).map_or(first, |trial| trial.headroom)
+        // Where all cost the same, as at the minimum, nothing has been learned.
+        let distance = |trial: &Trial| (trial.headroom.fullness - FIRST_FULLNESS).abs();
+        let allowed = trials.iter().filter(|trial| trial.headroom.fullness <= earned);
+        allowed
+            .min_by(|a, b| cost(a).total_cmp(&cost(b)).then(distance(a).total_cmp(&distance(b))))
+            .map_or(first, |trial| trial.headroom)
     }
 }

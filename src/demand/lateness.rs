@@ -31,8 +31,7 @@ impl BlockLateness {
             Attainment::count(with(fits).map(delayed), lost, goal)
         };
         let refused = block.gateway.refused_per_second * BLOCK.as_secs_f64();
-        let lost =
-            refused + with(Option::is_some).map(|own| (own.waiting.last - own.waiting.first).max(0.0)).sum::<f64>();
+        let lost = refused + with(Option::is_some).map(|own| own.queue_growth().max(0.0)).sum::<f64>();
         // By Little's law, the wait at a gateway is what it holds over what it passes on.
         let wait = if traffic.first_tokens > 0.0 { block.gateway.held / traffic.first_tokens } else { 0.0 };
         let seen = match &block.gateway.first_tokens[..] {

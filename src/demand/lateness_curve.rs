@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::traffic::FULL;
+
 /// Pressures go from empty to full in equal steps, and then by each doubling of the backlog's seconds.
 pub const LOAD_STEPS: usize = 25;
 pub const PRESSURES: usize = LOAD_STEPS + 7;
@@ -84,7 +86,8 @@ impl LatenessCurve {
             let unexplained = (below - assumed[step - 1]).max(0.0);
             expected[step] = expected[step].max(below + unexplained * UNEXPLAINED_SLOPE).min(1.0);
         }
-        for step in (1..LOAD_STEPS).rev() {
+        // On full replicas, a queue explains any lateness.
+        for step in (1..=(FULL * LOAD_STEPS as f64) as usize).rev() {
             let unexplained = measured(step, expected[step]) - assumed[step];
             expected[step - 1] = expected[step - 1].max((1.0 - UNEXPLAINED_SLOPE) * unexplained);
         }

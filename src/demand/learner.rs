@@ -7,7 +7,8 @@ use super::{
     backtest::{Backtest, Played},
     forecast::{Forecast, mean},
     lateness::BlockLateness,
-    traffic::{Traffic, TrafficMeter, WORK_MEMORY},
+    traffic::{Traffic, TrafficMeter},
+    work::WORK_MEMORY,
 };
 use crate::model::{
     block::{BLOCK, WorkloadBlock},
@@ -17,8 +18,8 @@ use crate::model::{
     units::Milli,
 };
 
-/// The share of the replicas that each block may take away, towards batches that have not been seen to run.
-const STEP_DOWN: f64 = 0.03;
+/// The share of the replicas that each block may take away, towards a batch limit that has not shown yet.
+const STEP_DOWN: f64 = 0.0175;
 /// A backtest of less traffic than this does not call a goal out of reach.
 const PROOF: Duration = Duration::from_secs(3600);
 
@@ -43,7 +44,7 @@ pub struct Learner {
     history: VecDeque<(f64, f64)>,
     /// The demand, smoothed as a batch smooths it.
     load: f64,
-    /// The fewest replicas that it may ask for, on its way down to batches that it has not seen.
+    /// How far it has come on its way down.
     step_down: Option<f64>,
     /// What the last block came to.
     pub(super) demand: Demand,
@@ -72,6 +73,14 @@ impl Learner {
         }
         let traffic = self.meter.measure(block, settings.most_running);
         let (replica, per_request) = (self.meter.capacity(), self.meter.seconds_per_request().unwrap_or_default());
+        // What was measured before a limit was found is in other units.
+        if traffic.has_found_limit {
+            self.backtest = Backtest::default();
+        }
+        if traffic.has_found_limit || traffic.demand.is_none() {
+            self.history.clear();
+        }
+        let demand = traffic.demand.unwrap_or_default();
         // A full batch takes this long to turn over, and evens out the arrivals of that time.
         let turnover = replica.limit.requests * per_request;
         let smoothing = if self.history.is_empty() {
@@ -79,8 +88,8 @@ impl Learner {
         } else {
             (-BLOCK.as_secs_f64() / turnover.min(WORK_MEMORY.as_secs_f64())).exp()
         };
-        self.load = self.load * smoothing + traffic.demand * (1.0 - smoothing);
-        self.history.push_front((traffic.demand, traffic.arrivals));
+        self.load = self.load * smoothing + demand * (1.0 - smoothing);
+        self.history.push_front((demand, traffic.arrivals));
         self.history.truncate(MAX_WINDOW.div_duration_f64(BLOCK) as usize);
         self.value_before_restart.take_if(|_| BLOCK * self.history.len() as u32 == MAX_WINDOW);
 
@@ -96,9 +105,12 @@ impl Learner {
                 healthy_replicas: traffic.healthy_replicas,
                 backlog: traffic.queue * per_request,
                 has_standing_queue: traffic.has_standing_queue,
+                is_saturated: traffic.is_saturated,
                 late: self.count_late(goal, block, &traffic),
             };
-            self.backtest.play(&played, goal, settings);
+            if traffic.demand.is_some() {
+                self.backtest.play(&played, goal, settings);
+            }
             let too_slow = self.too_slow_unloaded(goal, &replica);
             trials = self.backtest.choose(goal, too_slow.map(|time| time.is_none()), replica.limit.requests);
             out_of_reach = [0, 1].map(|kind| {
@@ -110,6 +122,8 @@ impl Learner {
         }
 
         let backlog = forecast.clearing(traffic.queue * per_request);
+        let faulty: f64 = block.replicas.iter().map(|own| own.share).sum::<f64>() - traffic.healthy_replicas;
+        let stuck: f64 = traffic.stuck.iter().map(|pod| pod.share).sum();
         let measured = MeasuredDemand {
             at: block.end,
             history: BLOCK * demands.len() as u32,
@@ -118,7 +132,8 @@ impl Learner {
             queue: traffic.queue,
             backlog,
             fullness: (traffic.healthy_replicas > 0.0).then(|| traffic.carried / traffic.healthy_replicas),
-            least_replicas: self.least_replicas(headroom.replicas(&forecast, backlog), &forecast, &traffic),
+            least_replicas: self.least_replicas(forecast.level / headroom.fullness, traffic.healthy_replicas),
+            unread_replicas: block.unread_replicas + (faulty - stuck).max(0.0),
         };
         self.demand = Demand {
             measured: Some(measured),
@@ -132,14 +147,13 @@ impl Learner {
         };
     }
 
-    /// A limit that nothing has shown may lie just above the batches seen so far. So the count that those could not
-    /// bear is reached slowly, and a queue at the peaks shows the limit before the mean gets there. The HPA plays these
-    /// steps one stabilization window later, and a higher proposal stops it at once.
-    fn least_replicas(&mut self, wanted: f64, forecast: &Forecast, traffic: &Traffic) -> f64 {
-        let present = traffic.healthy_replicas;
+    /// The replicas go at once as far as the rest could bear with the next usual batch limit. Beyond that they go
+    /// slowly, so that a queue at the peaks shows a limit before the mean gets there. The HPA plays these steps one
+    /// stabilization window later, and a higher proposal stops it at once.
+    fn least_replicas(&mut self, wanted: f64, present: f64) -> f64 {
         let next = self.step_down.unwrap_or(present).min(present) * (1.0 - STEP_DOWN);
-        let proven = forecast.level * self.meter.unproven_factor();
-        let least = next.max(present / 2.0).min(proven);
+        // The HPA may not be following, as in a pause.
+        let least = next.max(present / 2.0).min(wanted * self.meter.work.cautious_factor());
         self.step_down = Some(least.max(wanted));
         least
     }

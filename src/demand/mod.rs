@@ -17,6 +17,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod work;
 
 use std::time::Duration;
 
@@ -61,8 +62,10 @@ pub struct MeasuredDemand {
     pub backlog: f64,
     /// How full the healthy replicas are, from 0 to 1.
     pub fullness: Option<f64>,
-    /// Fewer replicas than this would need larger batches than have been seen to run.
+    /// Fewer replicas than this might meet a batch limit that has not shown yet.
     pub least_replicas: f64,
+    /// Those whose work is not known, because their pages are left out or they may be stuck.
+    pub unread_replicas: f64,
 }
 
 /// What one replica can take.

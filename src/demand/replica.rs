@@ -105,10 +105,14 @@ impl ReplicaModel {
         }
     }
 
-    /// A gateway may hold requests at a limit of its own, below the engine's.
-    pub fn learn_gateway_limit(&mut self, batch: f64) {
-        if batch >= self.largest_batch {
-            self.seen_limit = Some(batch);
+    /// For when a gateway's queue grows. It may hold requests at a limit of its own, below the engine's.
+    pub fn learn_gateway_limit(&mut self, replicas: &[&ReplicaBlock], has_grown_before: bool) {
+        // A gauge that lags shows a constant batch too.
+        let is_at_limit = |own: &&ReplicaBlock| own.had_constant_batch() && own.batch() <= own.running.most + 1.0;
+        let largest =
+            replicas.iter().map(|own| own.running.most).reduce(f64::max).filter(|_| replicas.iter().all(is_at_limit));
+        if let Some(batch) = largest.filter(|batch| has_grown_before || *batch >= self.largest_batch) {
+            (self.seen_limit, self.largest_batch) = (Some(batch), batch);
         }
     }
 
@@ -170,10 +174,10 @@ impl ReplicaModel {
         if block.had_queue_throughout() { fullness.max(1.0) } else { fullness }
     }
 
-    /// A new pod template may be another model or GPU. The old figures serve only until the first new evidence.
+    /// A new pod template may be another model or GPU. The old figures serve only until the first new evidence, and the
+    /// old limit until a larger batch runs or a queue stands at a smaller one.
     pub fn reset_for_new_template(&mut self) {
         self.fixed_parts.iter_mut().for_each(|part| part.evidence = part.evidence.min(PRIOR_EVIDENCE / 2.0));
-        (self.seen_limit, self.largest_batch) = (None, 0.0);
     }
 }
 

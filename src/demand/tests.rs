@@ -96,6 +96,7 @@ impl Workload {
             let mut block = WorkloadBlock {
                 end: self.now,
                 replicas: (0..replicas).map(&mut serve).collect(),
+                unread_replicas: 0.0,
                 gateway: GatewayBlock::default(),
                 start_up_seconds: 180.0,
             };
@@ -266,4 +267,46 @@ fn a_model_of_the_last_release_is_taken_up() {
         workload.run(1, 4, CAPACITY, |block| block.replicas.iter_mut().for_each(|own| own.template = Arc::from("1")));
     assert_eq!((demand.replica.idle_gap, demand.replica.limit.source), (Some(0.024), LimitSource::Queue));
     assert!(demand.headroom.fullness <= 0.61 && demand.attainment[0].late > 2600.0);
+}
+
+#[test]
+fn a_new_templates_pod_that_serves_nothing_leaves_the_demand_as_it_is() {
+    let idle = ReplicaBlock { template: "new".into(), ..replica(9, 0.0, 1.0) };
+    for newcomer in [idle.clone(), ReplicaBlock { running: level(5.0), ..idle }] {
+        let mut workload = Workload::warm();
+        let before = amount(workload.learner.demand());
+        assert_near(
+            amount(workload.run(20, 4, 2.8 * CAPACITY, |block| block.replicas.push(newcomer.clone()))),
+            before,
+            0.15,
+        );
+    }
+}
+
+#[test]
+fn pods_that_freeze_are_unread_until_they_are_called_stuck() {
+    let mut workload = Workload::warm();
+    for _ in 0..5 {
+        let demand =
+            workload.run(1, 4, 0.0, |block| block.replicas.iter_mut().for_each(|own| own.running = level(16.0)));
+        assert_eq!(demand.measured.as_ref().unwrap().unread_replicas + demand.stuck.len() as f64, 4.0);
+    }
+}
+
+#[test]
+fn requests_that_are_all_refused_after_a_restart_are_not_taken_for_no_demand() {
+    let demand = Workload::new(95.0).run(20, 4, 0.0, |block| block.gateway.refused_per_second = 5.0).clone();
+    assert_eq!(demand.measured.unwrap().history, BLOCK);
+}
+
+#[test]
+fn a_gateways_limit_that_is_lowered_is_learned() {
+    let demand = Workload::warm()
+        .run(3, 4, CAPACITY, |block| {
+            block.gateway.held = block.end.0 as f64 / 1000.0;
+            block.replicas =
+                (0..4).map(|number| ReplicaBlock { running: level(4.0), ..replica(number, 0.55, 1.0) }).collect();
+        })
+        .clone();
+    assert!(demand.replica.limit.requests == 4.0 && demand.measured.unwrap().queue > 600.0);
 }

@@ -96,12 +96,11 @@ impl Lease {
         }
     }
 
-    /// Takes it from its holder, for a write that only this replica knows to be due. Returns whether it may write.
-    pub async fn seize(&self) -> bool {
+    /// Takes it from its holder, for a write that only this replica knows to be due.
+    pub async fn seize(&self) {
         if self.role() == Role::Standby {
             self.round(Intent::Seize).await;
         }
-        self.role() != Role::Standby
     }
 
     /// For good, so that another replica need not wait for it to expire.
@@ -123,7 +122,11 @@ impl Lease {
             Err(failure @ Failure { code: Some(400 | 403 | 404), .. }) => {
                 (Role::Unelected, Some(format!("{failure}. Until then, each replica writes about what KEDA asks it")))
             }
-            Err(failure) => return election.error_log.note(Some(&failure.to_string())),
+            Err(failure) if self.role.lock().1.elapsed() <= DURATION => {
+                return election.error_log.note(Some(&failure.to_string()));
+            }
+            // Only the Lease may be out of order, as under a webhook that fails. Every write names its version.
+            Err(failure) => (Role::Unelected, Some(failure.to_string())),
         };
         election.error_log.note(problem.as_deref());
         *self.role.lock() = (role, began);

@@ -23,10 +23,11 @@ type Guard = fn(&Case<'_>, Milli) -> Option<Step>;
 /// In the order in which they apply, each with its rule as `explain` prints it.
 pub const GUARDS: &[(&str, Guard)] = &[
     ("no pod is serving, so the replicas hold", none_serving),
-    ("the goal has been measured for under a minute, so no replica is removed", goal_too_new),
+    ("the demand has not been measured for a minute yet, so no replica is removed", goal_too_new),
     ("the requests hardly decode, so no replica is removed", hardly_decodes),
-    ("larger batches have not been seen to run, so replicas go step by step", unproven_batches),
+    ("the batch limit may be near, so replicas go step by step", unproven_batches),
     ("a stuck pod is lost capacity", stuck_pods),
+    ("pods whose work is not known keep their replicas", unread_pods),
     ("a queue is standing, so no replica is removed", standing_queue),
     ("the correction for batching stays between the plain sum and the present replicas", within_plain_sum),
     ("the present pods carry more than the window's mean", present_pods),
@@ -91,6 +92,12 @@ fn stuck_pods(case: &Case<'_>, total: Milli) -> Option<Step> {
     let lost = case.for_replicas(stuck.iter().map(|pod| pod.share).sum());
     let step = Step::to((needed + lost).min(case.hold.max(needed * 2)));
     Some(step.because(format!("{needed} + {lost} for {}", counted(stuck.len() as u64, "stuck pod"))))
+}
+
+/// Those that are silent too are left to `silent_pods`.
+fn unread_pods(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let unread = case.estimate.as_ref()?.measured.unread_replicas - case.counts.silent_replicas.to_f64();
+    Some(Step::hold(total.max((total + case.for_replicas(unread)).min(case.hold))))
 }
 
 /// It goes by the latest pages, which can be up to a block newer than the demand.

@@ -92,10 +92,9 @@ impl Healer {
             sleep(CHECK_PERIOD).await;
             self.cluster.until_answering().await;
             let due = self.due(&mut losses, clock::now());
-            if let Some(lease) = self.lease.as_ref().filter(|_| !due.is_empty())
-                && !lease.seize().await
-            {
-                continue;
+            // A heal does not wait for a Lease that cannot be had, since its patch names the HPA's version.
+            if let Some(lease) = self.lease.as_ref().filter(|_| !due.is_empty()) {
+                lease.seize().await;
             }
             stream::iter(due).for_each_concurrent(MAX_CONCURRENT_PATCHES, |nudge| nudge.send(&self.cluster.api)).await;
         }

@@ -30,9 +30,12 @@ impl BlockCutter {
     /// To be called once a block. `None` while the demand is not known: no pod serves, none can be read, or the
     /// gateway is down, which leaves the engines idle for want of requests.
     pub fn cut(&mut self, observation: &Observation) -> Option<WorkloadBlock> {
-        let (mut before, mut replicas, mut is_any_fresh) = (std::mem::take(&mut self.pods), Vec::new(), false);
+        let (mut before, mut replicas, mut fresh, mut unread) = (std::mem::take(&mut self.pods), Vec::new(), 0, 0);
         for pod in observation.pods.iter().filter(|pod| pod.is_serving()) {
             let ready_since = pod.ready.changes().last().unwrap_or_default();
+            // A pod that has only just become Ready has taken over next to no work.
+            let was_due = observation.now.since(ready_since) > pod.readings.fresh + BLOCK;
+            unread += u32::from(was_due);
             let samples = &pod.readings.batch[pod.readings.batch.partition_point(|sample| sample.at < ready_since)..];
             let remembered = before.remove(&pod.id).filter(|cutter| cutter.start.at >= ready_since);
             let begun = || Some(PodCutter { start: samples.first()?.clone(), last: None });
@@ -40,7 +43,9 @@ impl BlockCutter {
             cutter.advance(pod, samples, observation);
             if let Some((ended, block)) = &mut cutter.last {
                 let age = observation.now.since(*ended);
-                is_any_fresh |= age <= pod.readings.fresh + BLOCK;
+                if age <= pod.readings.fresh + BLOCK {
+                    (fresh, unread) = (fresh + 1, unread - u32::from(was_due));
+                }
                 // A silent pod is taken to go on as it was, but its queue not to grow for ever.
                 if block.is_repeated && age > Duration::from_secs_f64(block.seconds).max(BLOCK) {
                     (block.waiting.first, block.running.first) = (block.waiting.last, block.running.last);
@@ -52,7 +57,14 @@ impl BlockCutter {
         let gateway =
             observation.gateway.as_ref().map_or(Some(GatewayBlock::default()), |own| self.cut_gateway(own))?;
         let start_up_seconds = observation.start_up().as_secs_f64();
-        is_any_fresh.then_some(WorkloadBlock { end: observation.now, replicas, gateway, start_up_seconds })
+        let unread_replicas = f64::from(unread) / f64::from(observation.pods_per_replica);
+        (fresh > 0).then_some(WorkloadBlock {
+            end: observation.now,
+            replicas,
+            unread_replicas,
+            gateway,
+            start_up_seconds,
+        })
     }
 
     fn cut_gateway(&mut self, gateway: &GatewayReading) -> Option<GatewayBlock> {
@@ -138,6 +150,16 @@ mod tests {
             Some(block.replicas[0].waiting.last - block.replicas[0].waiting.first)
         });
         assert_eq!(growth, [Some(30.0), Some(30.0), Some(0.0), None]);
+    }
+
+    #[test]
+    fn a_pod_whose_blocks_are_left_out_is_unread_and_not_idle() {
+        let mut both = observation(60, 60, |_| {});
+        let mut lying = observation(60, 60, |page| page.between_tokens.seconds *= 1000.0).pods.remove(0);
+        Arc::make_mut(&mut lying.record).id = "lying".into();
+        both.pods.push(lying);
+        let block = BlockCutter::default().cut(&both).unwrap();
+        assert_eq!((block.replicas.len(), block.unread_replicas), (1, 1.0));
     }
 
     #[test]

@@ -24,6 +24,8 @@ pub struct WorkloadBlock {
     pub end: Moment,
     /// Those that serve, and have been read.
     pub replicas: Vec<ReplicaBlock>,
+    /// How many serve, and have given no block lately. An earlier one of theirs may be among the `replicas`.
+    pub unread_replicas: f64,
     pub gateway: GatewayBlock,
     /// From a pod's creation until it is Ready.
     pub start_up_seconds: f64,
@@ -92,6 +94,10 @@ impl ReplicaBlock {
     /// The requests that wait for room at its end.
     pub fn queue(&self) -> f64 {
         (self.waiting.last - PASSING_THROUGH).max(0.0)
+    }
+
+    pub fn queue_growth(&self) -> f64 {
+        self.queue() - (self.waiting.first - PASSING_THROUGH).max(0.0)
     }
 
     pub fn had_queue(&self) -> bool {

@@ -13,14 +13,14 @@ const DOUBLE: Limit = Limit { kind: Kind::Percent, value: 100, period_seconds: 1
 const FOUR_PODS: Limit = Limit { kind: Kind::Pods, value: 4, period_seconds: 15 };
 
 /// An HPA's `behavior`, as it is written.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Behavior {
     scale_up: Rules,
     scale_down: Rules,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct Rules {
     stabilization_window_seconds: Option<u32>,
@@ -31,7 +31,7 @@ struct Rules {
     _tolerance: serde::de::IgnoredAny,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 enum Select {
     #[default]
     Max,
@@ -39,7 +39,7 @@ enum Select {
     Disabled,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Limit {
     #[serde(rename = "type")]
@@ -48,7 +48,7 @@ struct Limit {
     period_seconds: u32,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 enum Kind {
     Pods,
     Percent,

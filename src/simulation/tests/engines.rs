@@ -93,3 +93,15 @@ fn an_unknown_batch_limit_is_found_before_too_many_replicas_go() {
         assert!((capacity(&run) / 1.9 - 1.0).abs() < 0.15, "{balancer:?}: {}", capacity(&run));
     }
 }
+
+#[test]
+fn few_long_answers_cause_no_churn() {
+    let run = scenario(1, 360, &[0.02], &[(2000, 4000)]).play(goal());
+    run.assert(|run| run.outcome.events().count() <= 8 && run.replicas_from(60).1 <= 2);
+}
+
+#[test]
+fn what_full_replicas_did_is_remembered_on_emptier_ones() {
+    let run = on(Timings::Moe, 1, 30, &[20.0], LONG_ANSWERS).play(goal());
+    run.assert(|run| run.last_replicas() == 2 && (capacity(run) / 16.5 - 1.0).abs() < 0.15);
+}

@@ -144,7 +144,10 @@ fn short_history(case: &Case<'_>, total: Milli) -> Option<Step> {
 fn gateway_backlog(case: &Case<'_>, total: Milli) -> Option<Step> {
     let held = case.observation.gateway.as_ref().filter(|_| case.load.is_none())?.held;
     let backlog = match &case.trigger.signal {
-        Signal::Goal(_) => case.for_replicas(held / case.demand?.replica.limit.requests),
+        Signal::Goal(_) => {
+            let limit = case.demand.map(|demand| demand.replica.limit).unwrap_or_default();
+            case.for_replicas(held / limit.requests)
+        }
         signal => Milli::from_f64(held).filter(|_| signal.counts_waiting_requests())?,
     };
     Some(Step::to(total.max(backlog.min(case.trigger.target * MAX_REPLICAS_BEFORE_READY))))

@@ -2,6 +2,7 @@
 
 use super::batching::*;
 use crate::{
+    model::scaled_object::ScaleTarget,
     simulation::fleet::{Balancer, Fleet},
     status::checks::{self, Evidence},
 };
@@ -12,11 +13,12 @@ fn hang_first(fleet: &mut Fleet<'_>, second: u64) {
 
 /// The conditions that it would have, each with its message.
 fn symptoms(run: &Played) -> Vec<(&'static str, String)> {
+    let target = ScaleTarget::apps("Deployment", "chat");
     let evidence = Evidence {
         status: &run.status,
         error: None,
         observed: None,
-        target: None,
+        target: Some(("ml", &target)),
         longest_start_up: Default::default(),
     };
     checks::run(&evidence)
@@ -26,7 +28,8 @@ fn symptoms(run: &Played) -> Vec<(&'static str, String)> {
 }
 
 fn names_first_pod(run: &Played) -> bool {
-    symptoms(run).iter().any(|(condition, message)| *condition == "PodStuck" && message.contains("pod replica-0 "))
+    let fix = "kubectl -n ml delete pod replica-0";
+    symptoms(run).iter().any(|(condition, message)| *condition == "PodStuck" && message.ends_with(fix))
 }
 
 #[test]

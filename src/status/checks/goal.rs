@@ -80,7 +80,7 @@ pub fn met(evidence: &Evidence<'_>) -> Option<Finding> {
     Some(if latency.being_missed { finding.condition_after(GRACE, reason) } else { finding })
 }
 
-pub fn stuck_pods(Evidence { status, .. }: &Evidence<'_>) -> Option<Finding> {
+pub fn stuck_pods(Evidence { status, target, .. }: &Evidence<'_>) -> Option<Finding> {
     let stuck = &status.batching.as_ref()?.stuck_pods;
     let pod = stuck.first()?;
     let (reason, how) = match pod.fault {
@@ -89,8 +89,8 @@ pub fn stuck_pods(Evidence { status, .. }: &Evidence<'_>) -> Option<Finding> {
     };
     let others = if stuck.len() > 1 { format!(", and {} more are stuck", stuck.len() - 1) } else { String::new() };
     let cause = format!("pod {} is Ready and has {:.0} requests, but {how}{others}", pod.name, pod.requests);
-    let fix =
-        format!("read kubectl logs -n {0} {1}, and then kubectl delete pod -n {0} {1}", status.namespace, pod.name);
+    let namespace = target.map(|(namespace, _)| format!(" -n {namespace}")).unwrap_or_default();
+    let fix = format!("read kubectl{namespace} logs {0}, and then kubectl{namespace} delete pod {0}", pod.name);
     Some(Finding::failure(cause, fix).condition_after(Duration::ZERO, reason))
 }
 

@@ -70,7 +70,7 @@ impl Check {
 
 /// All that a check may read.
 pub struct Evidence<'a> {
-    /// It has no pods, conditions or history yet.
+    /// It has no name, pods, conditions or history yet.
     pub status: &'a TriggerStatus,
     pub error: Option<&'a ScalerError>,
     /// `None` while the trigger is refused, or the cluster cannot be read.

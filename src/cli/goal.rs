@@ -65,7 +65,7 @@ fn capacity(batching: &BatchingStatus) -> String {
     };
     let largest = batching.largest_batch.unwrap_or_default();
     let limit = match (batching.batch_limit, batching.limited_by) {
-        (Some(limit), Some(LimitSource::KvCache)) if largest < limit * 0.9 => {
+        (Some(limit), Some(LimitSource::KvCache)) if may_have_lower_limit(batching) => {
             format!("its KV cache would be full at {limit:.0} requests, and {largest:.0} have run at once")
         }
         (Some(limit), Some(LimitSource::KvCache)) => format!("its KV cache is the limit, at {limit:.0} requests"),
@@ -73,7 +73,15 @@ fn capacity(batching: &BatchingStatus) -> String {
         (Some(limit), _) => format!("a queue forms at {limit:.0} running"),
         (None, _) => format!("it has run {largest:.0} at once, and has shown no limit"),
     };
-    format!("takes about {rate:.1} such requests a second ({how}); {limit}")
+    let doubt = if may_have_lower_limit(batching) { ", or fewer if a batch limit has yet to show" } else { "" };
+    format!("takes about {rate:.1} such requests a second ({how}){doubt}; {limit}")
+}
+
+fn may_have_lower_limit(batching: &BatchingStatus) -> bool {
+    match (batching.batch_limit, batching.limited_by) {
+        (Some(limit), Some(LimitSource::KvCache)) => batching.largest_batch.unwrap_or_default() < limit * 0.9,
+        (limit, _) => limit.is_none(),
+    }
 }
 
 fn headroom(goal: &GoalStatus) -> String {
@@ -103,6 +111,7 @@ pub fn table_cells(workload: &TriggerStatus) -> Option<[String; 5]> {
         _ if batching.hardly_decodes => "no decoding",
         Confidence::Learning => "learning",
         Confidence::Rough => "rough",
+        Confidence::Sure if may_have_lower_limit(&batching) => "no limit seen",
         Confidence::Sure => "sure",
     };
     Some([
@@ -112,4 +121,25 @@ pub fn table_cells(workload: &TriggerStatus) -> Option<[String; 5]> {
         or_dash(batching.full_percent.map(|full| format!("{full:.0}%"))),
         model.into(),
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capacity_is_in_doubt_until_a_limit_is_known() {
+        let said = |limit: f64, source| {
+            capacity(&BatchingStatus {
+                requests_per_second_per_replica: Some(2.5),
+                batch_limit: Some(limit),
+                limited_by: Some(source),
+                largest_batch: Some(24.0),
+                ..BatchingStatus::default()
+            })
+        };
+        assert!(said(143.0, LimitSource::KvCache).contains("or fewer"));
+        assert!(!said(25.0, LimitSource::KvCache).contains("or fewer"));
+        assert!(!said(32.0, LimitSource::Arguments).contains("or fewer"));
+    }
 }

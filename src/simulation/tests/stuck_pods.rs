@@ -11,7 +11,7 @@ fn hang_first(fleet: &mut Fleet<'_>, second: u64) {
     fleet.replicas[0].speed = if second < 600 { 1.0 } else { 1e-6 };
 }
 
-/// The conditions that it would have, each with its message.
+/// The conditions that it would have, each with its fix.
 fn symptoms(run: &Played) -> Vec<(&'static str, String)> {
     let target = ScaleTarget::apps("Deployment", "chat");
     let evidence = Evidence {
@@ -21,15 +21,12 @@ fn symptoms(run: &Played) -> Vec<(&'static str, String)> {
         target: Some(("ml", &target)),
         longest_start_up: Default::default(),
     };
-    checks::run(&evidence)
-        .into_iter()
-        .filter_map(|finding| Some((finding.symptom?.condition, finding.message)))
-        .collect()
+    checks::run(&evidence).into_iter().filter_map(|finding| Some((finding.symptom?.condition, finding.fix?))).collect()
 }
 
 fn names_first_pod(run: &Played) -> bool {
-    let fix = "kubectl -n ml delete pod replica-0";
-    symptoms(run).iter().any(|(condition, message)| *condition == "PodStuck" && message.ends_with(fix))
+    let command = "kubectl -n ml delete pod replica-0";
+    symptoms(run).iter().any(|(condition, fix)| *condition == "PodStuck" && fix.ends_with(command))
 }
 
 #[test]

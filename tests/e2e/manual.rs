@@ -74,8 +74,11 @@ fn every_chart_value_is_accepted() {
 #[test]
 fn every_page_and_example_that_is_named_in_plain_text_exists() {
     let path = Regex::new(r"\b(docs|deploy)/[a-z/-]+\.(md|yaml)").unwrap();
+    // Python and its linters leave caches beside the source.
+    let cache = Regex::new(r"/(\.\w+_cache|__pycache__)/").unwrap();
     let sources =
-        ["src", "benches", "deploy"].into_iter().flat_map(files).map(|file| fs::read_to_string(file).unwrap());
+        ["src", "benches", "deploy"].into_iter().flat_map(files).filter(|file| !cache.is_match(file.to_str().unwrap()));
+    let sources = sources.map(|file| fs::read_to_string(file).unwrap());
     for text in sources.chain(code_blocks("sh")) {
         path.find_iter(&text).for_each(|named| assert!(in_project(named.as_str()).exists(), "{}", named.as_str()));
     }

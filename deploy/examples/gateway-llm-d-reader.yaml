@@ -25,3 +25,11 @@ metadata: {name: gpu-scaler-metrics-reader}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-scaler-metrics-reader}
 subjects:
   - {kind: ServiceAccount, name: metrics-reader, namespace: keda}
+---
+# The picker checks a token by asking the API server, which its chart lets it do only when Prometheus is turned on.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: chat-epp-checks-tokens}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:auth-delegator"}
+subjects:
+  - {kind: ServiceAccount, name: chat-epp, namespace: ml}

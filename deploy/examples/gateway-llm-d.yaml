@@ -1,5 +1,5 @@
 # Behind llm-d's endpoint picker, with its flowControl gate on. Requests that it holds count as waiting, and one of them
-# wakes the workload from zero. Set the picker's noEndpointRequestTTL above the time that a pod takes to start.
+# wakes the workload from zero. gateway-llm-d-router.yaml sets the picker up for that.
 # The picker's page needs a token: gateway-llm-d-reader.yaml makes one, and gateway-llm-d-values.yaml gives it its name.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject

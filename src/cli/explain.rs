@@ -166,13 +166,16 @@ fn or_dash(text: &str) -> String {
 }
 
 pub fn pod_state(pod: &PodStatus) -> &str {
-    if pod.trouble.is_some() { "stuck" } else { &pod.state }
+    if pod.trouble.is_some() && pod.state != "queued" { "stuck" } else { &pod.state }
 }
 
 fn draw_stuck(screen: &mut Screen, pods: &[PodStatus]) {
-    let mut stuck: Vec<_> = pods.iter().filter_map(|pod| Some((&pod.name, pod.trouble.as_ref()?))).collect();
+    let mut stuck: Vec<_> = pods.iter().filter_map(|pod| Some((pod, pod.trouble.as_ref()?))).collect();
     stuck.dedup_by_key(|(_, trouble)| *trouble);
-    stuck.iter().for_each(|(pod, trouble)| screen.labelled("  Stuck  ", Style::Yellow, &format!("{pod}: {trouble}")));
+    for (pod, trouble) in stuck {
+        let label = if pod.state == "queued" { "  Queued " } else { "  Stuck  " };
+        screen.labelled(label, Style::Yellow, &format!("{}: {trouble}", pod.name));
+    }
 }
 
 fn draw_problem(screen: &mut Screen, Finding { level, message, fix, .. }: &Finding) {

@@ -12,10 +12,13 @@ use crate::{
     collect::agents::status::NodeStatus,
     model::{text::counted, time::time_between},
     status::{
-        survey::{Question, Survey, object::Object, session},
+        survey::{Question, Survey, holders::Holders, object::Object, session},
         trigger::TriggerStatus,
     },
 };
+
+/// The largest. `-o json` has them all.
+const SHOWN_HOLDERS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
@@ -42,6 +45,9 @@ pub struct Options {
 struct Top<'a> {
     workloads: Vec<&'a TriggerStatus>,
     nodes: Vec<&'a NodeStatus>,
+    /// While a workload finds no node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holders: Option<&'a Holders>,
     /// What is missing from it, and why.
     notes: Vec<String>,
 }
@@ -57,7 +63,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         }
         let nodes: BTreeMap<_, _> =
             survey.scalers.statuses().flat_map(|status| &status.nodes).map(|node| (&node.name, node)).collect();
-        let top = Top { workloads: survey.workloads(), nodes: nodes.into_values().collect(), notes: notes(&survey) };
+        let (holders, mut notes) = (survey.holders.as_ref(), notes(&survey));
+        notes.extend(holders.and_then(|own| Some(format!("the holders of GPUs leave out {}", own.unseen.as_ref()?))));
+        let top = Top { workloads: survey.workloads(), nodes: nodes.into_values().collect(), holders, notes };
         options.output.show(&top, |screen, top| {
             if options.watch {
                 screen.clear_if_terminal();
@@ -162,17 +170,22 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
                 .collect(),
         )
     });
-    let mut metered = top.workloads.clone();
-    metered.dedup_by_key(|workload| (&workload.namespace, &workload.name));
-    let usage = metered.into_iter().filter_map(|workload| {
-        let usage = workload.gpu_usage.as_ref().filter(|usage| usage.allocated_seconds > 0.0)?;
+    let by_object = top.workloads.chunk_by(|a, b| a.object() == b.object());
+    let usage = by_object.filter_map(|triggers| {
+        let (workload, wanted) = (triggers[0], triggers.iter().filter_map(|own| own.wanted_gpus).max());
+        let usage = workload.gpu_usage.as_ref().filter(|usage| usage.allocated_seconds > 0.0 || wanted > Some(0))?;
         Some(vec![
             named(&workload.namespace, &workload.name),
             number(Some(usage.gpus)),
+            number(wanted.map(f64::from)),
             format!("{:.2}", usage.hours()),
             usage.idle_percent().map_or("-".into(), |idle| format!("{idle:.0}%")),
             time_between(usage.since, usage.until),
         ])
+    });
+    let holders = top.holders.iter().flat_map(|holders| &holders.workloads).take(SHOWN_HOLDERS).map(|holder| {
+        let class = holder.priority_class.clone().unwrap_or("-".into());
+        vec![named(&holder.namespace, &holder.name), holder.gpus.to_string(), class]
     });
     let problems = top.workloads.iter().flat_map(|workload| {
         let name = || named(&workload.namespace, &workload.name);
@@ -183,11 +196,12 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
         conditions
             .chain(workload.problems().map(move |own| vec![name(), own.check.clone(), "-".into(), own.message.clone()]))
     });
-    let tables: [(Part, &[&str], Vec<_>); 6] = [
+    let tables: [(Part, &[&str], Vec<_>); 7] = [
         (Part::Workloads, &["WORKLOAD", "METRIC", "VALUE", "TARGET", "REPLICAS", "HISTORY"], workloads.collect()),
         (Part::Workloads, &["WORKLOAD", "PROBLEM", "FOR", "CAUSE"], problems.collect()),
         (Part::Workloads, &super::goal::TABLE_HEADER, goals.collect()),
-        (Part::Workloads, &["WORKLOAD", "GPUS", "GPU-HOURS", "IDLE", "OVER"], usage.collect()),
+        (Part::Workloads, &["WORKLOAD", "GPUS", "WANTS", "GPU-HOURS", "IDLE", "OVER"], usage.collect()),
+        (Part::Workloads, &["HOLDER", "GPUS", "PRIORITY"], holders.collect()),
         (Part::Pods, &["POD", "NODE", "METRIC", "VALUE", "STATE"], pods.collect()),
         (Part::Gpus, &["NODE", "GPU", "USE%", "MEM%", "HISTORY", "HELD BY"], gpus.collect()),
     ];
@@ -198,7 +212,7 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
         if shown > 0 {
             screen.blank();
         }
-        screen.table(0, header, &["WORKLOAD", "POD", "NODE", "HELD BY", "CAUSE"], rows.into_iter());
+        screen.table(0, header, &["WORKLOAD", "HOLDER", "POD", "NODE", "HELD BY", "CAUSE"], rows.into_iter());
         shown += 1;
     }
     let idle = top.nodes.iter().flat_map(|node| &node.gpus).filter(|gpu| gpu.idle).count();

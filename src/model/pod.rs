@@ -57,9 +57,9 @@ pub struct KubernetesPod {
     /// Container names with the runtime's ids for them.
     pub containers: Pairs,
     pub network: PodNetwork,
-    /// As its containers' resources ask for them. A MIG slice or a share counts as one, and a DRA claim as none.
+    /// As its containers' resources ask for them. A MIG slice or a share counts as one, and so do its DRA claims together.
     pub gpus: u16,
-    /// The pods in its group, as a LeaderWorkerSet annotates it, or else 0.
+    /// The pods in its group, as a LeaderWorkerSet or Grove gives it, or else 0.
     pub group_size: u16,
     /// The most requests that its server runs at once, where its arguments say so.
     pub batch_limit: Option<NonZeroU32>,
@@ -83,9 +83,21 @@ pub struct PodTrouble {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TroubleKind {
+    /// No node takes it.
     Unscheduled,
+    /// Kueue has not admitted it.
+    Queued,
+    /// Another controller's scheduling gate holds it back.
+    Gated,
     /// A container crashes, or cannot be made.
     Failing,
+}
+
+impl TroubleKind {
+    /// A controller keeps it from the scheduler on purpose.
+    pub fn is_gate(self) -> bool {
+        matches!(self, Self::Queued | Self::Gated)
+    }
 }
 
 /// What a pod says about where it listens.
@@ -143,10 +155,10 @@ impl Pod {
         self.label("pod-template-hash").or(self.label("rollouts-pod-template-hash")).is_some()
     }
 
-    /// Its replica's index in a LeaderWorkerSet or a StatefulSet, which remove the highest first.
+    /// Its replica's index among groups or in a StatefulSet, which remove the highest first.
     pub fn ordinal(&self) -> Option<u32> {
         let in_name = || self.label("statefulset.kubernetes.io/pod-name")?.rsplit('-').next();
-        self.label(super::replica::groups::GROUP_LABEL).or_else(in_name)?.parse().ok()
+        super::replica::labels::group(&self.kubernetes()?.labels).map(|(_, index)| index).or_else(in_name)?.parse().ok()
     }
 
     pub fn requested_gpus(&self) -> u16 {
@@ -169,6 +181,17 @@ impl Pod {
         let labels = &self.kubernetes()?.labels;
         LABELS.iter().find_map(|label| labels.get(label))
     }
+}
+
+/// The kind of the object from which an operator makes the workload of pods with these labels. It undoes edits of that workload.
+pub fn made_from(labels: &Pairs) -> Option<&'static str> {
+    let is_llm_service = labels.get("app.kubernetes.io/part-of") == Some("llminferenceservice");
+    let kinds = [
+        ("LLMInferenceService", is_llm_service),
+        ("InferenceService", labels.get("serving.kserve.io/inferenceservice").is_some()),
+        ("DynamoGraphDeployment", labels.get("nvidia.com/dynamo-graph-deployment-name").is_some()),
+    ];
+    kinds.into_iter().find(|(_, is_it)| *is_it).map(|(kind, _)| kind)
 }
 
 impl fmt::Display for Pod {

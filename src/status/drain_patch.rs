@@ -26,6 +26,8 @@ pub struct Undrained<'a> {
     pub longest: Option<f64>,
     /// Its pods fetch their own work, so only SIGTERM stops them from taking more.
     pub takes_jobs: bool,
+    /// The kind of the object from which an operator makes the workload. It would undo a patch.
+    pub made_from: Option<&'static str>,
 }
 
 impl Undrained<'_> {
@@ -54,8 +56,9 @@ impl Undrained<'_> {
             }
             false => format!("give requests {seconds}s to finish"),
         };
-        let Some(template) = self.template_path() else {
-            return format!("{advice} in the pods' template, with terminationGracePeriodSeconds: {grace}");
+        let Some(template) = self.template_path().filter(|_| self.made_from.is_none()) else {
+            let owner = self.made_from.map_or("pods'".into(), |kind| format!("{kind}'s"));
+            return format!("{advice} in the {owner} template, with terminationGracePeriodSeconds: {grace}");
         };
         let container = format!("{template}/spec/containers/{}", shutdown.container_position);
         let operation =

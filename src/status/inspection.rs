@@ -81,6 +81,7 @@ pub fn inspect(scaler: &Scaler, subject: &Subject, min_span: Duration, memory: &
         if let Ok(decision) = &outcome {
             describe_decision(&mut status, decision, trigger, observation);
         }
+        status.wanted_gpus = super::shortage::wanted_gpus(&status, observation);
         status.batching = describe_batching(observation, &demand.clone().unwrap_or_default());
         status.goal = trigger.signal.goal().map(|goal| describe_goal(goal, observation, &demand.unwrap_or_default()));
         status.activation = describe_activation(observation, &mut memory.has_query_matched);

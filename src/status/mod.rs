@@ -21,6 +21,9 @@ mod inspection;
 pub mod promql;
 pub mod reports;
 pub mod scale_in;
+mod shortage;
+#[cfg(test)]
+mod shortage_tests;
 pub mod survey;
 pub mod tracker;
 pub mod trigger;

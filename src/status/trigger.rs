@@ -35,6 +35,9 @@ pub struct TriggerStatus {
     pub replicas: Option<u32>,
     /// The replicas whose pods are all Ready.
     pub serving: Option<u32>,
+    /// For the replicas that its load calls for, within the ScaledObject's bounds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wanted_gpus: Option<u32>,
     pub pods: Vec<PodStatus>,
     /// Exactly one of these two.
     pub decision: Option<DecisionStatus>,
@@ -194,7 +197,7 @@ pub struct PodStatus {
     pub name: String,
     pub node: String,
     pub gpus: Vec<String>,
-    /// `measured`, `silent`, `headless`, `starting`, `draining` or `gone`.
+    /// `measured`, `silent`, `headless`, `queued`, `starting`, `draining` or `gone`.
     pub state: String,
     pub value: Option<f64>,
     pub age_seconds: Option<f64>,

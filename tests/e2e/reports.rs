@@ -32,7 +32,7 @@ fn report_path(space: &Space) -> String {
 }
 
 /// KEDA keeps asking meanwhile.
-async fn report_becomes(space: &Space, keda: &Keda, test: impl Fn(&Value) -> bool) -> Value {
+pub async fn report_becomes(space: &Space, keda: &Keda, test: impl Fn(&Value) -> bool) -> Value {
     eventually(async || {
         let _ = keda.value().await;
         ensure(space.admin.send("GET", &report_path(space), "json", &Value::Null).await.unwrap_or_default(), &test)
@@ -40,7 +40,7 @@ async fn report_becomes(space: &Space, keda: &Keda, test: impl Fn(&Value) -> boo
     .await
 }
 
-async fn events(space: &Space) -> Vec<Value> {
+pub async fn events(space: &Space) -> Vec<Value> {
     let path = format!("/api/v1/namespaces/{}/events?fieldSelector=source=gpu-scaler", space.name);
     space.admin.get(&path).await["items"].as_array().unwrap().clone()
 }
@@ -60,7 +60,7 @@ async fn crashing_chat(space: &Space) {
 }
 
 /// The test's API server has no controller to fill the built-in role, so this gathers its parts as that would.
-async fn tenant_kubeconfig(server: &ApiServer, space: &Space) -> std::path::PathBuf {
+pub async fn tenant_kubeconfig(server: &ApiServer, space: &Space) -> std::path::PathBuf {
     let path =
         "/apis/rbac.authorization.k8s.io/v1/clusterroles?labelSelector=rbac.authorization.k8s.io/aggregate-to-view";
     let parts = space.admin.get(path).await;

@@ -29,7 +29,7 @@ pub struct Groups {
 }
 
 pub fn is_worker(pod: &Pod) -> bool {
-    pod.kubernetes().and_then(|details| details.labels.get(WORKER_LABEL)).is_some_and(|index| index != "0")
+    pod.kubernetes().is_some_and(|details| super::labels::is_worker(&details.labels))
 }
 
 fn size_of(pod: &Pod) -> usize {

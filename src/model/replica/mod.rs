@@ -1,6 +1,7 @@
 //! A replica is what the HPA counts: one pod, or a group of pods.
 
 pub mod groups;
+pub mod labels;
 pub mod size;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,7 @@
 //! The pipeline, over an index and a source that the tests control.
 
 mod agents;
+mod dynamo;
 mod fairness;
 mod groups;
 mod history;

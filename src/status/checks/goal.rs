@@ -64,10 +64,13 @@ pub fn met(evidence: &Evidence<'_>) -> Option<Finding> {
         });
     };
     let has_stuck_pod = evidence.status.batching.as_ref().is_some_and(|batching| !batching.stuck_pods.is_empty());
+    let shortage = evidence.shortage().filter(|shortage| !shortage.is_harmless);
+    let maximum = evidence.observed.and_then(|(_, observation)| observation.hpa_settings.max_replicas);
     let (reason, fix) = match () {
         _ if latency.out_of_reach.is_some() => ("TooManyLate", "raise the goal, or use a faster GPU or model"),
         _ if has_stuck_pod => ("TooManyLate", "delete the pod that is stuck"),
-        _ if goal.starved => ("CannotGrow", "raise maxReplicaCount, or find GPUs for the Pending pods"),
+        _ if let Some(shortage) = &shortage => ("CannotGrow", &*shortage.fix),
+        _ if goal.starved && evidence.status.replicas >= maximum => ("CannotGrow", "raise maxReplicaCount"),
         _ => (
             "TooManyLate",
             "the goal is kept over a day; for sudden bursts, raise minReplicaCount or shorten the pods' start-up",

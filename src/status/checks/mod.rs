@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::{
     finding::{Finding, Symptom},
+    shortage::Shortage,
     trigger::TriggerStatus,
 };
 use crate::model::{
@@ -79,6 +80,13 @@ pub struct Evidence<'a> {
     pub longest_start_up: Duration,
     /// With its namespace. `None` where the ScaledObject cannot be read.
     pub target: Option<(&'a str, &'a ScaleTarget)>,
+}
+
+impl Evidence<'_> {
+    /// Every check that meets a shortage gives its fix, so that no two contradict each other.
+    fn shortage(&self) -> Option<Shortage> {
+        Shortage::of(self.status, self.observed?.1, self.target.map(|(namespace, _)| namespace))
+    }
 }
 
 pub fn run(evidence: &Evidence<'_>) -> Vec<Finding> {

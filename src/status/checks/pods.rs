@@ -3,11 +3,14 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{Evidence, Finding};
-use crate::model::{
-    observation::{NoSampleReason, Observation, ObservedPod},
-    pod::{Phase, PodTrouble, TroubleKind},
-    text::{counted, some_of},
-    window,
+use crate::{
+    model::{
+        observation::{NoSampleReason, Observation, ObservedPod},
+        pod::{Phase, PodTrouble, TroubleKind},
+        text::{counted, some_of},
+        window,
+    },
+    status::shortage::Reason,
 };
 
 const FAILING_GRACE: Duration = Duration::from_secs(20);
@@ -51,49 +54,29 @@ pub fn none_serving(evidence: &Evidence<'_>) -> Option<Finding> {
         // A container that has restarted once has its model to load again.
         return Some(symptom("PodsUnready", detail, fix, PENDING_GRACE).since(last_served));
     }
-    let unscheduled = troubled(observation, TroubleKind::Unscheduled);
     let start_grace = START_GRACE.max(evidence.longest_start_up * 2);
-    Some(match live_pods(observation).find(|pod| !pod.ready.holds() && pod.trouble().is_none()) {
-        Some(pod) => {
-            let fix = format!("see kubectl logs {}, and its readiness probe", pod.name);
-            symptom("SlowStart", format!("{} is taking too long to start", pod.record), fix, start_grace)
-        }
-        None if unscheduled.is_empty() => {
+    if let Some(pod) = live_pods(observation).find(|pod| !pod.ready.holds() && pod.trouble().is_none()) {
+        let fix = format!("see kubectl logs {}, and its readiness probe", pod.name);
+        return Some(symptom("SlowStart", format!("{} is taking too long to start", pod.record), fix, start_grace));
+    }
+    Some(match evidence.shortage().filter(|shortage| shortage.reason != Reason::PodsNotCreated) {
+        Some(shortage) => symptom("PodsPending", shortage.cause, shortage.fix, FIRST_NODE_GRACE),
+        None => {
             let fix = "see the Events of the workload, which may be out of quota".into();
             symptom("PodsMissing", "its pods have not been created".into(), fix, start_grace)
         }
-        None => symptom("PodsPending", "no node has room for its pods".into(), "add GPUs".into(), FIRST_NODE_GRACE),
     })
 }
 
 pub fn short_of_gpus(evidence: &Evidence<'_>) -> Option<Finding> {
-    let (_, observation) = evidence.observed?;
-    let pods_per_replica = observation.groups.as_ref().map_or(observation.pods_per_replica, |groups| groups.size);
-    let needed = evidence.status.replicas? as usize * pods_per_replica as usize;
-    let unscheduled = troubled(observation, TroubleKind::Unscheduled);
-    let Some((_, example)) = unscheduled.first() else { return pods_not_created(observation, needed) };
-
-    // In a roll-out, a new pod waits for the GPUs of an old one, which may drain for minutes.
-    let placed = observation.all_pods().iter().filter(|pod| pod.phase != Phase::Gone && pod.node().is_some()).count();
-    let (reason, grace) =
-        if placed >= needed { ("RollOutPending", START_GRACE) } else { ("PodsPending", PENDING_GRACE) };
-    let gpus: u64 = unscheduled.iter().map(|(pod, _)| u64::from(pod.requested_gpus())).sum();
-    let shortfall = if gpus > 0 { format!("it is short of {}: ", counted(gpus, "GPU")) } else { String::new() };
-    let cause = format!("{shortfall}no node takes {} of {needed} pods ({})", unscheduled.len(), example.detail);
-    let fix = "add GPU nodes, free the GPUs that `gpu-scaler top -A` shows idle, or lower maxReplicaCount";
-    let since = unscheduled.iter().filter_map(|(_, trouble)| trouble.since).min();
-    Some(Finding::warning(cause, fix).only_after(grace, reason).since(since))
-}
-
-/// A ResourceQuota stops a pod before it exists. A StatefulSet makes its next pod only when the others are Ready.
-fn pods_not_created(observation: &Observation, needed: usize) -> Option<Finding> {
-    let present = || observation.all_pods().iter().filter(|pod| pod.phase != Phase::Gone);
-    let missing = needed.checked_sub(present().count()).filter(|missing| *missing > 0)?;
-    let cause = format!("{missing} of {needed} pods have not been created");
-    let fix = "look for an exceeded quota, in kubectl describe resourcequota and the workload's Events";
-    present()
-        .all(|pod| pod.is_serving())
-        .then(|| Finding::warning(cause, fix).only_after(PENDING_GRACE, "PodsNotCreated"))
+    let shortage = evidence.shortage()?;
+    let (reason, grace) = match shortage.reason {
+        Reason::PodsPending => ("PodsPending", PENDING_GRACE),
+        Reason::RollOutPending => ("RollOutPending", START_GRACE),
+        Reason::PodsQueued => ("PodsQueued", PENDING_GRACE),
+        Reason::PodsNotCreated => ("PodsNotCreated", PENDING_GRACE),
+    };
+    Some(Finding::warning(shortage.cause, shortage.fix).only_after(grace, reason).since(shortage.since))
 }
 
 pub fn silent(evidence: &Evidence<'_>) -> Option<Finding> {

@@ -67,6 +67,10 @@ pub fn cannot_drain(evidence: &Evidence<'_>) -> Option<Finding> {
             _ => status.request_seconds.or_else(guess).into_iter().chain(too_short).reduce(f64::max),
         },
         takes_jobs: risk == Risk::LongJobs && shutdown.server.is_none(),
+        made_from: observation
+            .all_pods()
+            .iter()
+            .find_map(|pod| crate::model::pod::made_from(&pod.kubernetes()?.labels)),
     };
     let fix = undrained.fix();
     Some(Finding::warning(format!("{why}, {effect}"), fix).condition_after(GRACE, reason))

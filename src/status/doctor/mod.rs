@@ -1,11 +1,13 @@
 //! `doctor`: the checks of manifests, of KEDA, the HPA and the install, which work while no scaler runs. Beside them it
 //! shows what a scaler's own `checks` have found.
 
+mod kserve;
 mod manifest;
 mod object;
 mod platform;
 mod pools;
 mod promql;
+mod targets;
 mod template;
 
 use std::{collections::HashMap, path::PathBuf};
@@ -81,10 +83,14 @@ pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
             .any(|kind| kind.eq_ignore_ascii_case(object.json.text("/kind").trim_matches(|c: char| !c.is_alphabetic())))
     });
     let by_subject = group_by_subject(&all);
-    let gateway_users = pools::GatewayUsers::among(&scaled);
+    let kserve_pools: Vec<_> = others.iter().flat_map(|object| kserve::Pool::all_of(object)).collect();
+    let with_kserves: Vec<_> =
+        scaled.iter().copied().chain(kserve_pools.iter().map(|pool| &pool.scaled_object)).collect();
+    let gateway_users = pools::GatewayUsers::among(&with_kserves);
     for object in &scaled {
         let target = object.target();
-        let about_target = || by_subject.get(&(object.json.namespace(), &*target.name)).into_iter().flatten().copied();
+        let about_target =
+            || by_subject.get(&(object.json.namespace(), target.name.clone())).into_iter().flatten().copied();
         let workload = about_target()
             .find(|other| other.name() == target.name && other["kind"] == *target.kind)
             .unwrap_or(&Value::Null);
@@ -92,26 +98,33 @@ pub fn of_files(paths: &[PathBuf]) -> Vec<Section> {
         manifest::check(section, object, &|trigger| trigger.looks_ours(), workload.pod_template(), &[]);
         template::check(section, object, workload, &|trigger| trigger.looks_ours());
         gateway_users.check(section, object);
+        targets::is_wrong(section, object, workload);
+        about_target()
+            .filter(|other| other["kind"] == "InferenceService")
+            .for_each(|service| targets::kserve_lets_go(section, service));
         manifest::rollout(section, object, about_target().filter(|other| other["kind"] == "Rollout"));
         let rivals = about_target().filter(|other| other["kind"] == "HorizontalPodAutoscaler");
         let adopts = object.json.at("/metadata/annotations/scaledobject.keda.sh~1transfer-hpa-ownership") == "true";
         manifest::one_hpa(section, &rivals.filter(|_| !adopts && !object.is_job()).map(Json::name).collect::<Vec<_>>());
     }
+    sections.extend(kserve_pools.iter().map(|pool| pool.check(&gateway_users)));
     if sections.is_empty() {
-        let cause = format!("none of the {} objects is a ScaledObject or a ScaledJob", others.len());
+        let cause =
+            format!("none of the {} objects is a ScaledObject or a ScaledJob, or has scaling.keda", others.len());
         sections.push_mut(Section::new("Files")).warn("file", cause, "check the path, and each object's kind");
     }
     sections
 }
 
 /// Each object under its namespace and the name of the workload that it is, or that it refers to.
-fn group_by_subject(objects: &[Object]) -> HashMap<(&str, &str), Vec<&Value>> {
+fn group_by_subject(objects: &[Object]) -> HashMap<(&str, String), Vec<&Value>> {
     let mut groups: HashMap<_, Vec<_>> = HashMap::new();
     for json in objects.iter().map(|object| &object.json) {
         let mut names = match json.text("/kind") {
             "ScaledObject" => vec![],
-            "HorizontalPodAutoscaler" => vec![json.text("/spec/scaleTargetRef/name")],
-            _ => vec![json.name(), json.text("/spec/workloadRef/name")],
+            "HorizontalPodAutoscaler" => vec![json.text("/spec/scaleTargetRef/name").into()],
+            "InferenceService" => vec![format!("{}-predictor", json.name())],
+            _ => vec![json.name().into(), json.text("/spec/workloadRef/name").into()],
         };
         names.retain(|name| !name.is_empty());
         names.into_iter().for_each(|name| groups.entry((json.namespace(), name)).or_default().push(json));

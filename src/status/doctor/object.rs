@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Section, manifest, some_of};
+use super::{Section, manifest, some_of, targets};
 use crate::{
     model::text::counted,
     status::{
@@ -41,6 +41,7 @@ pub fn check(
     let target = object.target();
     match &around.scale {
         _ if manifest::rollout(section, object, around.rollouts.iter()) => return,
+        _ if targets::is_wrong(section, object, &around.workload) => return,
         Ok(Some(scale)) => section.ok(
             "scale-target",
             format!("{target} has {}", counted(scale.at("/spec/replicas").as_u64().unwrap_or(0), "replica")),
@@ -117,7 +118,10 @@ fn address(section: &mut Section, trigger: &Declared<'_>, scalers: &Scalers) {
 
 fn stuck_pods(section: &mut Section, pods: &[Value], workloads: &[TriggerStatus], namespace: &str) {
     let pods = pods::describe(pods);
-    let stuck: Vec<_> = pods.iter().filter_map(|pod| Some((&pod.name, pod.trouble.as_ref()?))).collect();
+    // That condition has the cause and the fix for the pods with no node.
+    let is_short = workloads.iter().any(|workload| workload.has_condition("ShortOfGPUs"));
+    let unexplained = pods.iter().filter(|pod| !(is_short && pod.node.is_empty()));
+    let stuck: Vec<_> = unexplained.filter_map(|pod| Some((&pod.name, pod.trouble.as_ref()?))).collect();
     let Some((first, _)) = stuck.first() else { return };
     let listed = some_of(&stuck.iter().map(|(name, why)| format!("{name} ({why})")).collect::<Vec<_>>());
     let fix = format!("kubectl -n {namespace} describe pod {first}");

@@ -35,10 +35,11 @@ fn pool_of(template: &Value) -> Option<Pool> {
         .map(|container| format!("{}{}", container["command"], container["args"]));
     let letters: String = words.collect::<String>().to_lowercase().matches(char::is_alphabetic).collect();
     let labels = template.labels("/metadata/labels");
+    let is_kserves = labels.get("app.kubernetes.io/part-of").is_some_and(|own| own == "llminferenceservice");
     let by_label = match ROLE_LABELS.iter().find_map(|label| labels.get(*label)).map(String::as_str) {
         Some("prefill") => Some(Pool::Prefill),
-        // A server that does both is often labelled as decode too.
-        Some("decode") if letters.contains("kvtransferconfig") => Some(Pool::Decode),
+        // A server that does both is often labelled as decode too, though not by KServe.
+        Some("decode") if is_kserves || letters.contains("kvtransferconfig") => Some(Pool::Decode),
         _ => None,
     };
     ARGUMENTS.iter().find(|(argument, _)| letters.contains(argument)).map(|(_, pool)| *pool).or(by_label)

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Section;
 use crate::{
     kube::cluster::kinds::shutdown_of_template,
-    model::{drain::PreStop, trigger::ScaleIn},
+    model::{drain::PreStop, pod::made_from, trigger::ScaleIn},
     status::{
         drain_patch::{EXIT_SECONDS, Undrained},
         finding::Finding,
@@ -71,6 +71,7 @@ pub fn check(section: &mut Section, object: &Object, workload: &Value, is_ours: 
         workers: workers.as_ref(),
         longest: None,
         takes_jobs: false,
+        made_from: made_from(&workload.pod_template().labels("/metadata/labels").into_iter().collect()),
     };
     section.warn("template", cause, undrained.fix());
 }

@@ -2,6 +2,7 @@
 //! It only ever reads.
 
 pub mod facts;
+pub mod holders;
 pub mod hpa;
 pub mod json;
 pub mod object;
@@ -10,9 +11,9 @@ pub mod reports;
 pub mod scalers;
 pub mod session;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use self::{facts::Fact, object::Object, reports::Reports, scalers::Scalers, session::Session};
+use self::{facts::Fact, holders::Holders, object::Object, reports::Reports, scalers::Scalers, session::Session};
 use crate::{
     kube::api::failure::Failure,
     model::scaled_object::{ObjectName, TriggerKey},
@@ -26,6 +27,8 @@ pub struct Survey {
     pub reports: Option<Reports>,
     /// What the user may not do, and what is missing for that.
     pub missing_rights: Vec<String>,
+    /// They are read only when a workload finds no node.
+    pub holders: Option<Holders>,
     workloads: HashMap<ObjectName, Vec<TriggerStatus>>,
 }
 
@@ -76,7 +79,14 @@ impl Survey {
                 *own = reports.workloads(object);
             }
         }
-        Self { objects, scalers, reports, missing_rights, workloads }
+
+        let short = workloads.values().flatten().filter(|workload| Holders::matter_to(workload));
+        let namespaces: BTreeSet<_> = short.map(|workload| &*workload.namespace).collect();
+        let holders = if namespaces.is_empty() { None } else { session.holders(namespaces).await };
+        if let Some(holders) = &holders {
+            workloads.values_mut().flatten().for_each(|workload| holders.name_in(workload));
+        }
+        Self { objects, scalers, reports, missing_rights, holders, workloads }
     }
 
     pub fn objects(&self) -> &[Object] {

@@ -13,10 +13,13 @@ use crate::{
     status::trigger::PodStatus,
 };
 
-/// Why a pod will not become Ready by waiting.
+fn trouble(pod: &Value) -> Option<PodTrouble> {
+    kinds::trouble(&Deserialize::deserialize(pod).ok()?, Moment::default())
+}
+
+/// Why a pod is not on its way to being Ready.
 pub fn stuck(pod: &Value) -> Option<String> {
-    let PodTrouble { kind, detail, .. } =
-        kinds::trouble(&Deserialize::deserialize(&pod["status"]).ok()?, Moment::default())?;
+    let PodTrouble { kind, detail, .. } = trouble(pod)?;
     Some(if kind == TroubleKind::Unscheduled { format!("Pending: {detail}") } else { detail })
 }
 
@@ -26,13 +29,14 @@ pub fn describe(pods: &[Value]) -> Vec<PodStatus> {
         let state = match (pod["metadata"]["deletionTimestamp"].is_null(), pod.condition("Ready")["status"] == "True") {
             (false, _) => "draining",
             (true, true) => "serving",
+            _ if trouble(pod).is_some_and(|trouble| trouble.kind.is_gate()) => "queued",
             (true, false) => "starting",
         };
         PodStatus {
             name: pod.name().into(),
             node: pod.text("/spec/nodeName").into(),
             state: state.into(),
-            trouble: stuck(pod).filter(|_| state == "starting"),
+            trouble: stuck(pod).filter(|_| matches!(state, "starting" | "queued")),
             ..PodStatus::default()
         }
     };

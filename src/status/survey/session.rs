@@ -1,6 +1,10 @@
 //! Where a terminal command looks, by kubectl's rules.
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use clap::Args;
@@ -9,9 +13,10 @@ use kube::{
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::json::Json;
+use super::{holders::Holders, json::Json};
 use crate::{
     kube::api::{client::Api, failure::Failure},
     model::scaled_object::name,
@@ -46,6 +51,22 @@ pub struct Session {
     pub namespace: String,
     /// For the commands that are printed.
     pub kubectl: String,
+    holders: Mutex<Option<(Instant, Holders)>>,
+}
+
+/// Listing every pod costs the API server too much for each refresh of `top --watch`.
+const HOLDERS_MAX_AGE: Duration = Duration::from_secs(60);
+
+impl Session {
+    pub async fn holders(&self, namespaces: BTreeSet<&str>) -> Option<Holders> {
+        let recent = self.holders.lock().clone().filter(|(at, _)| at.elapsed() < HOLDERS_MAX_AGE);
+        if let Some((_, holders)) = recent {
+            return Some(holders);
+        }
+        let holders = Holders::read(self.api.as_ref()?, namespaces).await;
+        *self.holders.lock() = Some((Instant::now(), holders.clone()));
+        Some(holders)
+    }
 }
 
 impl Options {
@@ -78,7 +99,13 @@ impl Options {
             .collect::<String>();
         // With no cluster at all, a demo or a sidecar on this machine is what can be meant.
         let address = self.address.or_else(|| api.is_none().then(|| Address { host: "127.0.0.1".into(), port: 6002 }));
-        Ok(Session { api, address, namespace: namespace.unwrap_or_default(), kubectl: format!("kubectl{kubectl}") })
+        Ok(Session {
+            api,
+            address,
+            namespace: namespace.unwrap_or_default(),
+            kubectl: format!("kubectl{kubectl}"),
+            holders: Mutex::default(),
+        })
     }
 }
 
@@ -116,12 +143,24 @@ async fn list_with(
     resource: &str,
     params: ListParams,
 ) -> Result<Vec<Value>, Failure> {
+    list_and_keep(api, root, namespace, resource, params, |item| Some(item.clone())).await
+}
+
+/// It holds one page of whole objects at a time.
+pub async fn list_and_keep<Kept>(
+    api: &Api,
+    root: &str,
+    namespace: &str,
+    resource: &str,
+    params: ListParams,
+    keep: fn(&Value) -> Option<Kept>,
+) -> Result<Vec<Kept>, Failure> {
     let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
     let mut params = params.limit(500);
     let (request, mut items) = (kube::core::Request::new(format!("{root}{within}/{resource}")), Vec::new());
     loop {
-        let page: Value = api.send(request.list(&params), std::time::Duration::from_secs(20)).await?;
-        items.extend_from_slice(page.list("/items"));
+        let page: Value = api.send(request.list(&params), Duration::from_secs(20)).await?;
+        items.extend(page.list("/items").iter().filter_map(keep));
         match page.text("/metadata/continue") {
             "" => return Ok(items),
             token => params = params.continue_token(token),

@@ -125,6 +125,7 @@ fn describe_pods(observation: &Observation, window: Duration, gpus_of: impl Fn(&
         let state = match (pod.phase, pod.ready.holds(), &mean) {
             (Phase::Gone, ..) => "gone",
             (Phase::Terminating, ..) => "draining",
+            _ if pod.trouble().is_some_and(|trouble| trouble.kind.is_gate()) => "queued",
             (_, false, _) => "starting",
             (_, _, Ok(_)) => "measured",
             _ if are_workers_headless && is_worker(pod) => "headless",
@@ -139,7 +140,10 @@ fn describe_pods(observation: &Observation, window: Duration, gpus_of: impl Fn(&
             value: mean.as_ref().ok().map(|mean| mean.to_f64()),
             age_seconds: last_good_sample.map(|(at, _)| now.since(*at).as_secs_f64()),
             reason: mean.err().filter(|_| state == "silent").as_ref().map(ToString::to_string),
-            trouble: pod.trouble().filter(|_| state == "starting").map(|trouble| trouble.detail.clone()),
+            trouble: pod
+                .trouble()
+                .filter(|_| matches!(state, "starting" | "queued"))
+                .map(|trouble| trouble.detail.clone()),
         }
     };
     let means = window::summarize(observation.all_pods(), now, window, None).pods;

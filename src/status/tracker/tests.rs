@@ -93,14 +93,14 @@ pub fn set_pods(world: &World, namespace: &str, numbers: std::ops::Range<u32>, s
     }
 }
 
-struct Workload {
-    world: World,
-    replica: Replica,
+pub struct Workload {
+    pub world: World,
+    pub replica: Replica,
     entries: Value,
 }
 
 impl Workload {
-    fn new(replicas: u32, entries: Value, spec: Value) -> Self {
+    pub fn new(replicas: u32, entries: Value, spec: Value) -> Self {
         let world = World::default();
         declare(&world, "ml", "chat", &entries, spec);
         world.scale("ml", replicas);
@@ -108,11 +108,11 @@ impl Workload {
         Self { replica: Replica::start(&world), world, entries }
     }
 
-    fn set(&self, numbers: std::ops::Range<u32>, state: PodIs) {
+    pub fn set(&self, numbers: std::ops::Range<u32>, state: PodIs) {
         set_pods(&self.world, "ml", numbers, state);
     }
 
-    fn play(&self, seconds: u32, value: u64) {
+    pub fn play(&self, seconds: u32, value: u64) {
         self.play_with(seconds, |_| Some(value));
     }
 
@@ -124,7 +124,7 @@ impl Workload {
         }
     }
 
-    fn status(&self) -> TriggerStatus {
+    pub fn status(&self) -> TriggerStatus {
         self.replica.tracker.statuses(&Filter { name: "chat".into(), ..Filter::default() }).remove(0)
     }
 
@@ -139,7 +139,7 @@ impl Workload {
     }
 
     #[track_caller]
-    fn has_only(&self, parts: &[&str]) {
+    pub fn has_only(&self, parts: &[&str]) {
         let conditions = self.conditions();
         assert!(conditions.len() == 1 && parts.iter().all(|part| conditions[0].contains(part)), "{conditions:#?}");
     }

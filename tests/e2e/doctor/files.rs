@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use super::{assert_has, findings};
 use crate::{manifests::in_project, support::process::gpu_scaler};
 
-fn check(content: impl AsRef<[u8]>) -> Vec<String> {
+pub fn check(content: impl AsRef<[u8]>) -> Vec<String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(content.as_ref()).unwrap();
     findings(gpu_scaler(&["doctor", "-f", "-"]).stdin(file.reopen().unwrap()))
 }
 
-fn object(metadata: Value, more: Value) -> Value {
+pub fn object(metadata: Value, more: Value) -> Value {
     let mut trigger = json!({"type": "external-push", "metadata": {"scalerAddress": "gpu-scaler.keda:6000"}});
     trigger["metadata"].as_object_mut().unwrap().extend(metadata.as_object().unwrap().clone());
     let mut spec = json!({"scaleTargetRef": {"name": "chat"}, "minReplicaCount": 1, "triggers": [trigger]});

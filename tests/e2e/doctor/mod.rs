@@ -2,6 +2,8 @@
 
 mod cluster;
 mod files;
+mod holders;
+mod stacks;
 
 use std::process::Command;
 

@@ -162,14 +162,16 @@ impl Index {
         if pods.is_empty() && pod_selector.is_some() && scale.spec > 0 && scale.status > 0 {
             return Err(NotFound::Pods(object.target.clone()));
         }
+        // That of Dynamo's scaling adapter selects the workers too.
+        let is_of_groups =
+            whole_groups.is_some() || pod_selector.is_none() && pods.iter().any(|pod| pod.group.is_some());
         let mut hpa_settings = object.hpa_settings(&request.metadata).ok_or(NotFound::Trigger)?;
-        if let Some(targets_own) = scale.selector.as_ref().filter(|_| pod_selector.is_some() || whole_groups.is_some())
-        {
+        if let Some(targets_own) = scale.selector.as_ref().filter(|_| pod_selector.is_some() || is_of_groups) {
             let ready = namespace.pods.select(targets_own).filter(|pod| pod.ready.holds());
             hpa_settings.hpa_ready_pods = Some(ready.count() as u32);
         }
         let replicas = Replicas::Scale { spec: scale.spec, status: scale.status };
-        Ok(Workload { replicas, hpa_settings, is_of_groups: whole_groups.is_some(), ..Workload::alone(pods) })
+        Ok(Workload { replicas, hpa_settings, is_of_groups, ..Workload::alone(pods) })
     }
 }
 

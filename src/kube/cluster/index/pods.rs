@@ -10,7 +10,7 @@ use std::{
 use crate::model::{
     pairs::Pairs,
     pod::{KubernetesPod, Phase, Pod, PodGroup, PodOrigin},
-    replica::groups::{GROUP_LABEL, SET_LABEL},
+    replica,
     selector::Selector,
     time::Moment,
 };
@@ -74,7 +74,7 @@ impl PodIndex {
             labels_before.inspect(|before| self.unlist(slot, before));
             self.list(slot, labels);
         }
-        let [set, index] = [SET_LABEL, GROUP_LABEL].map(|label| labels.get(label));
+        let group = replica::labels::group(labels).map(|group| PodGroup(self.hasher.hash_one(group)));
         self.slots[slot as usize] = Some(Arc::new(Pod {
             id: uid,
             name: update.name,
@@ -82,7 +82,7 @@ impl PodIndex {
             ready,
             // A later spell of being unready is no part of its start.
             start_up: before.and_then(|before| before.start_up).or(update.start_up),
-            group: set.zip(index).map(|group| PodGroup(self.hasher.hash_one(group))),
+            group,
             origin: PodOrigin::Kubernetes(update.details),
         }));
     }

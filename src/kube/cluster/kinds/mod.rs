@@ -1,6 +1,7 @@
 //! The resources that are watched. Each type has only the fields that are needed, so the rest is never kept.
 
 mod apps;
+mod gpu_resources;
 mod hpas;
 mod pods;
 mod scaled_objects;

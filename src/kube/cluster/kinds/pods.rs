@@ -1,19 +1,16 @@
 //! Pods.
 
 use std::{
-    collections::BTreeMap,
     num::NonZeroU32,
     time::{Duration, SystemTime},
 };
 
-use k8s_openapi::{
-    api::core::v1::{ContainerPort, ContainerState},
-    apimachinery::pkg::api::resource::Quantity,
-};
+use k8s_openapi::api::core::v1::{ContainerPort, ContainerState, PodSchedulingGate};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Item, Kind,
+    gpu_resources::{self, Resources},
     shutdown::{self, Lifecycle, Variable},
 };
 use crate::{
@@ -33,10 +30,9 @@ use crate::{
 pub struct Pods;
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
-/// The starts of the names under which device plugins offer GPUs, their slices and their shares.
-const GPU_RESOURCES: [&str; 3] = ["nvidia.com/", "amd.com/", "gpu.intel.com/"];
-/// HAMi's, which are amounts of a GPU.
-const PARTS_OF_A_GPU: [&str; 3] = ["nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/priority"];
+const KUEUE_GATE: &str = "kueue.x-k8s.io/admission";
+const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+const GROVE_SIZE_VARIABLE: &str = "GROVE_PCSG_TEMPLATE_NUM_PODS";
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -44,6 +40,7 @@ pub struct Spec {
     node_name: String,
     host_network: bool,
     termination_grace_period_seconds: Option<i64>,
+    scheduling_gates: Vec<PodSchedulingGate>,
     containers: Vec<ContainerSpec>,
     init_containers: Vec<ContainerSpec>,
 }
@@ -61,12 +58,6 @@ pub(super) struct ContainerSpec {
     pub readiness_probe: Option<IgnoredAny>,
     ports: Vec<ContainerPort>,
     resources: Resources,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Resources {
-    limits: BTreeMap<String, Quantity>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -120,7 +111,7 @@ impl Kind for Pods {
 
     fn apply(namespace: &mut Namespace, pod: Item<Self>, now: Moment) {
         let uid = Self::key(&pod).into();
-        let (network, trouble) = (network(&pod), trouble(&pod.status, now).map(Box::new));
+        let (network, trouble, group_size) = (network(&pod), trouble(&pod, now).map(Box::new), group_size(&pod));
         let Status { phase, conditions, container_statuses, init_container_statuses, .. } = pod.status;
         let condition = conditions.iter().find(|condition| condition.r#type == "Ready");
         let ready = phase == "Running" && condition.is_some_and(|condition| condition.status == "True");
@@ -138,8 +129,8 @@ impl Kind for Pods {
             ended_at: None,
             network,
             trouble,
-            group_size: pod.metadata.annotations.group_size.and_then(|size| size.parse().ok()).unwrap_or(0),
-            gpus: requested_gpus(&pod.spec.containers),
+            group_size: group_size.unwrap_or(0),
+            gpus: pod.spec.gpus(),
             batch_limit: pod.spec.containers.iter().find_map(ContainerSpec::batch_limit),
             node: Some(pod.spec.node_name).filter(|node| !node.is_empty()).map(Into::into),
             labels: pod.metadata.labels.iter().collect(),
@@ -178,15 +169,42 @@ pub fn shutdown_of_template(template: &serde_json::Value) -> Option<Shutdown> {
     shutdown::read(spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS), &spec.containers)
 }
 
-pub(super) fn requested_gpus(containers: &[ContainerSpec]) -> u16 {
-    let is_among = |starts: [&str; 3], name: &str| starts.iter().any(|start| name.starts_with(start));
-    let limits = containers.iter().flat_map(|container| &container.resources.limits);
-    let gpus = limits.filter(|(name, _)| is_among(GPU_RESOURCES, name) && !is_among(PARTS_OF_A_GPU, name));
-    gpus.filter_map(|(_, Quantity(count))| count.parse().ok()).fold(0, u16::saturating_add)
+impl Spec {
+    pub fn gpus(&self) -> u16 {
+        requested_gpus(&self.containers)
+    }
 }
 
-/// Why a pod will not become Ready by waiting.
-pub fn trouble(status: &Status, now: Moment) -> Option<PodTrouble> {
+pub(super) fn requested_gpus(containers: &[ContainerSpec]) -> u16 {
+    gpu_resources::count(containers.iter().map(|container| &container.resources))
+}
+
+/// A LeaderWorkerSet gives it in an annotation, and Grove in a variable.
+fn group_size(pod: &Item<Pods>) -> Option<u16> {
+    let mut variables = pod.spec.containers.iter().flat_map(|container| &container.env);
+    let from_grove = || variables.find(|own| own.name == GROVE_SIZE_VARIABLE).map(|own| &own.value);
+    pod.metadata.annotations.group_size.as_ref().or_else(from_grove)?.parse().ok()
+}
+
+/// The scheduler does not look at a pod that has a gate, so its condition tells nothing of the nodes.
+fn gate(pod: &Item<Pods>, now: Moment) -> Option<PodTrouble> {
+    let gates = &pod.spec.scheduling_gates;
+    let gate = gates.iter().find(|gate| gate.name == KUEUE_GATE).or(gates.first())?;
+    let (kind, detail) = match (gate.name == KUEUE_GATE, pod.metadata.labels.get(KUEUE_QUEUE_LABEL)) {
+        (true, Some(queue)) => (TroubleKind::Queued, format!("waiting for quota in Kueue's queue {queue}")),
+        (true, None) => (TroubleKind::Queued, "waiting for quota in Kueue".into()),
+        (false, _) => (TroubleKind::Gated, format!("waiting at the scheduling gate {}", gate.name)),
+    };
+    let since = timestamp(pod.metadata.creation_timestamp.as_deref()).map(|created| moment(created, now));
+    Some(PodTrouble { kind, detail: printable(&detail, 300), since })
+}
+
+/// Why a pod is not on its way to being Ready.
+pub fn trouble(pod: &Item<Pods>, now: Moment) -> Option<PodTrouble> {
+    gate(pod, now).or_else(|| trouble_in_status(&pod.status, now))
+}
+
+fn trouble_in_status(status: &Status, now: Moment) -> Option<PodTrouble> {
     let failed = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind && own.status != "True");
     let trouble = |kind, detail: &str, condition: Option<&Condition>| {
         let changed = condition.and_then(|condition| timestamp(condition.last_transition_time.as_deref()));

@@ -23,8 +23,8 @@ pub struct Lifecycle {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Variable {
-    name: String,
-    value: String,
+    pub name: String,
+    pub value: String,
 }
 
 /// Of the container with a known server, or else of the first with a GPU.

@@ -47,6 +47,18 @@ impl PageReader for EngineReader {
             "turn on the server's metrics, or set port and path, or name a series",
         )
     }
+
+    fn fits(&self, samples: &[Sample]) -> bool {
+        self.0.is_none() && page::recognize(samples).is_some() || self.read(samples).is_ok()
+    }
+
+    fn adds_up_ranks(&self) -> bool {
+        self.0.is_none()
+    }
+
+    fn needs_close_look(page: &EngineMetrics) -> bool {
+        page.has_queue()
+    }
 }
 
 pub struct ScrapeQuery {
@@ -67,7 +79,7 @@ impl PodSource {
         lacking.contains(&Ok(Some(true))).then(|| {
             let pages = self.0.read(&query.request, pods, |pod, history| {
                 let (_, latest) = history.pages.back()?;
-                Some((twin_key(pod, history)?, unused::like(latest.as_ref().ok()?)))
+                Some((twin_key(pod, history)?, unused::like(latest.as_ref().ok().filter(|page| !page.is_follower)?)))
             });
             pages.into_iter().filter_map(|page| page.ok()??).collect()
         })
@@ -93,6 +105,7 @@ impl MetricSource for PodSource {
             location: keys.page_location().clone(),
             reader: EngineReader(pages.series.clone()),
             history: pages.history,
+            period: pages.period,
             with_buckets: pages.is_goal,
         };
         self.0.check(&request)?;
@@ -117,7 +130,7 @@ impl MetricSource for PodSource {
                 Some(unused) => query.pages.readings(&idle_until_first_series(history, unused), now),
                 None => query.pages.readings(&history.pages, now),
             };
-            PodReadings { has_had_page: history.first_read.is_some(), ..readings }
+            PodReadings { fresh: history.fresh, has_had_page: history.first_read.is_some(), ..readings }
         });
         let silent = |problem: String| PodReadings::failing(NoSampleReason::Fault(problem.into()), now);
         read.into_iter().map(|readings| readings.map_or_else(silent, Option::unwrap_or_default)).collect()

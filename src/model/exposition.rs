@@ -13,6 +13,10 @@ pub struct Sample {
 }
 
 impl Sample {
+    pub fn is_named(&self, name: &str) -> bool {
+        same_name(self.name.as_bytes(), name.as_bytes())
+    }
+
     /// A label that is absent is the same as an empty one.
     pub fn label(&self, name: &str) -> &str {
         self.labels.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)

@@ -21,6 +21,7 @@ const OVERLAP_SECONDS: usize = 5;
 /// A difference up to this many requests, and this share of all, is taken for that skew and not for a queue.
 const SKEW_REQUESTS: f64 = 2.0;
 const SKEW_SHARE: f64 = 0.05;
+const ROLE_LABEL: &str = "llm-d.ai/role";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GatewayTraits {
@@ -36,6 +37,33 @@ pub struct GatewayTraits {
 pub struct GatewayGauges {
     pub in_flight: f64,
     pub before_first_token: f64,
+    /// Those that are held although the prefill pool has room, and those although the decode pool has.
+    pub not_for_prefill: f64,
+    pub not_for_decode: f64,
+}
+
+impl GatewayGauges {
+    pub fn holding(held: f64) -> Self {
+        Self { in_flight: held, before_first_token: held, ..Self::default() }
+    }
+
+    /// `role` is that of the workload's pods, as llm-d labels it.
+    fn for_another_pool(&self, role: Option<&str>) -> f64 {
+        match role {
+            Some("prefill" | "encode-prefill") => self.not_for_prefill,
+            Some("decode") => self.not_for_decode,
+            _ => 0.0,
+        }
+    }
+}
+
+impl std::ops::AddAssign for GatewayGauges {
+    fn add_assign(&mut self, other: Self) {
+        self.in_flight += other.in_flight;
+        self.before_first_token += other.before_first_token;
+        self.not_for_prefill += other.not_for_prefill;
+        self.not_for_decode += other.not_for_decode;
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -75,7 +103,13 @@ impl GatewayReading {
 
     /// Shares what the gateway holds among the pods that were measured at the time.
     pub fn add_to(&mut self, pods: &mut [ObservedPod], signal: &Signal, now: Moment) {
-        let held = self.held_each_second(pods, signal, now);
+        // With no pod to serve them, the gateway does not judge this pool at all.
+        let role = pods.iter().find(|pod| pod.is_serving()).and_then(|pod| pod.kubernetes()?.labels.get(ROLE_LABEL));
+        let held = self.held_each_second(pods, role, signal, now);
+        let latest = self.gauges.first().copied().flatten().unwrap_or_default();
+        if latest.in_flight > 0.0 {
+            self.evicted_per_second *= 1.0 - latest.for_another_pool(role) / latest.in_flight;
+        }
         self.held = held.first().copied().unwrap_or_default();
         let amounts = match signal {
             Signal::Engine(EngineMetric::RequestRate) => vec![self.evicted_per_second; held.len()],
@@ -102,9 +136,12 @@ impl GatewayReading {
     }
 
     /// Latest first.
-    fn held_each_second(&self, pods: &[ObservedPod], signal: &Signal, now: Moment) -> Vec<f64> {
+    fn held_each_second(&self, pods: &[ObservedPod], role: Option<&str>, signal: &Signal, now: Moment) -> Vec<f64> {
         let counts_running = !matches!(signal, Signal::Engine(EngineMetric::RequestsWaiting));
-        let shown = |gauges: &GatewayGauges| if counts_running { gauges.in_flight } else { gauges.before_first_token };
+        let shown = |gauges: &GatewayGauges| {
+            let all = if counts_running { gauges.in_flight } else { gauges.before_first_token };
+            all - gauges.for_another_pool(role)
+        };
         let shown: Vec<f64> = self.gauges.iter().map(|gauges| gauges.as_ref().map_or(0.0, shown)).collect();
         if !self.traits.is_some_and(|traits| traits.includes_engines) {
             return shown;

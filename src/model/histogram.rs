@@ -79,6 +79,13 @@ impl Histogram {
         least / 2.0 <= self.seconds && self.seconds <= 2.0 * longest * self.count
     }
 
+    /// As if there had been this many times as many.
+    pub fn times(&self, factor: f64) -> Self {
+        let more = |bucket: &Bucket| Bucket { count: bucket.count * factor, ..*bucket };
+        let buckets = self.buckets.as_ref().map(|buckets| buckets.iter().map(more).collect());
+        Self { seconds: self.seconds * factor, count: self.count * factor, buckets }
+    }
+
     /// As if each had taken this many seconds longer.
     pub fn delayed(&self, delay: f64) -> Self {
         let later = |bucket: &Bucket| Bucket { bound: bucket.bound + delay, ..*bucket };

@@ -162,6 +162,8 @@ pub struct PodReadings {
     pub batch: Vec<BatchSample>,
     /// It has had a metrics page at some time, perhaps before its oldest sample.
     pub has_had_page: bool,
+    /// Its page shows only a part of its group's batch.
+    pub is_follower: bool,
     /// The latest pages, oldest first. Only from a known engine.
     pub in_flight: Vec<InFlight>,
     /// The latest histogram of whole requests' lengths.
@@ -186,6 +188,7 @@ impl Default for PodReadings {
             queue: None,
             batch: Vec::new(),
             has_had_page: false,
+            is_follower: false,
             in_flight: Vec::new(),
             durations: None,
         }
@@ -215,6 +218,9 @@ pub enum NoSampleReason {
     NoAgent(Arc<str>),
     #[error("{0}")]
     Fault(Arc<str>),
+    /// It may have a metrics page, but the scaler is not let through to it.
+    #[error("{0}")]
+    Unreachable(Arc<str>),
     /// The pod has a metrics page, but that lacks the series.
     #[error("{0}")]
     NoSeries(Arc<str>),

@@ -14,11 +14,20 @@ pub const MAX_MODELS: usize = 1000;
 pub struct EngineMetrics {
     pub engine: Arc<str>,
     pub running: Option<f64>,
+    /// For room on this replica, so that more replicas would shorten the wait.
     pub waiting: Option<f64>,
+    /// For something else, such as another pool or the transfer of a KV cache.
+    pub deferred: f64,
     /// In percent.
     pub kv_cache: Option<f64>,
     /// Counters.
     pub requests: Option<f64>,
+    /// For want of room. These are not among `requests`.
+    pub refused: f64,
+    /// Without those that came from a cache or from another pool.
+    pub prompt_tokens: Option<f64>,
+    /// Only from an engine whose histogram of gaps can miss some.
+    pub output_tokens: Option<f64>,
     pub wait_ms: Option<f64>,
     pub waited: Option<f64>,
     pub latency: Option<LatencyHistograms>,
@@ -26,6 +35,16 @@ pub struct EngineMetrics {
     pub durations: Option<Box<Histogram>>,
     /// Triton's counters for each model, unless the page shows which one the requests are for.
     pub models: Vec<ModelCounters>,
+    /// A figure that changes with each step, from an engine whose gauges stay as they are while it takes none.
+    pub last_step: Option<f64>,
+    /// It shows a part of a replica's batch. Another pod's page has the requests' counters and latencies.
+    pub is_follower: bool,
+}
+
+impl EngineMetrics {
+    pub fn has_queue(&self) -> bool {
+        self.waiting > Some(super::block::PASSING_THROUGH)
+    }
 }
 
 pub type Page = Result<EngineMetrics, NoSampleReason>;
@@ -36,6 +55,8 @@ pub struct LatencyHistograms {
     pub between_tokens: Histogram,
     /// No label tells apart the requests that are not streamed, whose first token is recorded late.
     pub mixes_unstreamed: bool,
+    /// The first tokens of requests that are not known to be streamed. Their first gaps are not recorded.
+    pub unstreamed: f64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,7 +8,10 @@ use std::{
 
 use super::{Model, fleet::Fleet, promql::Query};
 use crate::{
-    collect::engines::latency::{BUCKET_PERIOD, SLOW_BUCKET_PERIOD},
+    collect::{
+        engines::latency::{BUCKET_PERIOD, SLOW_BUCKET_PERIOD},
+        scraping::pace,
+    },
     model::{
         page::{EngineMetrics, Page},
         pod::{Phase, Pod},
@@ -20,11 +23,13 @@ use crate::{
 pub const EXPORTER_PERIOD: Duration = Duration::from_secs(30);
 
 pub struct Collector {
-    /// `None` for agents and direct scrapes, which read every second.
+    /// `None` for agents and direct scrapes.
     scrape_interval: Option<Duration>,
     /// How far back any subscriber looks. `None` while there is none.
     pub history: Option<Duration>,
     pub reads_buckets: bool,
+    /// Of direct scrapes.
+    pub page_period: Duration,
     /// While it lasts, no reading arrives.
     outage: Range<Duration>,
     /// By the replica's number.
@@ -46,7 +51,15 @@ pub struct ReplicaRecord {
 impl Collector {
     pub fn new(scrape_interval: Option<Duration>, model: &Model) -> Self {
         let (outage, random) = (model.outage.clone(), fastrand::Rng::with_seed(model.seed));
-        Self { scrape_interval, history: None, reads_buckets: false, outage, records: BTreeMap::new(), random }
+        Self {
+            scrape_interval,
+            history: None,
+            reads_buckets: false,
+            page_period: STEP,
+            outage,
+            records: BTreeMap::new(),
+            random,
+        }
     }
 
     pub fn is_scraped(&self) -> bool {
@@ -55,7 +68,7 @@ impl Collector {
 
     /// How long a sample stands for the present.
     pub fn fresh(&self) -> Duration {
-        self.scrape_interval.unwrap_or_default() * 2 + FRESH
+        self.scrape_interval.map_or(pace::fresh_at(self.page_period), |interval| interval * 2 + FRESH)
     }
 
     pub fn is_out(&self, now: Moment) -> bool {
@@ -76,9 +89,8 @@ impl Collector {
         }
         let (second, is_out, from) = (now.since(Moment(0)).as_secs(), self.is_out(now), now - history - self.fresh());
         let scrape_interval = self.scrape_interval;
-        let with_buckets = self.reads_buckets && (self.is_scraped() || second.is_multiple_of(BUCKET_PERIOD.as_secs()));
-        let with_durations = fleet.shutdown.is_some()
-            && (with_buckets || !self.is_scraped() && second.is_multiple_of(SLOW_BUCKET_PERIOD.as_secs()));
+        let (reads_buckets, page_period) = (self.reads_buckets, self.page_period);
+        let bucket_period = if reads_buckets { BUCKET_PERIOD } else { SLOW_BUCKET_PERIOD };
         self.records.retain(|number, record| {
             let replica = &fleet.replicas[*number];
             let is_due = |period: Option<Duration>, shift: u64| {
@@ -92,9 +104,19 @@ impl Collector {
             if replica.phase != Phase::Gone && !is_out && is_due(scrape_interval, record.offset) {
                 // A GPU is reported from its pod's creation, but a server has no page until it is up.
                 record.utilization.push_back((now, utilization));
-                let durations = with_durations.then(|| replica.engine.durations().into());
-                let page = || EngineMetrics { durations, ..replica.engine.page(with_buckets) };
-                record.pages.extend(replica.is_ready(now).then(|| (now, Ok(page()))));
+            }
+            let is_urgent =
+                |page: &Page| replica.phase == Phase::Terminating || page.as_ref().is_ok_and(EngineMetrics::has_queue);
+            let period = if record.pages.back().is_none_or(|(_, page)| is_urgent(page)) { STEP } else { page_period };
+            let period = scrape_interval.unwrap_or(period);
+            if replica.phase != Phase::Gone && !is_out && replica.is_ready(now) && is_due(Some(period), record.offset) {
+                let with_buckets = match scrape_interval {
+                    Some(_) => reads_buckets,
+                    None => period * 2 > bucket_period || second % bucket_period.as_secs() < period.as_secs(),
+                };
+                let durations = (with_buckets && fleet.shutdown.is_some()).then(|| replica.engine.durations().into());
+                let page = EngineMetrics { durations, ..replica.engine.page(with_buckets && reads_buckets) };
+                record.pages.push_back((now, Ok(page)));
             }
             while record.utilization.pop_front_if(|(at, _)| *at < from).is_some() {}
             while record.pages.pop_front_if(|(at, _)| *at < from).is_some() {}

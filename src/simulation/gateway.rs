@@ -19,7 +19,7 @@ use crate::{
         gateway::{GatewayGauges, GatewayTraits},
         pod::Pod,
         scaled_object::ObjectName,
-        time::{HISTORY, Moment},
+        time::{FRESH, HISTORY, Moment},
         trigger::{KeyReader, SourceKind, Trigger, sources},
     },
 };
@@ -34,8 +34,8 @@ impl SimulatedGateway {
     pub fn collect(&self, fleet: &Fleet<'_>, now: Moment) {
         let held = fleet.held() as f64;
         let figures = GatewayFigures {
-            gauges: GatewayGauges { in_flight: held, before_first_token: held },
-            arrivals: fleet.arrived as f64,
+            gauges: GatewayGauges::holding(held),
+            arrivals: Some(fleet.arrived as f64),
             first_token: Some(fleet.latencies.first_tokens.export(true)),
             ..GatewayFigures::empty(TRAITS)
         };
@@ -63,7 +63,7 @@ impl MetricSource for SimulatedGateway {
         let pages = self.0.read();
         let recent =
             || pages.range(pages.len().saturating_sub((span + timeline::DEMAND_MEMORY * 2).as_secs() as usize)..);
-        let parts = pods.iter().map(|pod| (pod, PodPart::of(pod, recent(), span, now))).collect();
+        let parts = pods.iter().map(|pod| (pod, PodPart::of(pod, recent(), FRESH, span, now))).collect();
         SourceReadings { gateway: Some(timeline::add_up(parts, true, span)), ..SourceReadings::default() }
     }
 }

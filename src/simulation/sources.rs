@@ -15,7 +15,7 @@ use crate::{
         observation::{NoSampleReason, PodReadings, QueryValue},
         pod::Pod,
         scaled_object::ObjectName,
-        time::Moment,
+        time::{Moment, STEP},
         trigger::{KeyReader, Signal, SourceKind, Trigger, sources},
         units::Milli,
     },
@@ -68,6 +68,11 @@ impl MetricSource for SimulatedSource {
             .any(|subscriber| matches!(subscriber.query, SimulatedQuery::Pages(pages) if pages.is_goal));
         let mut collector = self.collector.write();
         collector.reads_buckets = has_goal;
+        let period = |subscriber: &Subscriber<'_, SimulatedQuery>| match subscriber.query {
+            SimulatedQuery::Pages(pages) => pages.period,
+            _ => STEP,
+        };
+        collector.page_period = subscribers.iter().map(period).min().unwrap_or(STEP);
         collector.history = subscribers.iter().map(history).max();
     }
 

@@ -11,24 +11,31 @@ use crate::model::{
 };
 
 pub fn encode_page((age, page): &(Duration, Page)) -> pb::Page {
-    let EngineMetrics { engine, running, waiting, kv_cache, requests, wait_ms, waited, latency, models, durations: _ } =
-        page.clone().unwrap_or_default();
+    let metrics = page.clone().unwrap_or_default();
+    let latency = metrics.latency.as_ref();
     let fault = page.as_ref().err().map(ToString::to_string).unwrap_or_default();
     let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
     pb::Page {
         age_ms,
         fault,
-        engine: engine.to_string(),
-        running,
-        waiting,
-        kv_cache_percent: kv_cache,
-        requests,
-        wait_ms,
-        waited,
-        first_token: latency.as_ref().map(|latency| encode_histogram(&latency.first_token)),
-        between_tokens: latency.as_ref().map(|latency| encode_histogram(&latency.between_tokens)),
+        engine: metrics.engine.to_string(),
+        running: metrics.running,
+        waiting: metrics.waiting,
+        deferred: metrics.deferred,
+        kv_cache_percent: metrics.kv_cache,
+        requests: metrics.requests,
+        refused: metrics.refused,
+        prompt_tokens: metrics.prompt_tokens,
+        output_tokens: metrics.output_tokens,
+        wait_ms: metrics.wait_ms,
+        waited: metrics.waited,
+        first_token: latency.map(|latency| encode_histogram(&latency.first_token)),
+        between_tokens: latency.map(|latency| encode_histogram(&latency.between_tokens)),
         mixes_unstreamed: latency.is_some_and(|latency| latency.mixes_unstreamed),
-        models: models.into_iter().map(encode_model).collect(),
+        unstreamed: latency.map_or(0.0, |latency| latency.unstreamed),
+        models: metrics.models.into_iter().map(encode_model).collect(),
+        last_step: metrics.last_step,
+        is_follower: metrics.is_follower,
     }
 }
 
@@ -44,10 +51,17 @@ pub fn decode_page(page: pb::Page) -> (Duration, Page) {
             requests,
             wait_ms,
             waited,
+            deferred: plausible(page.deferred),
+            refused: plausible(page.refused),
+            prompt_tokens: page.prompt_tokens.map(plausible),
+            output_tokens: page.output_tokens.map(plausible),
+            last_step: page.last_step,
+            is_follower: page.is_follower,
             latency: page.first_token.zip(page.between_tokens).map(|(first_token, between_tokens)| LatencyHistograms {
                 first_token: decode_histogram(first_token),
                 between_tokens: decode_histogram(between_tokens),
                 mixes_unstreamed: page.mixes_unstreamed,
+                unstreamed: plausible(page.unstreamed),
             }),
             durations: None,
             models: page.models.into_iter().take(MAX_MODELS).map(decode_model).collect(),

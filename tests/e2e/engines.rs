@@ -166,7 +166,7 @@ async fn a_scrape_stays_on_its_pod_and_shows_nothing_of_the_page() {
     fails("line 1 is not in the Prometheus text format").await;
     let location = [("location", elsewhere.url())];
     site.answer(move |_| std::future::ready((StatusCode::FOUND, location.clone())));
-    fails("redirects are not followed").await;
+    fails("only one redirect on the same port is followed").await;
     site.answer(|_| std::future::ready("#\n".repeat(64) + &"#".repeat(9 << 20)));
     fails("larger than 8 MiB").await;
     let closed = spare_address();

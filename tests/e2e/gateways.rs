@@ -144,7 +144,7 @@ async fn two_models_scale_apart_and_a_gateway_that_is_down_shrinks_neither() {
         ("gateway", "epp"),
     ]);
     let [chat, code] = ["chat", "code"].map(|model| unnamed.about(&space.name, model).with(&[("gatewayModel", model)]));
-    tokio::join!(chat.becomes(240.0), code.becomes(0.0), unnamed.fails(Code::FailedPrecondition, "serves 2 models"));
+    tokio::join!(chat.becomes(240.0), code.becomes(0.0), unnamed.becomes(240.0));
 
     picker.answer(async |_| StatusCode::SERVICE_UNAVAILABLE);
     tokio::join!(chat.becomes(96.0), code.becomes(96.0), code.becomes_active(true));
@@ -220,7 +220,8 @@ async fn an_engines_page_is_read_over_tls_if_its_authority_is_trusted() {
     tokio::join!(
         any.becomes(7.0),
         right.becomes(7.0),
-        wrong.fails(Code::Unavailable, "its certificate is not trusted")
+        wrong.fails(Code::Unavailable, "its certificate is not trusted"),
+        keda.fails(Code::Unavailable, "speaks TLS, and not plain HTTP; set credentials")
     );
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::table::{Engine, HistogramNames};
 use crate::model::{
-    exposition::{Sample, same_name},
+    exposition::Sample,
     histogram::{Bucket, Histogram},
     page::{LatencyHistograms, MAX_BUCKETS, plausible},
 };
@@ -16,22 +16,27 @@ pub const BUCKET_PERIOD: Duration = Duration::from_secs(5);
 pub const SLOW_BUCKET_PERIOD: Duration = Duration::from_secs(30);
 
 /// `None` for a page that should have them by now, and for an engine that never does.
-pub fn read(engine: &Engine, samples: &[Sample], is_idle: bool) -> Option<LatencyHistograms> {
+pub fn read(engine: &Engine, samples: &[Sample], has_counted_none: bool) -> Option<LatencyHistograms> {
     let series = engine.latency.as_ref()?;
     let first_of = |names: &[HistogramNames], label| names.iter().find_map(|names| histogram(samples, names, label));
     let first_token = first_of(series.first_token, series.streaming_label);
-    let is_unlabelled =
-        |label| named(samples, series.first_token[0].count).any(|sample| sample.label(label).is_empty());
+    let not_streamed = || {
+        let counts = series.streaming_label.into_iter().flat_map(|label| {
+            named(samples, series.first_token[0].count).map(move |sample| (sample.label(label), sample.value))
+        });
+        counts.filter(|(is_streamed, _)| !is_streamed.eq_ignore_ascii_case("true"))
+    };
     Some(LatencyHistograms {
         // Some engines show a histogram only from its first observation on, which a prefill pool never has for gaps.
-        first_token: first_token.or_else(|| is_idle.then(Histogram::default))?,
+        first_token: first_token.or_else(|| has_counted_none.then(Histogram::default))?,
         between_tokens: first_of(series.between_tokens, None).unwrap_or_default(),
-        mixes_unstreamed: series.streaming_label.is_some_and(is_unlabelled),
+        mixes_unstreamed: not_streamed().any(|(label, _)| label.is_empty()),
+        unstreamed: not_streamed().fold(0.0, |sum, (_, count)| sum + plausible(count)),
     })
 }
 
 fn named<'a>(samples: &'a [Sample], name: &'a str) -> impl Iterator<Item = &'a Sample> {
-    samples.iter().filter(|sample| same_name(sample.name.as_bytes(), name.as_bytes()))
+    samples.iter().filter(|sample| sample.is_named(name))
 }
 
 /// All its series added up. A request that is not streamed is counted, but its time is left out.

@@ -14,9 +14,10 @@ use crate::model::{
 
 /// An ensemble has no queue, so its requests wait for a microsecond or two. A real scheduler takes ten times as long.
 const ENSEMBLE_WAIT_MS: f64 = 0.005;
-/// Two models whose counts are this close, after this many requests, get the same requests.
-const LOCKSTEP_SHARE: f64 = 0.98;
+/// Two models get the same requests if, after this many, their counts are this close and rise alike.
 const LOCKSTEP_REQUESTS: f64 = 20.0;
+const LOCKSTEP_SHARE: f64 = 0.98;
+const LOCKSTEP_RISE_SHARE: f64 = 0.95;
 
 /// TensorRT-LLM's series name the one model that each request passes through once. This is the page without the other
 /// models' counts of requests. Their time in queues stays, as a request waits in all of them.
@@ -30,9 +31,8 @@ pub fn running_the_engine(engine: &Engine, samples: &[Sample]) -> Option<Vec<Sam
 }
 
 pub fn counters(engine: &Engine, samples: &[Sample]) -> Vec<ModelCounters> {
-    let Some((label, (wait_time, unit, wait_count))) = engine.chained_models.zip(engine.wait) else {
-        return Vec::new();
-    };
+    let Some(label) = engine.chained_models else { return Vec::new() };
+    let (wait_time, unit, wait_count) = engine.wait.unwrap_or_default();
     let counts_requests = |name: &str| engine.requests.iter().copied().flatten().any(|(counter, _)| *counter == name);
     let mut models: BTreeMap<&str, ModelCounters> = BTreeMap::new();
     for sample in samples {
@@ -49,11 +49,11 @@ pub fn counters(engine: &Engine, samples: &[Sample]) -> Vec<ModelCounters> {
 }
 
 /// The page with each request counted once, if that is not how it is already. `called` is the trigger's `tritonModel`.
-pub fn counted_once(metrics: &EngineMetrics, called: &[String]) -> Option<Page> {
+pub fn counted_once(metrics: &EngineMetrics, called: &[String], are_chained: bool) -> Option<Page> {
     let names = || some_of(&metrics.models.iter().map(|model| quoted(&model.name)).collect::<Vec<_>>());
     let refuse = |text: String| Some(Err(NoSampleReason::NotOffered(text.into())));
     if called.is_empty() {
-        return seem_chained(&metrics.models).then(names).and_then(|names| {
+        return are_chained.then(names).and_then(|names| {
             refuse(format!(
                 "its Triton seems to pass each request through several models ({names}), and counts it in each; set \
                  tritonModel to the model that clients call"
@@ -63,7 +63,7 @@ pub fn counted_once(metrics: &EngineMetrics, called: &[String]) -> Option<Page> 
     if metrics.models.is_empty() {
         return refuse(format!("its {} counts each request once by itself; remove tritonModel", metrics.engine));
     }
-    let mut counted = EngineMetrics { requests: Some(0.0), waited: Some(0.0), ..metrics.clone() };
+    let mut counted = EngineMetrics { requests: Some(0.0), waited: metrics.waited.and(Some(0.0)), ..metrics.clone() };
     for name in called {
         // The model may still be loading, so this is no lasting error.
         let Some(model) = metrics.models.iter().find(|model| model.name == *name) else {
@@ -76,11 +76,20 @@ pub fn counted_once(metrics: &EngineMetrics, called: &[String]) -> Option<Page> 
     Some(Ok(counted))
 }
 
-fn seem_chained(models: &[ModelCounters]) -> bool {
-    let used = || models.iter().filter(|model| model.waited > 0.0);
-    let mut counts: Vec<f64> = used().map(|model| model.waited).collect();
-    counts.sort_by(f64::total_cmp);
-    let has_ensemble = used().any(|model| model.wait_ms / model.waited < ENSEMBLE_WAIT_MS);
-    let in_lockstep = |pair: &[f64]| pair[0] >= LOCKSTEP_REQUESTS && pair[0] >= pair[1] * LOCKSTEP_SHARE;
-    counts.len() > 1 && (has_ensemble || counts.windows(2).any(in_lockstep))
+/// By a pod's earliest and latest page. The counts of independent models can cross, but do not stay together.
+pub fn seem_chained(earliest: &[ModelCounters], latest: &[ModelCounters]) -> bool {
+    let rise = |model: &ModelCounters| {
+        let before = earliest.iter().find(|own| own.name == model.name);
+        model.requests - before.map_or(0.0, |own| own.requests)
+    };
+    let mut used: Vec<&ModelCounters> = latest.iter().filter(|model| model.requests > 0.0).collect();
+    used.sort_by(|a, b| a.requests.total_cmp(&b.requests));
+    let has_ensemble = used.iter().any(|model| model.wait_ms / model.waited < ENSEMBLE_WAIT_MS);
+    // One request may be between the two.
+    let rise_alike = |a: f64, b: f64| a.min(b) > 0.0 && a.min(b) + 1.0 >= a.max(b) * LOCKSTEP_RISE_SHARE;
+    let in_lockstep = |pair: &[&ModelCounters]| {
+        pair[0].requests >= LOCKSTEP_REQUESTS.max(pair[1].requests * LOCKSTEP_SHARE)
+            && rise_alike(rise(pair[0]), rise(pair[1]))
+    };
+    used.len() > 1 && (has_ensemble || used.windows(2).any(in_lockstep))
 }

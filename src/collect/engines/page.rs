@@ -1,57 +1,63 @@
 //! Reads one metrics page by its engine's row in the table.
 
-use std::collections::BTreeMap;
-
 use super::{
-    models,
-    table::{ENGINES, Engine, Term},
+    latency, models,
+    ranks::RankedSamples,
+    table::{ENGINES, Engine, Flaw},
     unused,
 };
 use crate::model::{
-    exposition::{Sample, same_name},
+    exposition::Sample,
     observation::NoSampleReason,
     page::{EngineMetrics, Page, plausible},
     series_selector::SeriesSelector,
 };
 
+pub fn recognize(samples: &[Sample]) -> Option<&'static Engine> {
+    ENGINES.iter().find(|engine| {
+        samples.iter().any(|sample| engine.is_sign(&sample.name))
+            && engine.only_with.is_none_or(|name| samples.iter().any(|sample| sample.is_named(name)))
+    })
+}
+
 /// `None` when no engine is recognized.
 pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
-    let present = |name: &str| samples.iter().any(|sample| same_name(sample.name.as_bytes(), name.as_bytes()));
-    let engine = ENGINES.iter().find(|engine| match engine.signs {
-        [] => engine.names().any(present),
-        signs => signs.iter().copied().any(present),
-    });
-    let Some(engine) = engine else { return unused::dynamo_worker(samples) };
+    let Some(engine) = recognize(samples) else { return unused::dynamo_worker(samples) };
     let own_model = models::running_the_engine(engine, samples);
     let samples = own_model.as_deref().unwrap_or(samples);
-    let total = |terms: &[Term]| engine.total(samples, terms, None);
-    let counter = |name| total(&[(name, None)]);
-    // With data parallelism each engine has a cache of its own.
-    let caches =
-        engine.kv_cache.iter().map(|term| engine.values(samples, term, None)).find(|caches| !caches.is_empty());
+    let page = RankedSamples::new(engine, samples);
+    let (running, not_for_room) = (page.running(), page.gauge(engine.deferred_among_waiting).unwrap_or(0.0));
+    // The two gauges are set one after the other, so the part can be ahead of the whole. NaN stays NaN.
+    let beyond = |whole: f64, part: f64| if whole < part { 0.0 } else { whole - part };
+    let durations = engine.durations.iter().find_map(|names| latency::histogram(samples, names, None));
     let mut figures = EngineMetrics {
         engine: engine.name.into(),
-        running: engine.total(samples, engine.running, engine.pipeline_stage),
-        waiting: total(engine.waiting),
-        kv_cache: caches.map(|caches| caches.iter().sum::<f64>() / caches.len() as f64 * 100.0),
-        requests: engine.requests.iter().find_map(|terms| total(terms)),
-        wait_ms: engine.wait.and_then(|(time, unit, _)| Some(counter(time)? * unit)),
-        waited: engine.wait.and_then(|(_, _, count)| counter(count)),
+        running,
+        waiting: page.gauge(engine.waiting).map(|all| beyond(all, not_for_room)),
+        deferred: not_for_room
+            + page.gauge(engine.deferred).unwrap_or(0.0)
+            + beyond(page.gauge(engine.deferred_among_running).unwrap_or(0.0), running.unwrap_or(0.0)),
+        kv_cache: page.mean(engine.kv_cache).map(|share| if share <= 1.005 { share * 100.0 } else { f64::NAN }),
+        requests: engine.requests.iter().find_map(|terms| page.counter(terms)),
+        refused: page.counter(engine.refused).unwrap_or(0.0),
+        prompt_tokens: page.counter(engine.prompt_tokens),
+        output_tokens: page.counter(engine.output_tokens),
+        wait_ms: engine.wait.and_then(|(time, unit, _)| Some(page.counter(&[(time, None)])? * unit)),
+        waited: engine.wait.and_then(|(_, _, count)| page.counter(&[(count, None)])),
         latency: None,
-        durations: engine
-            .durations
-            .iter()
-            .find_map(|names| super::latency::histogram(samples, names, None))
-            .filter(|histogram| histogram.buckets.is_some())
-            .map(Box::new),
+        durations: durations.filter(|histogram| histogram.buckets.is_some()).map(Box::new),
         models: if own_model.is_some() { Vec::new() } else { models::counters(engine, samples) },
+        last_step: engine.last_step().and_then(|name| page.gauge(&[(name, None)])),
+        is_follower: page.is_follower,
     };
-    figures.kv_cache = figures.kv_cache.map(|percent| if percent <= 100.5 { percent } else { f64::NAN });
+    if matches!(engine.flaw, Some(Flaw::Resampled { .. })) && figures.running.or(figures.waiting).is_none() {
+        (figures.running, figures.waiting, figures.kv_cache) = (Some(0.0), Some(0.0), Some(0.0));
+    }
 
     // Many counters first appear with the first request. Once there has been one, an absent counter is unknown.
-    let idle = figures.running.unwrap_or(0.0) == 0.0 && figures.waiting == Some(0.0);
-    figures.latency = super::latency::read(engine, samples, idle);
-    if idle && figures.requests.is_none_or(|count| count == 0.0) {
+    let has_counted_none = page.is_follower || figures.running.unwrap_or(0.0) == 0.0 && figures.waiting == Some(0.0);
+    figures.latency = latency::read(engine, samples, has_counted_none);
+    if has_counted_none && figures.requests.is_none_or(|count| count == 0.0) {
         figures.requests = (!engine.requests.is_empty()).then_some(0.0);
         let none_yet = engine.wait.map(|_| 0.0);
         (figures.wait_ms, figures.waited) = (figures.wait_ms.or(none_yet), figures.waited.or(none_yet));
@@ -67,7 +73,10 @@ pub fn interpret(samples: &[Sample], series: Option<&SeriesSelector>, advice: &s
     let sum = matching.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value);
     sum.ok_or_else(|| NoSampleReason::NoSeries("its metrics have nothing that matches the trigger's series".into()))?;
     // A gauge is read like a queue's length, and a counter like a count of requests.
-    Ok(EngineMetrics { waiting: sum, requests: sum, ..EngineMetrics::default() })
+    Ok(match series.is_rate {
+        true => EngineMetrics { requests: sum, ..EngineMetrics::default() },
+        false => EngineMetrics { waiting: sum, ..EngineMetrics::default() },
+    })
 }
 
 fn unrecognized(advice: &str) -> NoSampleReason {
@@ -75,31 +84,4 @@ fn unrecognized(advice: &str) -> NoSampleReason {
     NoSampleReason::NoSeries(
         format!("no known engine's metrics were found (looked for {}); {advice}", names.join(", ")).into(),
     )
-}
-
-impl Engine {
-    fn total(&self, samples: &[Sample], terms: &[Term], split_by: Option<&str>) -> Option<f64> {
-        terms.iter().flat_map(|term| self.values(samples, term, split_by)).reduce(|sum, value| sum + value)
-    }
-
-    /// One for each series that is not a copy or a part of another. Series that differ in `split_by` are no copies.
-    fn values(&self, samples: &[Sample], (name, label): &Term, split_by: Option<&str>) -> Vec<f64> {
-        let marks_copies = |key: &str| self.repeats.contains(&key) && split_by != Some(key);
-        let fits = |sample: &&Sample| {
-            same_name(sample.name.as_bytes(), name.as_bytes())
-                && label.is_none_or(|(key, value)| sample.label(key) == value)
-        };
-        let is_total = |sample: &Sample| self.parts.is_none_or(|label| sample.label(label).is_empty());
-        let has_total = samples.iter().filter(fits).any(is_total);
-        let mut distinct: BTreeMap<Vec<_>, f64> = BTreeMap::new();
-        for sample in samples.iter().filter(fits).filter(|sample| !has_total || is_total(sample)) {
-            let identity = sample.labels.iter().filter(|(key, _)| !marks_copies(key)).collect();
-            let value = plausible(sample.value);
-            distinct
-                .entry(identity)
-                .and_modify(|most| *most = if value.is_nan() { value } else { most.max(value) })
-                .or_insert(value);
-        }
-        distinct.into_values().collect()
-    }
 }

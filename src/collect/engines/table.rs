@@ -1,14 +1,28 @@
 //! What each inference engine calls its metrics. A new engine is a row here, and a test.
 
+use crate::model::exposition::same_name;
+
 pub struct Engine {
     pub name: &'static str,
-    /// A page is this engine's if it has one of these; if there are none, any of the series below.
+    /// A page is this engine's if it has one of these. With none, a gauge or a counter of requests does.
     pub signs: &'static [&'static str],
+    /// The page must have this too.
+    pub only_with: Option<&'static str>,
     /// Each of these lists is added up.
     pub running: &'static [Term],
     pub waiting: &'static [Term],
+    /// Requests that wait for something other than room: those that no other gauge has, those that `waiting` has too,
+    /// and those that `running` may have too.
+    pub deferred: &'static [Term],
+    pub deferred_among_waiting: &'static [Term],
+    pub deferred_among_running: &'static [Term],
     /// The first list of which the page has any is added up.
     pub requests: &'static [&'static [Term]],
+    /// `requests` rises when one arrives, and not when it ends.
+    pub counts_on_arrival: bool,
+    pub refused: &'static [Term],
+    pub prompt_tokens: &'static [Term],
+    pub output_tokens: &'static [Term],
     /// From 0 to 1. The first that is present counts.
     pub kv_cache: &'static [Term],
     /// The counter of time spent queueing, its unit in milliseconds, and the counter of the requests concerned.
@@ -17,14 +31,30 @@ pub struct Engine {
     pub latency: Option<LatencySeries>,
     /// The histogram of whole requests, in seconds.
     pub durations: &'static [HistogramNames],
+    /// The label of each data-parallel rank, which has requests of its own.
+    pub data_rank: Option<&'static str>,
     /// Labels that tell apart processes which all report the same figure.
     pub repeats: &'static [&'static str],
     /// The one of those whose processes each report a different part of the running requests.
     pub pipeline_stage: Option<&'static str>,
     /// The label of each model, for a server on which one request can pass through several.
     pub chained_models: Option<&'static str>,
-    /// A label that is empty on a total, and set on the parts of that total.
+    /// A label that is empty on a gauge's total, and set on the parts of that total.
     pub parts: Option<&'static str>,
+    pub flaw: Option<Flaw>,
+}
+
+/// A way in which an engine's page does not say what it seems to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flaw {
+    /// It hands requests on at once to this engine, whose queue is not on the page.
+    HidesQueueOf(&'static str),
+    /// Its gauges vanish while it is idle, and each wait counts as the middle of its bucket: this many ms at least.
+    Resampled { least_wait_ms: f64 },
+    /// Its gauges are set only by a step, which also sets the one that is named here.
+    KeepsLastStep(&'static str),
+    /// Its queue's gauge can stay at 0 while requests wait.
+    MissesQueue,
 }
 
 /// Each histogram under its present name, and then under former ones.
@@ -61,17 +91,27 @@ pub type Term = (&'static str, Option<(&'static str, &'static str)>);
 const BLANK: Engine = Engine {
     name: "",
     signs: &[],
+    only_with: None,
     running: &[],
     waiting: &[],
+    deferred: &[],
+    deferred_among_waiting: &[],
+    deferred_among_running: &[],
     requests: &[],
+    counts_on_arrival: false,
+    refused: &[],
+    prompt_tokens: &[],
+    output_tokens: &[],
     kv_cache: &[],
     wait: None,
     latency: None,
     durations: &[],
+    data_rank: None,
     repeats: &[],
     pipeline_stage: None,
     chained_models: None,
     parts: None,
+    flaw: None,
 };
 
 const TRITON: Engine = Engine {
@@ -84,13 +124,17 @@ const TRITON: Engine = Engine {
 };
 
 /// The first row that fits a page is taken.
-pub static ENGINES: [Engine; 10] = [
+pub static ENGINES: [Engine; 11] = [
     Engine {
         name: "vLLM",
         durations: histograms!("vllm:e2e_request_latency_seconds"),
         running: &[("vllm:num_requests_running", None)],
         waiting: &[("vllm:num_requests_waiting", None), ("vllm:num_requests_swapped", None)],
+        deferred_among_waiting: &[("vllm:num_requests_waiting_by_reason", Some(("reason", "deferred")))],
         requests: &[&[("vllm:request_success_total", None)]],
+        refused: &[("vllm:admission_rejections_total", None)],
+        prompt_tokens: &[("vllm:prompt_tokens_by_source_total", Some(("source", "local_compute")))],
+        data_rank: Some("engine"),
         kv_cache: &[("vllm:kv_cache_usage_perc", None), ("vllm:gpu_cache_usage_perc", None)],
         wait: Some(("vllm:request_queue_time_seconds_sum", 1000.0, "vllm:request_queue_time_seconds_count")),
         latency: Some(LatencySeries {
@@ -107,13 +151,18 @@ pub static ENGINES: [Engine; 10] = [
         waiting: &[
             ("sglang:num_queue_reqs", None),
             ("sglang:num_grammar_queue_reqs", None),
+            ("sglang:num_decode_prealloc_queue_reqs", None),
+        ],
+        deferred: &[
             ("sglang:num_prefill_prealloc_queue_reqs", None),
             ("sglang:num_prefill_bootstrap_queue_reqs", None),
-            ("sglang:num_prefill_inflight_queue_reqs", None),
-            ("sglang:num_decode_prealloc_queue_reqs", None),
             ("sglang:num_decode_transfer_queue_reqs", None),
         ],
+        // A prefill pod shows the batch that has just finished as running, and its caches are then on their way.
+        deferred_among_running: &[("sglang:num_prefill_inflight_queue_reqs", None)],
         requests: &[&[("sglang:num_requests_total", None)]],
+        prompt_tokens: &[("sglang:realtime_tokens_total", Some(("mode", "prefill_compute")))],
+        output_tokens: &[("sglang:generation_tokens_total", None)],
         kv_cache: &[("sglang:token_usage", None)],
         wait: Some(("sglang:queue_time_seconds_sum", 1000.0, "sglang:queue_time_seconds_count")),
         latency: Some(LatencySeries {
@@ -121,6 +170,7 @@ pub static ENGINES: [Engine; 10] = [
             between_tokens: histograms!("sglang:inter_token_latency_seconds", "sglang:time_per_output_token_seconds"),
             streaming_label: Some("is_streaming"),
         }),
+        data_rank: Some("dp_rank"),
         repeats: &["tp_rank", "pp_rank", "moe_ep_rank"],
         pipeline_stage: Some("pp_rank"),
         parts: Some("priority"),
@@ -137,6 +187,8 @@ pub static ENGINES: [Engine; 10] = [
             &[("tgi_request_success", None)],
             &[("tgi_request_count", None)],
         ],
+        counts_on_arrival: true,
+        refused: &[("tgi_request_failure", Some(("err", "overloaded")))],
         wait: Some(("tgi_request_queue_duration_sum", 1000.0, "tgi_request_queue_duration_count")),
         ..BLANK
     },
@@ -151,6 +203,15 @@ pub static ENGINES: [Engine; 10] = [
         kv_cache: &[("nv_trt_llm_kv_cache_block_metrics", Some(("kv_cache_block_type", "fraction")))],
         ..TRITON
     },
+    Engine {
+        name: "Triton with vLLM",
+        only_with: Some("vllm:time_to_first_token_seconds_count"),
+        waiting: &[],
+        wait: None,
+        counts_on_arrival: true,
+        flaw: Some(Flaw::HidesQueueOf("vLLM")),
+        ..TRITON
+    },
     TRITON,
     Engine {
         name: "trtllm-serve",
@@ -159,6 +220,7 @@ pub static ENGINES: [Engine; 10] = [
         requests: &[&[("trtllm_request_success_total", None)]],
         kv_cache: &[("trtllm_kv_cache_utilization", None)],
         wait: Some(("trtllm_request_queue_time_seconds_sum", 1000.0, "trtllm_request_queue_time_seconds_count")),
+        flaw: Some(Flaw::KeepsLastStep("trtllm_iteration_latency_seconds")),
         ..BLANK
     },
     Engine {
@@ -173,17 +235,19 @@ pub static ENGINES: [Engine; 10] = [
         waiting: &[("te_queue_size", None)],
         requests: &[&[("te_request_count", None)]],
         wait: Some(("te_request_queue_duration_sum", 1000.0, "te_request_queue_duration_count")),
+        counts_on_arrival: true,
+        flaw: Some(Flaw::MissesQueue),
         ..BLANK
     },
     // Ray refreshes its page only every 10 s or so, which is too coarse to learn a latency goal from.
     Engine {
         name: "Ray Serve LLM",
-        signs: &["ray_vllm:num_requests_running", "ray_vllm:num_requests_waiting"],
         running: &[("ray_vllm:num_requests_running", None)],
         waiting: &[("ray_vllm:num_requests_waiting", None)],
-        requests: &[&[("ray_vllm:request_success_total", None)]],
+        requests: &[&[("ray_vllm:request_success_total", None)], &[("ray_vllm:request_success", None)]],
         kv_cache: &[("ray_vllm:kv_cache_usage_perc", None), ("ray_vllm:gpu_cache_usage_perc", None)],
         wait: Some(("ray_vllm:request_queue_time_seconds_sum", 1000.0, "ray_vllm:request_queue_time_seconds_count")),
+        flaw: Some(Flaw::Resampled { least_wait_ms: 150.0 }),
         ..BLANK
     },
     Engine {
@@ -199,10 +263,34 @@ pub static ENGINES: [Engine; 10] = [
 ];
 
 impl Engine {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        ENGINES.iter().find(|engine| engine.name == name)
+    }
+
+    /// Every rank of a replica records its waits, so those alone do not make a page.
+    pub fn is_sign(&self, name: &str) -> bool {
+        let mut usual =
+            [self.running, self.waiting, self.kv_cache].into_iter().chain(self.requests.iter().copied()).flatten();
+        let is_it = |listed: &str| same_name(listed.as_bytes(), name.as_bytes());
+        if self.signs.is_empty() {
+            usual.any(|(listed, _)| is_it(listed))
+        } else {
+            self.signs.iter().copied().any(is_it)
+        }
+    }
+
+    /// All but those of its histograms of latency.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        let terms = [self.running, self.waiting, self.kv_cache].into_iter().chain(self.requests.iter().copied());
+        let gauges = [self.running, self.waiting, self.kv_cache];
+        let deferred = [self.deferred, self.deferred_among_waiting, self.deferred_among_running];
+        let counters = self.requests.iter().copied().chain([self.refused, self.prompt_tokens, self.output_tokens]);
         let wait = self.wait.into_iter().flat_map(|(time, _, count)| [time, count]);
-        terms.flatten().map(|(name, _)| *name).chain(wait)
+        let terms = gauges.into_iter().chain(deferred).chain(counters).flatten();
+        terms.map(|(name, _)| *name).chain(wait).chain(self.only_with).chain(self.last_step())
+    }
+
+    pub fn last_step(&self) -> Option<&'static str> {
+        if let Some(Flaw::KeepsLastStep(name)) = self.flaw { Some(name) } else { None }
     }
 
     pub fn histogram_names(&self, with_buckets: bool) -> impl Iterator<Item = &'static str> {

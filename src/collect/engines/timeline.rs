@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use super::models;
+use super::{
+    arrivals,
+    arrivals::RateMeter,
+    flaws, models,
+    table::{Engine, Flaw},
+    waits,
+};
 use crate::model::{
     block::BatchSample,
     drain::InFlight,
@@ -10,10 +16,17 @@ use crate::model::{
     observation::{NoSampleReason, PodReadings, Queue, Samples},
     page::{EngineMetrics, LatencyHistograms, Page},
     series_selector::SeriesSelector,
-    time::Moment,
+    time::{Moment, STEP},
     trigger::{Policy, Signal, Trigger},
     units::Milli,
 };
+
+/// With longer between two pages, the server would have closed the connection.
+const MAX_PERIOD: Duration = Duration::from_secs(4);
+/// A mean of gauges needs many readings in a window.
+const GAUGE_READINGS: u32 = 15;
+
+pub type Dated<'a> = (Moment, &'a Page);
 
 /// What a trigger wants from pods' pages, whichever source fetches them.
 #[derive(Clone)]
@@ -25,6 +38,8 @@ pub struct PageQuery {
     window: Duration,
     /// How long pages have to be kept.
     pub history: Duration,
+    /// How often a page is needed, while it shows no queue.
+    pub period: Duration,
     /// For a forecast of `requests`, which counts only the waiting requests beyond this as a backlog.
     forecast_target: Option<Milli>,
     is_learned: bool,
@@ -45,7 +60,13 @@ impl PageQuery {
         let forecasts_requests = trigger.policy == Policy::Forecast && metric == EngineMetric::Requests;
         let forecast_target = forecasts_requests.then_some(trigger.target);
         let (is_learned, is_goal) = (trigger.signal.is_learned(), matches!(trigger.signal, Signal::Goal(_)));
+        let period = match trigger.has_gateway() {
+            // What a gateway holds is told from what the engines have in the same second.
+            true => STEP,
+            false => (trigger.window / GAUGE_READINGS).clamp(STEP, MAX_PERIOD),
+        };
         Some(Self {
+            period,
             metric,
             series,
             triton_models: trigger.triton_models.clone(),
@@ -59,7 +80,9 @@ impl PageQuery {
 
     /// `pages` are one pod's, oldest first.
     pub fn readings<'a>(&self, pages: impl IntoIterator<Item = &'a (Moment, Page)>, now: Moment) -> PodReadings {
-        let pages: Vec<(Moment, &Page)> = pages.into_iter().map(|(at, page)| (*at, page)).collect();
+        let pages: Vec<Dated<'_>> = pages.into_iter().map(|(at, page)| (*at, page)).collect();
+        let corrected = flaws::without_last_step(&pages);
+        let pages = corrected.as_ref().map_or(pages, |own| own.iter().map(|(at, page)| (*at, page)).collect());
         let read = |metric| self.samples(&pages, metric, now);
         let mut samples = read(self.metric);
         if self.is_goal {
@@ -76,18 +99,24 @@ impl PageQuery {
                 .iter()
                 .zip(read(EngineMetric::RequestsWaiting))
                 .map(|((at, all), (_, waiting))| (*at, all.clone().and_then(|all| Ok(waiting?.min(all - target)))));
-            Box::new(Queue { excess: excess.collect(), finishing: read(EngineMetric::RequestRate) })
+            Box::new(Queue { excess: excess.collect(), finishing: rates(&pages, |_, finished| finished) })
         });
         let in_flight = if self.series.is_none() { in_flight(&pages, now) } else { Vec::new() };
         let durations = pages.iter().rev().find_map(|(_, page)| page.as_ref().ok()?.durations.as_deref()).cloned();
-        PodReadings { samples, queue, batch, in_flight, durations, ..PodReadings::default() }
+        let is_follower =
+            pages.iter().rev().find_map(|(_, page)| page.as_ref().ok()).is_some_and(|page| page.is_follower);
+        PodReadings { samples, queue, batch, in_flight, durations, is_follower, ..PodReadings::default() }
     }
 
-    fn samples(&self, pages: &[(Moment, &Page)], metric: EngineMetric, now: Moment) -> Samples {
+    fn samples(&self, pages: &[Dated<'_>], metric: EngineMetric, now: Moment) -> Samples {
         if !metric.counts_requests_served() {
             return samples(pages, metric, now - self.window);
         }
-        let recount = |(_, page): &(Moment, &Page)| models::counted_once(page.as_ref().ok()?, &self.triton_models);
+        let models = || pages.iter().filter_map(|(_, page)| Some(&page.as_ref().ok()?.models[..]));
+        let are_chained =
+            models::seem_chained(models().next().unwrap_or_default(), models().next_back().unwrap_or_default());
+        let recount =
+            |(_, page): &Dated<'_>| models::counted_once(page.as_ref().ok()?, &self.triton_models, are_chained);
         let recounted: Vec<Option<Page>> = pages.iter().map(recount).collect();
         let pages =
             pages.iter().zip(&recounted).map(|((at, page), recounted)| (*at, recounted.as_ref().unwrap_or(page)));
@@ -95,12 +124,12 @@ impl PageQuery {
     }
 }
 
-fn in_flight(pages: &[(Moment, &Page)], now: Moment) -> Vec<InFlight> {
+fn in_flight(pages: &[Dated<'_>], now: Moment) -> Vec<InFlight> {
     let recent = pages.partition_point(|(at, _)| *at < now - crate::model::block::PAGES_NEEDED);
     let mut counted_before = None;
-    let read = |(at, page): &(Moment, &Page)| {
+    let read = |(at, page): &Dated<'_>| {
         let metrics = page.as_ref().ok()?;
-        let requests = metrics.running.unwrap_or_default() + metrics.waiting?;
+        let requests = metrics.running.unwrap_or_default() + metrics.waiting? + metrics.deferred;
         let counted = metrics.requests.filter(|count| count.is_finite());
         let before = std::mem::replace(&mut counted_before, counted);
         let finished = counted.map(|count| (count - before.unwrap_or(count)).max(0.0));
@@ -110,21 +139,27 @@ fn in_flight(pages: &[(Moment, &Page)], now: Moment) -> Vec<InFlight> {
 }
 
 /// The latest pages, with the last one before them, which a slow Prometheus makes necessary.
-fn batch_samples(pages: &[(Moment, &Page)], now: Moment) -> Vec<BatchSample> {
+fn batch_samples(pages: &[Dated<'_>], now: Moment) -> Vec<BatchSample> {
     let recent = pages.partition_point(|(at, _)| *at < now - crate::model::block::PAGES_NEEDED);
-    let sample = |(at, page): &(Moment, &Page)| {
+    let sample = |(at, page): &Dated<'_>| {
         let metrics = page.as_ref().ok()?;
-        let LatencyHistograms { first_token, between_tokens, mixes_unstreamed } = metrics.latency.clone()?;
+        let LatencyHistograms { first_token, between_tokens, mixes_unstreamed, unstreamed } =
+            metrics.latency.clone()?;
         let kv_share =
             metrics.kv_cache.filter(|percent| percent.is_finite()).map_or(0.0, |percent| (percent / 100.0).min(1.0));
         Some(BatchSample {
             at: *at,
             running: metrics.running?,
             waiting: metrics.waiting?,
+            deferred: metrics.deferred,
             kv_share,
+            refused: metrics.refused,
+            prompt_tokens: metrics.prompt_tokens,
+            output_tokens: metrics.output_tokens,
             first_token,
             between_tokens,
             mixes_unstreamed,
+            unstreamed,
         })
     };
     let first = recent.saturating_sub(1).min(pages.len().saturating_sub(2));
@@ -134,40 +169,71 @@ fn batch_samples(pages: &[(Moment, &Page)], now: Moment) -> Vec<BatchSample> {
 /// An engine that never has the histograms is an error. One that only has not shown them is silent.
 fn without_latency(metrics: &EngineMetrics) -> NoSampleReason {
     let engine = &metrics.engine;
-    let known = super::table::ENGINES.iter().find(|known| *known.name == **engine);
-    if let Some(series) = known.and_then(|known| known.latency.as_ref()) {
+    if let Some(series) = Engine::named(engine).and_then(|known| known.latency.as_ref()) {
         let name = series.first_token[0].count;
         return NoSampleReason::Fault(
             format!("its {engine} has requests, but no {name}; check that nothing drops that histogram").into(),
         );
     }
-    let instead = if metrics.running.is_some() { "requests" } else { "queue_wait_ms" };
+    let instead = if metrics.running.is_some() { "requests" } else { "request_rate" };
     let fix = format!("use metric: {instead} with a targetValue");
     NoSampleReason::NotOffered(
         format!("a latency goal needs the histograms of vLLM or SGLang, which its {engine} lacks; {fix}").into(),
     )
 }
 
+/// The pages that `fit`, from the last one before the window that begins at `from`. They are two or more, if it can be.
+pub fn in_window<'a>(
+    pages: &[Dated<'a>],
+    from: Moment,
+    fit: impl Fn(&EngineMetrics) -> bool,
+) -> Vec<(Moment, &'a EngineMetrics)> {
+    let mut known: Vec<_> =
+        pages.iter().filter_map(|(at, page)| Some((*at, page.as_ref().ok().filter(|own| fit(own))?))).collect();
+    let first = known.iter().rposition(|(at, _)| *at <= from).unwrap_or(0);
+    known.split_off(first.min(known.len().saturating_sub(2)))
+}
+
 /// `from` is where the window begins.
-pub fn samples(pages: &[(Moment, &Page)], metric: EngineMetric, from: Moment) -> Samples {
-    let wait = (metric == EngineMetric::QueueWaitMs).then(|| mean_wait(pages, from)).flatten();
-    let mut before: Option<(Moment, f64)> = None;
-    let samples = pages.iter().filter_map(|(at, page)| {
-        let value = page
-            .as_ref()
-            .map_err(Clone::clone)
-            .and_then(|figures| figure(figures, metric).ok_or_else(|| absence(figures, metric)));
-        let value = match (value, metric) {
-            (Err(reason), _) => return Some((*at, Err(reason))),
-            (Ok(count), EngineMetric::RequestRate) => {
-                // After a reset there is no telling how much was counted, so that step is skipped.
-                let (then, earlier) = before
-                    .replace((*at, count))
-                    .filter(|(then, earlier)| then < at && (count >= *earlier || count.is_nan()))?;
-                (count - earlier) / at.since(then).as_secs_f64()
+pub fn samples(pages: &[Dated<'_>], metric: EngineMetric, from: Moment) -> Samples {
+    match metric {
+        EngineMetric::RequestRate => {
+            let mut samples = rates(pages, arrivals::taken_up);
+            if let Some((since, more)) = arrivals::not_taken_up(pages, from) {
+                let values = samples.iter_mut().filter(|(at, _)| *at > since).filter_map(|(_, own)| own.as_mut().ok());
+                values
+                    .for_each(|value| *value = *value + Milli::from_f64(more).unwrap_or_default().min(Milli::LARGEST));
             }
-            (Ok(_), EngineMetric::QueueWaitMs) => wait?,
-            (Ok(value), _) => value,
+            samples
+        }
+        EngineMetric::QueueWaitMs => {
+            let wait = waits::mean_ms(pages, from);
+            each_page(pages, metric, |_, _, _| wait)
+        }
+        EngineMetric::RequestsWaiting if let Some(why) = flaws::missed_queue(pages, from) => {
+            pages.iter().map(|(at, _)| (*at, Err(why.clone()))).collect()
+        }
+        _ => each_page(pages, metric, |_, _, value| Some(value)),
+    }
+}
+
+/// Of what `count` makes of each page and its counter of requests.
+fn rates(pages: &[Dated<'_>], count: fn(&EngineMetrics, f64) -> f64) -> Samples {
+    let mut meter = RateMeter::default();
+    each_page(pages, EngineMetric::RequestRate, |at, page, counter| meter.step(at, counter, count(page, counter)))
+}
+
+/// `value` is given the page's own figure for the metric. Where it returns `None`, the page has no sample.
+fn each_page(
+    pages: &[Dated<'_>],
+    metric: EngineMetric,
+    mut value: impl FnMut(Moment, &EngineMetrics, f64) -> Option<f64>,
+) -> Samples {
+    let samples = pages.iter().filter_map(|(at, page)| {
+        let value = match page.as_ref().map(|figures| (figures, figure(figures, metric))) {
+            Err(reason) => return Some((*at, Err(reason.clone()))),
+            Ok((figures, None)) => return Some((*at, Err(absence(figures, metric)))),
+            Ok((figures, Some(own))) => value(*at, figures, own)?,
         };
         let impossible = || NoSampleReason::Fault("its metrics give an impossible value".into());
         Some((*at, Milli::from_f64(value).filter(|value| *value <= Milli::LARGEST).ok_or_else(impossible)))
@@ -191,10 +257,10 @@ fn figure(figures: &EngineMetrics, metric: EngineMetric) -> Option<f64> {
 
 /// What the engine never offers is an error. What it only has not shown yet is silence.
 fn absence(figures: &EngineMetrics, metric: EngineMetric) -> NoSampleReason {
-    let engine = super::table::ENGINES.iter().find(|engine| *engine.name == *figures.engine);
+    let engine = Engine::named(&figures.engine);
     let in_table = engine.is_some_and(|engine| match metric {
         EngineMetric::Requests => !engine.running.is_empty(),
-        EngineMetric::RequestsWaiting => true,
+        EngineMetric::RequestsWaiting => !engine.waiting.is_empty(),
         EngineMetric::RequestRate => !engine.requests.is_empty(),
         EngineMetric::QueueWaitMs => engine.wait.is_some(),
         // A gauge that some versions lack.
@@ -206,25 +272,13 @@ fn absence(figures: &EngineMetrics, metric: EngineMetric) -> NoSampleReason {
         .map(|m| Metric::Engine(m).name())
         .collect();
     let offered = if offered.is_empty() { "none so far".into() } else { offered.join(", ") };
-    let text = format!("its {} does not offer {}; it has {offered}", figures.engine, Metric::Engine(metric)).into();
-    if in_table { NoSampleReason::Fault(text) } else { NoSampleReason::NotOffered(text) }
-}
-
-/// One figure for the whole window: a mean of each second's ratio would count the seconds with no request.
-fn mean_wait(pages: &[(Moment, &Page)], from: Moment) -> Option<f64> {
-    let counters = |(at, page): &(Moment, &Page)| {
-        let figures = page.as_ref().ok()?;
-        Some((*at, figures.wait_ms?, figures.waited?, figures.waiting.is_some_and(|waiting| waiting > 0.0)))
+    let why = match engine.and_then(|engine| engine.flaw) {
+        Some(Flaw::HidesQueueOf(inner)) => {
+            format!(", since requests wait in {inner}'s own queue, which its page hides")
+        }
+        _ => String::new(),
     };
-    let known: Vec<_> = pages.iter().filter_map(counters).collect();
-    let first = known.iter().rposition(|(at, ..)| *at <= from).unwrap_or(0).min(known.len().checked_sub(2)?);
-    let steps = known[first..].windows(2).map(|pair| (pair[1].1 - pair[0].1, pair[1].2 - pair[0].2));
-    let (time, count) =
-        steps.filter(|(time, count)| *time >= 0.0 && *count >= 0.0).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
-    if count > 0.0 {
-        return Some(time / count);
-    }
-    // Nothing was counted. With an empty queue that is no traffic; otherwise the queue has stood for this long.
-    let standing = known.iter().rev().take_while(|(.., queued)| *queued).last();
-    Some(standing.map_or(Duration::ZERO, |(since, ..)| known[known.len() - 1].0.since(*since)).as_secs_f64() * 1000.0)
+    let text =
+        format!("its {} does not offer {}{why}; it has {offered}", figures.engine, Metric::Engine(metric)).into();
+    if in_table { NoSampleReason::Fault(text) } else { NoSampleReason::NotOffered(text) }
 }

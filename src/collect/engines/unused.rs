@@ -24,8 +24,7 @@ pub fn dynamo_worker(samples: &[Sample]) -> Option<EngineMetrics> {
             wait_ms: zero,
             waited: zero,
             latency: Some(LatencyHistograms::default()),
-            durations: None,
-            models: Vec::new(),
+            ..EngineMetrics::default()
         }
     })
 }
@@ -42,11 +41,13 @@ pub fn like(sibling: &EngineMetrics) -> EngineMetrics {
         wait_ms: zero(sibling.wait_ms),
         waited: zero(sibling.waited),
         latency: sibling.latency.as_ref().map(|_| LatencyHistograms::default()),
-        durations: None,
+        prompt_tokens: zero(sibling.prompt_tokens),
+        output_tokens: zero(sibling.output_tokens),
         models: sibling
             .models
             .iter()
             .map(|model| ModelCounters { name: model.name.clone(), ..Default::default() })
             .collect(),
+        ..EngineMetrics::default()
     }
 }

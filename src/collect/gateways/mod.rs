@@ -23,7 +23,7 @@ use crate::model::{
     observation::NoSampleReason,
     pod::Pod,
     scaled_object::ObjectName,
-    time::Moment,
+    time::{Moment, STEP},
     trigger::{KeyReader, SourceKind, Trigger, sources},
 };
 
@@ -66,8 +66,9 @@ impl MetricSource for GatewaySource {
         let request = PageRequest {
             namespace: object.namespace.clone(),
             location: gateway.location.clone(),
-            reader: GatewayReader { model: gateway.model.clone(), series: gateway.series.clone() },
+            reader: GatewayReader { models: gateway.models.clone(), series: gateway.series.clone() },
             history: trigger.history().max(DEMAND_MEMORY),
+            period: STEP,
             with_buckets: trigger.signal.goal().is_some_and(|goal| goal.ttft.is_some()),
         };
         self.0.check(&request)?;
@@ -104,7 +105,7 @@ impl MetricSource for GatewaySource {
         };
         let parts = self.0.read(&query.request, pods, |pod, history| match is_wrong_page(history) {
             true => PodPart::silent(NoSampleReason::Fault(WRONG_PAGE.into())),
-            false => PodPart::of(pod, &history.pages, span, now),
+            false => PodPart::of(pod, &history.pages, history.fresh, span, now),
         });
         let or_silent = |part: Result<Option<PodPart>, String>| match part {
             Ok(part) => part.unwrap_or_else(|| PodPart::silent(NoSampleReason::Pending)),

@@ -6,7 +6,7 @@ use super::table::{GATEWAYS, Gateway};
 use crate::{
     collect::{engines::latency, scraping::PageReader},
     model::{
-        exposition::{Sample, same_name},
+        exposition::Sample,
         gateway::{GatewayGauges, GatewayTraits},
         histogram::Histogram,
         observation::NoSampleReason,
@@ -19,7 +19,8 @@ const UNLISTED: GatewayTraits = GatewayTraits { name: "the gateway", can_wake: t
 
 #[derive(Clone, PartialEq)]
 pub struct GatewayReader {
-    pub model: Option<String>,
+    /// With none, all count.
+    pub models: Vec<String>,
     pub series: Option<SeriesSelector>,
 }
 
@@ -27,9 +28,9 @@ pub struct GatewayReader {
 pub struct GatewayFigures {
     pub traits: GatewayTraits,
     pub gauges: GatewayGauges,
-    /// Counters. One that has not appeared yet is 0.
-    pub arrivals: f64,
-    pub evictions: f64,
+    /// Counters, which appear with their first request.
+    pub arrivals: Option<f64>,
+    pub evictions: Option<f64>,
     pub first_token: Option<Histogram>,
     /// Whether the page has any series of the model, and any of another.
     pub has_own_series: bool,
@@ -37,13 +38,17 @@ pub struct GatewayFigures {
 }
 
 impl GatewayFigures {
+    pub fn counted(&self) -> f64 {
+        self.arrivals.unwrap_or(0.0) + self.evictions.unwrap_or(0.0)
+    }
+
     pub fn empty(traits: GatewayTraits) -> Self {
         let gauges = GatewayGauges::default();
         Self {
             traits,
             gauges,
-            arrivals: 0.0,
-            evictions: 0.0,
+            arrivals: None,
+            evictions: None,
             first_token: None,
             has_own_series: false,
             has_other_models: false,
@@ -59,9 +64,9 @@ impl PageReader for GatewayReader {
         ["the port in gateway, as NAME:PORT", "its annotation prometheus.io/path", "gatewayCredentials"];
 
     fn known_names(with_buckets: bool) -> impl Iterator<Item = &'static str> {
-        GATEWAYS
-            .iter()
-            .flat_map(move |gateway| gateway.signs.iter().copied().chain(gateway.names_by_model(with_buckets)))
+        GATEWAYS.iter().flat_map(move |gateway| {
+            gateway.signs.iter().copied().chain(gateway.saturation).chain(gateway.names_by_model(with_buckets))
+        })
     }
 
     fn own_name(&self) -> Option<&str> {
@@ -78,22 +83,18 @@ impl PageReader for GatewayReader {
     fn read(&self, samples: &[Sample]) -> Result<GatewayFigures, NoSampleReason> {
         let figures = match &self.series {
             Some(series) => read_series(series, samples),
-            None => read_listed(recognize(samples).ok_or_else(unrecognized)?, self.model.as_deref(), samples)?,
+            None => read_listed(recognize(samples).ok_or_else(unrecognized)?, &self.models, samples)?,
         };
-        let GatewayGauges { in_flight, before_first_token } = figures.gauges;
-        let is_possible = in_flight + before_first_token <= 1e9 && (figures.arrivals + figures.evictions).is_finite();
+        let GatewayGauges { in_flight, before_first_token, .. } = figures.gauges;
+        let is_possible = in_flight + before_first_token <= 1e9 && figures.counted().is_finite();
         is_possible
             .then_some(figures)
             .ok_or_else(|| NoSampleReason::Fault("its metrics give an impossible value".into()))
     }
 }
 
-fn is_named(sample: &Sample, name: &str) -> bool {
-    same_name(sample.name.as_bytes(), name.as_bytes())
-}
-
 fn recognize(samples: &[Sample]) -> Option<&'static Gateway> {
-    let is_present = |name: &str| samples.iter().any(|sample| is_named(sample, name));
+    let is_present = |name: &str| samples.iter().any(|sample| sample.is_named(name));
     GATEWAYS.iter().find(|gateway| gateway.signs.iter().copied().chain(gateway.names_by_model(false)).any(is_present))
 }
 
@@ -106,41 +107,56 @@ fn unrecognized() -> NoSampleReason {
 fn read_series(series: &SeriesSelector, samples: &[Sample]) -> GatewayFigures {
     let matching = samples.iter().filter(|sample| series.matches(sample));
     let sum = matching.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value);
-    let (held, arrivals) = if series.is_rate { (0.0, sum.unwrap_or(0.0)) } else { (sum.unwrap_or(0.0), 0.0) };
-    let gauges = GatewayGauges { in_flight: held, before_first_token: held };
+    let (held, arrivals) = if series.is_rate { (0.0, sum) } else { (sum.unwrap_or(0.0), None) };
+    let gauges = GatewayGauges::holding(held);
     GatewayFigures { gauges, arrivals, has_own_series: sum.is_some(), ..GatewayFigures::empty(UNLISTED) }
 }
 
-fn read_listed(gateway: &Gateway, model: Option<&str>, samples: &[Sample]) -> Result<GatewayFigures, NoSampleReason> {
+fn read_listed(gateway: &Gateway, models: &[String], samples: &[Sample]) -> Result<GatewayFigures, NoSampleReason> {
     let by_model: Vec<&Sample> =
-        samples.iter().filter(|sample| gateway.names_by_model(true).any(|name| is_named(sample, name))).collect();
-    if let Some(count @ 2..) = model.is_none().then(|| count_models(gateway, &by_model)) {
+        samples.iter().filter(|sample| gateway.names_by_model(true).any(|name| sample.is_named(name))).collect();
+    if let Some(count @ 2..) =
+        gateway.served.filter(|_| models.is_empty()).map(|served| count_models(gateway, served, &by_model))
+    {
         let name = gateway.traits.name;
         return Err(NoSampleReason::NotOffered(
             format!("{name} serves {count} models; name this workload's in gatewayModel").into(),
         ));
     }
     let is_own = |sample: &Sample| {
-        model.is_none_or(|model| gateway.model_labels.iter().any(|label| sample.label(label) == model))
+        models.is_empty()
+            || models.iter().any(|model| gateway.model_labels.iter().any(|label| sample.label(label) == model))
     };
     let own: Vec<Sample> = by_model.iter().copied().filter(|sample| is_own(sample)).cloned().collect();
     let sum_where = |names: &[&str], counts: &dyn Fn(&Sample) -> bool| {
-        let name = names.iter().find(|name| own.iter().any(|sample| is_named(sample, name)));
-        let series = own.iter().filter(|sample| name.is_some_and(|name| is_named(sample, name)) && counts(sample));
-        series.fold(0.0, |sum, sample| sum + plausible(sample.value))
+        let name = names.iter().find(|name| own.iter().any(|sample| sample.is_named(name)));
+        let series = own.iter().filter(|sample| name.is_some_and(|name| sample.is_named(name)) && counts(sample));
+        series.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value)
     };
     let sum = |names| sum_where(names, &|_| true);
     let evictions = |(names, label, codes): (&[&str], &str, &[&str])| {
         sum_where(names, &|sample| codes.contains(&sample.label(label)))
     };
+    let in_flight = sum(gateway.in_flight).unwrap_or(0.0);
+    let saturation = |stage: &str| {
+        let name = gateway.saturation?;
+        samples.iter().find(|sample| sample.is_named(name) && sample.label("stage") == stage).map(|sample| sample.value)
+    };
+    // It may hold requests before a pool is quite full, and then it is for the fuller one.
+    let not_for = |stage, other| match saturation(stage).zip(saturation(other)) {
+        Some((own, other)) if own < 1.0 && own < other => in_flight,
+        _ => 0.0,
+    };
     Ok(GatewayFigures {
         traits: gateway.traits,
         gauges: GatewayGauges {
-            in_flight: sum(gateway.in_flight),
-            before_first_token: sum(gateway.before_first_token),
+            in_flight,
+            before_first_token: sum(gateway.before_first_token).unwrap_or(0.0),
+            not_for_prefill: not_for("prefill", "decode"),
+            not_for_decode: not_for("decode", "prefill"),
         },
         arrivals: sum(gateway.arrivals),
-        evictions: gateway.evictions.map_or(0.0, evictions),
+        evictions: gateway.evictions.and_then(evictions),
         first_token: gateway
             .first_token
             .iter()
@@ -151,11 +167,11 @@ fn read_listed(gateway: &Gateway, model: Option<&str>, samples: &[Sample]) -> Re
 }
 
 /// Those that have been served, so that a client's typing mistake is no model. Before any has, all that are named.
-fn count_models(gateway: &Gateway, samples: &[&Sample]) -> usize {
+fn count_models(gateway: &Gateway, served: &[&str], samples: &[&Sample]) -> usize {
     let model_of = |sample: &&Sample| {
         gateway.model_labels.iter().map(|label| sample.label(label).to_owned()).find(|name| !name.is_empty())
     };
-    let served = samples.iter().filter(|sample| gateway.served.iter().any(|name| is_named(sample, name)));
+    let served = samples.iter().filter(|sample| served.iter().any(|name| sample.is_named(name)));
     match served.filter_map(model_of).collect::<BTreeSet<_>>().len() {
         0 => samples.iter().filter_map(model_of).collect::<BTreeSet<_>>().len(),
         count => count,

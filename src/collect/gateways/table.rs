@@ -18,8 +18,11 @@ pub struct Gateway {
     pub arrivals: &'static [&'static str],
     /// A counter of errors, with the label and its values that mean that a request found no room.
     pub evictions: Option<(&'static [&'static str], &'static str, &'static [&'static str])>,
-    /// Series that only a model which really exists gets. A client can put any name into the others.
-    pub served: &'static [&'static str],
+    /// Series that only a model which really exists gets. A client can put any name into the others. `None` for a
+    /// gateway in front of one pool, where every name is that pool's.
+    pub served: Option<&'static [&'static str]>,
+    /// A gauge for each value of the label `stage`, which is 1 or more for a pool with no room.
+    pub saturation: Option<&'static str>,
     pub first_token: &'static [HistogramNames],
     pub streaming_label: Option<&'static str>,
 }
@@ -39,7 +42,8 @@ pub static GATEWAYS: [Gateway; 3] = [
             "error_code",
             &["ResourceExhausted", "ServiceUnavailable"],
         )),
-        served: &["llm_d_epp_request_ttft_seconds_count"],
+        served: None,
+        saturation: Some("llm_d_epp_flow_control_pool_saturation"),
         first_token: histograms!("llm_d_epp_request_ttft_seconds"),
         streaming_label: Some("streaming"),
     },
@@ -52,7 +56,8 @@ pub static GATEWAYS: [Gateway; 3] = [
         before_first_token: &["dynamo_frontend_queued_requests"],
         arrivals: &[],
         evictions: None,
-        served: &["dynamo_frontend_model_ready"],
+        served: Some(&["dynamo_frontend_model_ready"]),
+        saturation: None,
         first_token: histograms!("dynamo_frontend_time_to_first_token_seconds"),
         streaming_label: None,
     },
@@ -64,7 +69,8 @@ pub static GATEWAYS: [Gateway; 3] = [
         before_first_token: &[],
         arrivals: &["vllm:num_incoming_requests_total"],
         evictions: None,
-        served: &["vllm:output_tokens_total"],
+        served: Some(&["vllm:output_tokens_total"]),
+        saturation: None,
         first_token: &[],
         streaming_label: None,
     },
@@ -75,7 +81,9 @@ impl Gateway {
     pub fn names_by_model(&self, with_buckets: bool) -> impl Iterator<Item = &'static str> {
         let evictions = self.evictions.map_or(&[][..], |(names, ..)| names);
         let plain =
-            [self.in_flight, self.before_first_token, self.arrivals, evictions, self.served].into_iter().flatten();
+            [self.in_flight, self.before_first_token, self.arrivals, evictions, self.served.unwrap_or_default()]
+                .into_iter()
+                .flatten();
         plain.copied().chain(self.first_token.iter().flat_map(move |names| names.parts(with_buckets)))
     }
 }

@@ -13,6 +13,7 @@ use crate::{
         metric::EngineMetric,
         observation::{ObservedPod, PodReadings},
         pod::{KubernetesPod, Phase, PodNetwork, PodOrigin},
+        time::FRESH,
         trigger::{PageLocation, Signal},
         units::Milli,
     },
@@ -22,7 +23,8 @@ const SPAN: Duration = Duration::from_secs(15);
 
 /// Pages that are a second apart, of a pod that has long been Ready. A semicolon ends a line.
 fn read(model: Option<&str>, texts: &[&str]) -> GatewayReading {
-    let reader = GatewayReader { model: model.map(Into::into), series: None };
+    let reader =
+        GatewayReader { models: model.iter().flat_map(|list| list.split(',')).map(Into::into).collect(), series: None };
     let names = Names::new(GatewayReader::known_names(true));
     let page = |(second, text): (i64, &&str)| {
         let mut parser = Parser::new(&names);
@@ -31,7 +33,7 @@ fn read(model: Option<&str>, texts: &[&str]) -> GatewayReading {
     };
     let pages: Vec<DatedPage> = (0..).zip(texts).map(page).collect();
     let (pod, now) = (ready_pod(), pages.last().unwrap().0);
-    let part = PodPart::of(&pod, &pages, SPAN, now);
+    let part = PodPart::of(&pod, &pages, FRESH, SPAN, now);
     let has_own_series = part.has_own_series();
     add_up(vec![(&pod, part)], has_own_series, SPAN)
 }
@@ -54,10 +56,71 @@ fn llm_ds_queue_counts_once_for_each_model() {
         llm_d_epp_flow_control_queue_size{model_name="b",target_model_name="b"} 7"#;
     assert_eq!(["a", "a-v2", "b", "c"].map(|model| held(&read(Some(model), &[page]))), [35.0, 35.0, 7.0, 0.0]);
     assert!(read(Some("c"), &[page]).lacks_model && !read(Some("c"), &[page]).has_demand);
+}
+
+#[test]
+fn every_name_on_a_pickers_page_is_its_pools_unless_the_trigger_lists_some() {
+    let page = r#"llm_d_epp_flow_control_queue_size{model_name="chat"} 0;
+        llm_d_epp_flow_control_queue_size{model_name="chat-legal"} 150;
+        llm_d_epp_flow_control_queue_size{model_name="publishers/ml/models/chat"} 50"#;
+    for (models, expected) in [(None, 200.0), (Some("chat,chat-legal"), 150.0)] {
+        let reading = read(models, &[page]);
+        assert_eq!((held(&reading), reading.has_demand), (expected, true));
+    }
+}
+
+#[test]
+fn a_gateway_of_several_pools_needs_the_model() {
+    let page = r#"dynamo_frontend_inflight_requests{model="a"} 1; dynamo_frontend_inflight_requests{model="b"} 2"#;
     let unnamed = read(None, &[page]);
     assert!(
         unnamed.is_misconfigured
             && unnamed.problem.unwrap().contains("serves 2 models; name this workload's in gatewayModel")
+    );
+}
+
+#[test]
+fn held_requests_count_for_the_pool_that_has_no_room() {
+    let held_for = |role: &str, prefill: f64, decode: f64| {
+        let page = format!(
+            r#"llm_d_epp_flow_control_queue_size 40; llm_d_epp_flow_control_pool_saturation{{stage="prefill"}} {prefill};
+            llm_d_epp_flow_control_pool_saturation{{stage="decode"}} {decode}"#
+        );
+        let mut reading = GatewayReading { evicted_per_second: 3.0, ..read(None, &[&page]) };
+        let details =
+            KubernetesPod { labels: [("llm-d.ai/role", role)].into_iter().collect(), ..KubernetesPod::default() };
+        let record = Pod { origin: PodOrigin::Kubernetes(details), ..Pod::clone(&ready_pod()) }.into();
+        let readings = PodReadings { samples: vec![(Moment(0), Ok(Milli::whole(8)))], ..PodReadings::default() };
+        let mut pods = [ObservedPod { record, readings }];
+        reading.add_to(&mut pods, &Signal::Engine(EngineMetric::Requests), Moment(0));
+        (pods[0].readings.value_at(Moment(0)).unwrap().to_f64(), reading.evicted_per_second)
+    };
+    let (own, others) = ((48.0, 3.0), (8.0, 0.0));
+    assert_eq!(["prefill", "decode", "both"].map(|role| held_for(role, 1.4, 0.3)), [own, others, own]);
+    assert_eq!(["prefill", "decode"].map(|role| held_for(role, 0.2, 0.9)), [others, own]);
+    assert_eq!(["prefill", "decode"].map(|role| held_for(role, 1.4, 1.1)), [own, own]);
+}
+
+#[test]
+fn a_counter_that_one_page_lacks_has_not_begun_again() {
+    let evicted = |lacks: fn(usize, &str) -> bool| {
+        let page = |second: usize| {
+            let line = |priority| {
+                let count = 50_000 + 20 * second;
+                format!(
+                    "llm_d_epp_request_error_total{{priority=\"{priority}\",error_code=\"ResourceExhausted\"}} {count};"
+                )
+            };
+            ["0", "1"].into_iter().filter(|own| !lacks(second, own)).map(line).collect::<String>() + "llm_d_epp_info 1"
+        };
+        let pages: Vec<String> = (0..=15).map(page).collect();
+        read(None, &pages.iter().map(String::as_str).collect::<Vec<_>>()).evicted_per_second.round()
+    };
+    assert_eq!(evicted(|second, _| second == 7), 40.0);
+    assert_eq!(evicted(|second, priority| second == 7 && priority == "1"), 40.0);
+    assert_eq!(
+        [evicted(|second, _| second == 0), evicted(|second, priority| second == 15 && priority == "1")],
+        [37.0; 2]
     );
 }
 
@@ -125,8 +188,8 @@ fn dynamos_requests_count_once_with_those_of_a_draining_pod() {
 
 /// A page for each of these seconds, on which the gateway holds and has evicted this many.
 fn pages(seconds: impl Iterator<Item = i64>, count: f64) -> Vec<DatedPage> {
-    let gauges = GatewayGauges { in_flight: count, before_first_token: count };
-    let figures = GatewayFigures { gauges, evictions: count, ..GatewayFigures::empty(table::GATEWAYS[0].traits) };
+    let gauges = GatewayGauges::holding(count);
+    let figures = GatewayFigures { gauges, evictions: Some(count), ..GatewayFigures::empty(table::GATEWAYS[0].traits) };
     seconds.map(|second| (Moment(second * 1000), Ok(figures.clone()))).collect()
 }
 
@@ -134,8 +197,8 @@ fn pages(seconds: impl Iterator<Item = i64>, count: f64) -> Vec<DatedPage> {
 fn beside_an_idle_pod(pod: Pod, own_pages: &[DatedPage]) -> GatewayReading {
     let (pod, other, now) = (Arc::new(pod), ready_pod(), Moment(30_000));
     let parts = vec![
-        (&pod, PodPart::of(&pod, own_pages, SPAN, now)),
-        (&other, PodPart::of(&other, &pages(0..=30, 0.0), SPAN, now)),
+        (&pod, PodPart::of(&pod, own_pages, FRESH, SPAN, now)),
+        (&other, PodPart::of(&other, &pages(0..=30, 0.0), FRESH, SPAN, now)),
     ];
     add_up(parts, true, SPAN)
 }
@@ -198,8 +261,9 @@ async fn no_credential_goes_to_pods_that_the_api_server_has_not_confirmed() {
         let request = PageRequest {
             namespace: "ml".into(),
             location: PageLocation { credentials: credentials.map(Into::into), ..PageLocation::default() },
-            reader: GatewayReader { model: None, series: None },
+            reader: GatewayReader { models: Vec::new(), series: None },
             history: SPAN,
+            period: STEP,
             with_buckets: false,
         };
         let scraper = Scraper::new(true, Arc::default()).unwrap();

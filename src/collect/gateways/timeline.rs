@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use super::page::GatewayFigures;
 use crate::model::{
-    gateway::{GatewayGauges, GatewayReading},
+    gateway::GatewayReading,
     observation::NoSampleReason,
     pod::{Phase, Pod},
-    time::{FRESH, Moment, STEP},
+    time::{Moment, STEP},
 };
 
 /// A request counts as demand for this long, which is enough for KEDA to hear of it.
@@ -25,12 +25,18 @@ pub struct PodPart {
 }
 
 impl PodPart {
-    /// `pages` are oldest first.
-    pub fn of<'a>(pod: &Pod, pages: impl IntoIterator<Item = &'a DatedPage>, span: Duration, now: Moment) -> Self {
+    /// `pages` are oldest first, and each stands for the present for `fresh`.
+    pub fn of<'a>(
+        pod: &Pod,
+        pages: impl IntoIterator<Item = &'a DatedPage>,
+        fresh: Duration,
+        span: Duration,
+        now: Moment,
+    ) -> Self {
         let pages: Vec<&DatedPage> = pages.into_iter().collect();
         let page_at = |at: Moment| {
             let earlier = &pages[..pages.partition_point(|(taken, _)| *taken <= at)];
-            earlier.last().filter(|(taken, _)| at.since(*taken) <= FRESH).map(|(_, page)| page)
+            earlier.last().filter(|(taken, _)| at.since(*taken) <= fresh).map(|(_, page)| page)
         };
         let gauges_at = |at: Moment| Some(page_at(at).filter(|_| pod.ready.contains(at))?.as_ref().ok()?.gauges);
         let good: Vec<(Moment, &GatewayFigures)> =
@@ -39,18 +45,18 @@ impl PodPart {
 
         let from = now - DEMAND_MEMORY;
         let was_holding = good.iter().any(|(at, figures)| *at > from && figures.gauges.in_flight > 0.0);
-        let evictions = rise(&good, from, |figures| figures.evictions);
-        let arrivals = rise(&good, from, |figures| figures.arrivals);
+        let (evictions, has_evicted) = rise(&good, from, |figures| figures.evictions);
+        let (_, has_arrivals) = rise(&good, from, |figures| figures.arrivals);
         // A new pod's counters began at 0, but nothing says how long ago. So they show demand, and no rate.
-        let is_first_page = |at: Moment| at > from && pod.ready.changes().all(|change| change > at - FRESH);
+        let is_first_page = |at: Moment| at > from && pod.ready.changes().all(|change| change > at - fresh);
         let began_with_requests =
-            good.first().is_some_and(|(at, figures)| is_first_page(*at) && figures.arrivals + figures.evictions > 0.0);
+            good.first().is_some_and(|(at, figures)| is_first_page(*at) && figures.counted() > 0.0);
 
         // A pod is not read once it is unready, but it can go on holding what it held.
         let left_with_requests =
             pod.phase != Phase::Gone && latest.is_some_and(|figures| figures.gauges.in_flight > 0.0);
         let is_unknown_at = |at: Moment| match pod.ready.contains(at) {
-            true => gauges_at(at).is_none() && pod.ready.contains(at - FRESH),
+            true => gauges_at(at).is_none() && pod.ready.contains(at - fresh),
             false => left_with_requests && pod.ready.last_end().is_some_and(|end| end <= at),
         };
         let seconds = || (0..=span.as_secs() as u32).map(|ago| STEP * ago);
@@ -60,7 +66,7 @@ impl PodPart {
             traits: latest.map(|figures| figures.traits),
             gauges: seconds().map(|ago| gauges_at(now - ago)).collect(),
             last_gap: seconds().find(|ago| is_unknown_at(now - *ago)),
-            has_demand: was_holding || began_with_requests || arrivals + evictions > 0.0,
+            has_demand: was_holding || began_with_requests || has_arrivals || has_evicted,
             evicted_per_second: evictions / DEMAND_MEMORY.as_secs_f64(),
             first_tokens: first_token.map(|histogram| (pod.id.clone(), histogram.clone())).into_iter().collect(),
             lacks_model: latest.is_some_and(|figures| figures.has_other_models),
@@ -79,13 +85,21 @@ impl PodPart {
     }
 }
 
-/// How much a counter has risen since `from`. After a restart, it has risen from 0.
-fn rise(pages: &[(Moment, &GatewayFigures)], from: Moment, counter: fn(&GatewayFigures) -> f64) -> f64 {
-    let steps = pages.windows(2).filter(|pair| pair[1].0 > from).map(|pair| {
-        let (before, after) = (counter(pair[0].1), counter(pair[1].1));
-        if after >= before { after - before } else { after }
-    });
-    steps.sum()
+/// How much a counter is known to have risen since `from`, and whether it may have at all.
+///
+/// One that appears or falls has been started anew, or else a page lacked some of its series. So neither that step nor
+/// the way back to its old value is a rate.
+fn rise(pages: &[(Moment, &GatewayFigures)], from: Moment, counter: fn(&GatewayFigures) -> Option<f64>) -> (f64, bool) {
+    let mut before = pages.first().and_then(|(_, figures)| counter(figures));
+    let (mut highest, mut sum, mut has_changed) = (before.unwrap_or(0.0), 0.0, false);
+    for (at, count) in pages.iter().filter_map(|(at, figures)| Some((*at, counter(figures)?))) {
+        if at > from {
+            sum += before.map_or(0.0, |before| count - if count >= highest { highest } else { before }).max(0.0);
+            has_changed |= count > 0.0 && before != Some(count);
+        }
+        (before, highest) = (Some(count), count.max(highest));
+    }
+    (sum, has_changed)
 }
 
 /// `has_had_own_series` says whether the gateway has ever shown the model, or the trigger's own series.
@@ -96,9 +110,7 @@ pub fn add_up(parts: Vec<(&Arc<Pod>, PodPart)>, has_had_own_series: bool, span: 
     }
     for (pod, PodPart { reading, silence, .. }) in parts {
         for (total, own) in sum.gauges.iter_mut().zip(reading.gauges).filter_map(|(total, own)| Some((total, own?))) {
-            let GatewayGauges { in_flight, before_first_token } = total.get_or_insert_default();
-            *in_flight += own.in_flight;
-            *before_first_token += own.before_first_token;
+            *total.get_or_insert_default() += own;
         }
         sum.traits = sum.traits.or(reading.traits);
         sum.last_gap = sum.last_gap.into_iter().chain(reading.last_gap).min();

@@ -29,6 +29,9 @@ pub struct Server {
     pub key_file: Option<PathBuf>,
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
+    /// Labels that all of this cluster's series have, on a server that has other clusters' too.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
     /// Labels that only the real dcgm-exporter's series have, such as its job.
     #[serde(default)]
     pub dcgm_labels: BTreeMap<String, String>,
@@ -88,7 +91,9 @@ impl Server {
             name.starts_with(|c: char| !c.is_ascii_digit())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         };
-        ensure!(self.dcgm_labels.keys().all(is_label), "a name in dcgmLabels may have only letters, digits and '_'");
+        for (key, labels) in [("labels", &self.labels), ("dcgmLabels", &self.dcgm_labels)] {
+            ensure!(labels.keys().all(is_label), "a name in {key} may have only letters, digits and '_'");
+        }
         self.url = url.as_str().trim_end_matches('/').into();
         Ok(())
     }

@@ -21,9 +21,7 @@ pub fn of_gpus(metric: GpuMetric) -> Vec<Family> {
 
 pub fn of_engines(with_buckets: bool) -> Vec<Family> {
     let families = ENGINES.iter().flat_map(|engine| {
-        // An engine with signs of its own has other names that any server might use.
-        let is_sign = |name: &str| engine.signs.is_empty() || engine.signs.contains(&name);
-        let plain = engine.names().map(|name| (name, is_sign(name)));
+        let plain = engine.names().map(|name| (name, engine.is_sign(name)));
         with_and_without_colons(plain.chain(engine.histogram_names(with_buckets).map(|name| (name, false))).collect())
     });
     let unused_worker = crate::collect::engines::unused::DYNAMO_NAMES.map(|name| (name, true));

@@ -1,13 +1,17 @@
 //! The queries behind each kind of question, and what their answers become.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     answer::QueryError,
-    ended_pods,
+    clusters, ended_pods,
     ended_pods::PodLister,
     families, gpus, pages, promql,
-    scrapes::{ByPod, NAMESPACE_LABELS, RawSeries, TARGET_NAMESPACE_LABELS},
+    scrapes::{ByPod, NAMESPACE_LABELS, POD_LABELS, RawSeries, TARGET_NAMESPACE_LABELS, TARGET_POD_LABELS},
     selection,
     selection::Selection,
     server::Asker,
@@ -37,10 +41,17 @@ pub enum QueryKind {
 }
 
 pub enum QueryResult {
-    /// Each with what to say of a pod that has no fresh sample.
-    Gpus(ByPod<Arc<Snapshot>>, NoSampleReason),
-    Pages(ByPod<Page>, NoSampleReason),
+    Gpus(ByPod<Arc<Snapshot>>, Reasons),
+    Pages(ByPod<Page>, Reasons),
     Values(Vec<f64>),
+}
+
+/// What to say of a pod that has no value.
+pub struct Reasons {
+    /// For one with no fresh sample.
+    pub unscraped: NoSampleReason,
+    /// For those whose samples may be another cluster's.
+    pub ambiguous: HashMap<String, NoSampleReason>,
 }
 
 impl QueryResult {
@@ -89,7 +100,8 @@ impl<'a> Fetcher<'a> {
             Some(series) => (families::of_series(&series.name), "such series"),
             None => (families::of_engines(with_buckets), "series of a known engine"),
         };
-        let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).map(|matchers| matchers.join(",")).collect();
+        let in_cluster = |matchers: Vec<String>| [matchers, equal_to(&asker.server.config.labels)].concat().join(",");
+        let matchers = in_namespace(&TARGET_NAMESPACE_LABELS, namespace).map(in_cluster).collect();
         self.selection.search(asker, &families, matchers, range).await?;
         // A tenant's own series may be vast, and must not hold up the queries that are built for its namespace.
         let series = self.selection.fetch(asker, range, wanted.is_none()).await?;
@@ -100,7 +112,9 @@ impl<'a> Fetcher<'a> {
             "Prometheus has no recent {what} with its pod and namespace labels; check that it scrapes the pod, \
              and that the pod has served a request"
         );
-        Ok(QueryResult::Pages(tokio::task::block_in_place(read), NoSampleReason::Fault(unscraped.into())))
+        let ambiguous = clusters::ambiguous_pods(&series, |series| Some(series.first_of(&TARGET_POD_LABELS)));
+        let reasons = Reasons { unscraped: NoSampleReason::Fault(unscraped.into()), ambiguous };
+        Ok(QueryResult::Pages(tokio::task::block_in_place(read), reasons))
     }
 
     async fn gpus(
@@ -110,8 +124,7 @@ impl<'a> Fetcher<'a> {
         metric: GpuMetric,
         range: Duration,
     ) -> Result<QueryResult, QueryError> {
-        let trusted = asker.server.config.dcgm_labels.iter();
-        let trusted: Vec<String> = trusted.map(|(label, value)| format!("{label}={}", promql::string(value))).collect();
+        let trusted = [&asker.server.config.labels, &asker.server.config.dcgm_labels].map(equal_to).concat();
         let and_trusted = |matchers: Vec<String>| [matchers, trusted.clone()].concat().join(",");
         let matchers = in_namespace(&NAMESPACE_LABELS, namespace).map(and_trusted).collect();
         self.selection.search(asker, &families::of_gpus(metric), matchers, range).await?;
@@ -133,7 +146,11 @@ impl<'a> Fetcher<'a> {
             ended_pods::drop_their_samples(&mut series, self.list_pods);
             gpus::read(&series, namespace, metric)
         });
-        Ok(QueryResult::Gpus(pods, NoSampleReason::Fault(why_unnamed(asker, metric, is_mapped, range).await?.into())))
+        let ambiguous = clusters::ambiguous_pods(&series, |series| {
+            (series.first_of(&NAMESPACE_LABELS) == namespace).then(|| series.first_of(&POD_LABELS))
+        });
+        let unscraped = NoSampleReason::Fault(why_unnamed(asker, metric, is_mapped, range).await?.into());
+        Ok(QueryResult::Gpus(pods, Reasons { unscraped, ambiguous }))
     }
 }
 
@@ -143,6 +160,10 @@ async fn instant(asker: Asker<'_>, query: &str) -> Result<QueryResult, QueryErro
     let values =
         values.collect::<Option<_>>().ok_or("the query's result is a range or a histogram, and not a number")?;
     Ok(QueryResult::Values(values))
+}
+
+fn equal_to(labels: &BTreeMap<String, String>) -> Vec<String> {
+    labels.iter().map(|(label, value)| format!("{label}={}", promql::string(value))).collect()
 }
 
 /// Range selectors cannot be joined with `or`, so there are matchers for each layout. They exclude each other.
@@ -166,7 +187,8 @@ async fn why_unnamed(
              its pod mapping is on"
         ));
     }
-    let anywhere = selection::present(asker, &families::of_gpus(metric), "", range).await?;
+    let in_cluster = equal_to(&asker.server.config.labels).join(",");
+    let anywhere = selection::present(asker, &families::of_gpus(metric), &in_cluster, range).await?;
     Ok(match anywhere.first().and_then(|family| family.0.first()) {
         None => format!(
             "Prometheus has no series for {metric} at all; check that it scrapes the GPU exporter, and that the \

@@ -6,6 +6,7 @@ mod activation;
 mod answer;
 pub mod by_name;
 mod cache;
+mod clusters;
 pub mod config;
 mod devices;
 mod ended_pods;
@@ -88,8 +89,8 @@ impl PrometheusSource {
             pods.iter().filter_map(|(name, scrapes)| Some((name.clone(), scrapes.span()?))).collect()
         }
         Ok(match &*self.cache.get(&query.request, now)? {
-            QueryResult::Gpus(pods, reason) => (spans(pods), reason.clone()),
-            QueryResult::Pages(pods, reason) => (spans(pods), reason.clone()),
+            QueryResult::Gpus(pods, reasons) => (spans(pods), reasons.unscraped.clone()),
+            QueryResult::Pages(pods, reasons) => (spans(pods), reasons.unscraped.clone()),
             QueryResult::Values(_) => (Vec::new(), NoSampleReason::Pending),
         })
     }
@@ -162,23 +163,23 @@ impl MetricSource for PrometheusSource {
 }
 
 fn pod_readings(reader: &Reader, result: &QueryResult, pod: &Pod, now: Moment) -> PodReadings {
-    let (readings, silence_reason) = match (reader, result) {
-        (Reader::Gpus(query), QueryResult::Gpus(pods, reason)) => {
+    let (readings, reasons) = match (reader, result) {
+        (Reader::Gpus(query), QueryResult::Gpus(pods, reasons)) => {
             let read = |scrapes| PodReadings {
                 samples: gpus::samples(scrapes, pod, query),
                 fresh: scrapes.fresh(),
                 ..PodReadings::default()
             };
-            (pods.get(&*pod.name).map(read), reason.clone())
+            (pods.get(&*pod.name).map(read), reasons)
         }
-        (Reader::Pages(query), QueryResult::Pages(pods, reason)) => {
+        (Reader::Pages(query), QueryResult::Pages(pods, reasons)) => {
             let read = |own: &PodScrapes<_>| PodReadings { fresh: own.fresh(), ..query.readings(&own.scrapes, now) };
-            (pods.get(&*pod.name).map(read), reason.clone())
+            (pods.get(&*pod.name).map(read), reasons)
         }
-        _ => (None, NoSampleReason::Pending),
+        _ => return PodReadings::failing(NoSampleReason::Pending, now),
     };
-    match readings {
-        Some(readings) => PodReadings { silence_reason, ..readings },
-        None => PodReadings::failing(silence_reason, now),
+    match (reasons.ambiguous.get(&*pod.name), readings) {
+        (None, Some(readings)) => PodReadings { silence_reason: reasons.unscraped.clone(), ..readings },
+        (ambiguous, _) => PodReadings::failing(ambiguous.unwrap_or(&reasons.unscraped).clone(), now),
     }
 }

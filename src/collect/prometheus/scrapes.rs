@@ -18,6 +18,19 @@ pub const TARGET_POD_LABELS: [&str; 3] = ["pod", "kubernetes_pod_name", "k8s_pod
 pub const TARGET_NAMESPACE_LABELS: [&str; 3] = ["namespace", "kubernetes_namespace", "k8s_namespace_name"];
 pub const CONTAINER_LABELS: [&str; 4] = ["exported_container", "container_name", "container", "k8s_container_name"];
 
+/// The labels by which the scrapers of one target differ: jobs, and the usual ones of an HA pair.
+const SCRAPER_LABELS: [&str; 9] = [
+    "job",
+    "instance",
+    "prometheus",
+    "replica",
+    "__replica__",
+    "prometheus_replica",
+    "agent_replica",
+    "vmagent_replica",
+    "receive_replica",
+];
+
 /// For a target that has been scraped only once.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
 /// For a scrape to be stored, and for us to ask.
@@ -39,6 +52,12 @@ impl RawSeries {
 
     pub fn label(&self, name: &str) -> &str {
         self.labels.get(name).map_or("", String::as_str)
+    }
+
+    /// On Ray's series, `replica` is one of a deployment's.
+    fn names_scraper(&self, label: &str) -> bool {
+        let is_rays_own = label == "replica" && self.name().starts_with("ray_");
+        SCRAPER_LABELS.contains(&label) && !is_rays_own || label.ends_with("_ha")
     }
 
     pub fn first_of(&self, names: &[&str]) -> &str {
@@ -71,13 +90,10 @@ type Scrapes<'a> = BTreeMap<Moment, Vec<(&'a RawSeries, f64)>>;
 /// The scrapes of one target by one scraper. Two jobs or an HA pair give two of these, each whole, so that nothing
 /// is ever added to its own copy, or subtracted from it.
 fn streams(series: &[RawSeries]) -> impl Iterator<Item = Scrapes<'_>> {
-    let names_scraper = |label: &str| {
-        ["job", "instance", "prometheus"].contains(&label) || label.contains("replica") || label.ends_with("_ha")
-    };
     let mut targets: BTreeMap<Vec<_>, Vec<Scrapes<'_>>> = BTreeMap::new();
     for series in series {
         let streams =
-            targets.entry(series.labels.iter().filter(|(label, _)| names_scraper(label)).collect()).or_default();
+            targets.entry(series.labels.iter().filter(|(label, _)| series.names_scraper(label)).collect()).or_default();
         // Scrapers that no known label tells apart still keep their own times.
         let own = streams
             .iter()
@@ -105,9 +121,9 @@ fn without_partial_scrapes(mut scrapes: Scrapes<'_>) -> Scrapes<'_> {
 }
 
 /// For each pod, its part of each stream. `read` gets the samples of one scrape, and says what they mean for which pods.
-pub fn by_pod<T>(
-    series: &[RawSeries],
-    read: impl Fn(&[(&RawSeries, f64)]) -> Vec<(String, T)>,
+pub fn by_pod<'a, T>(
+    series: &'a [RawSeries],
+    read: impl Fn(&[(&'a RawSeries, f64)]) -> Vec<(String, T)>,
 ) -> HashMap<String, Vec<PodScrapes<T>>> {
     let mut pods: HashMap<_, Vec<_>> = HashMap::new();
     for scrapes in streams(series) {

@@ -55,6 +55,34 @@ fn two_scrapers_of_one_pod_are_neither_added_nor_subtracted() {
 }
 
 #[test]
+fn an_applications_own_replicas_are_added_up() {
+    for (name, label) in [("jobs", "ray_serve_replica"), ("jobs", "replica_id"), ("ray_serve_queries", "replica")] {
+        let part = |id: &str, value| series(&format!("{name},namespace=ml,pod=p,{label}={id}"), [(0, value)]);
+        let pods = pages::read(&[part("a", 3.0), part("b", 4.0)], "ml", |samples| {
+            page::interpret(samples, Some(&name.parse().unwrap()), "")
+        });
+        assert_eq!(pods["p"].scrapes[0].1.as_ref().unwrap().waiting, Some(7.0), "{label}");
+    }
+}
+
+#[test]
+fn ranks_on_several_ports_are_added_up_and_each_counts_once() {
+    let port = |port: i64, rank: i64, scrapes: i64| {
+        let labels = format!("namespace=ml,pod=p,instance=a:{port},engine={rank}");
+        let samples = |value| (0..scrapes).map(move |number| (number * 30_000 + port, value));
+        [("running", 12.0), ("waiting", 0.0)]
+            .map(|(name, value)| series(&format!("vllm:num_requests_{name},{labels}"), samples(value)))
+    };
+    let all: Vec<_> =
+        [port(80, 0, 9), port(8000, 0, 9), port(8001, 1, 9), port(8002, 2, 9)].into_iter().flatten().collect();
+    assert_eq!(engine(&all, EngineMetric::Requests).0, [Milli::whole(36)]);
+
+    let one_ended: Vec<_> = [port(8000, 0, 9), port(8001, 1, 3)].into_iter().flatten().collect();
+    let pods = pages::read(&one_ended, "ml", |samples| page::interpret(samples, None, ""));
+    assert!(pods["p"].scrapes.last().unwrap().1.is_err());
+}
+
+#[test]
 fn a_page_cannot_speak_for_another_namespaces_pod() {
     let all = [
         series("tgi_queue_size,namespace=ml,pod=p,exported_namespace=models", [(0, 20.0)]),

@@ -9,11 +9,17 @@ use crate::model::{
 
 const USUAL_PATHS: [&str; 3] = ["/metrics", "/v1/metrics", "/prometheus/metrics"];
 const MAX_PORTS: usize = 8;
+const MAX_RANK_PORTS: usize = 32;
 /// Istio points the annotations at its own page, which has the server's metrics after thousands of its own.
 const ISTIO_PORTS: std::ops::RangeInclusive<u16> = 15000..=15090;
 
-/// A pod's address, and for each port the paths to try, likeliest first.
-pub type Candidates = (IpAddr, Vec<(u16, Vec<String>)>);
+pub struct Candidates {
+    pub ip: IpAddr,
+    /// With the paths to try on each, likeliest first.
+    pub ports: Vec<(u16, Vec<String>)>,
+    /// Where more ranks of the same server may be. None, if the trigger names a port.
+    pub declared_ports: Vec<u16>,
+}
 
 impl PodNetwork {
     /// Inside a cluster, a loopback address would be the scaler's own pod.
@@ -45,7 +51,13 @@ impl PodNetwork {
                 annotated.into_iter().chain(usual).map(Into::into).collect()
             }
         };
-        Ok((ip, self.ports(location, usual_ports)?.into_iter().map(|port| (port, paths(port))).collect()))
+        let ports = self.ports(location, usual_ports)?.into_iter().map(|port| (port, paths(port))).collect();
+        let declared = self
+            .ports
+            .iter()
+            .map(|(_, port)| *port)
+            .filter(|port| location.port.is_none() && !ISTIO_PORTS.contains(port));
+        Ok(Candidates { ip, ports, declared_ports: declared.take(MAX_RANK_PORTS).collect() })
     }
 
     fn ports(&self, location: &PageLocation, usual_ports: &[u16]) -> Result<Vec<u16>, &'static str> {
@@ -96,7 +108,7 @@ mod tests {
         let first = |location| {
             pod.candidates(&location, &[8000, 80], false)
                 .unwrap()
-                .1
+                .ports
                 .into_iter()
                 .map(|(port, paths)| format!("{port}{}", paths[0]))
                 .collect::<Vec<_>>()
@@ -119,6 +131,6 @@ mod tests {
             assert!(pod.candidates(&PageLocation::default(), &[8000, 80], false).is_err(), "{pod:?}");
         }
         let sly = PodNetwork { annotated_path: Some("@elsewhere/".into()), ..reach("10.0.0.1") };
-        assert_eq!(sly.candidates(&PageLocation::default(), &[8000, 80], false).unwrap().1[0].1[0], "/metrics");
+        assert_eq!(sly.candidates(&PageLocation::default(), &[8000, 80], false).unwrap().ports[0].1[0], "/metrics");
     }
 }

@@ -1,11 +1,15 @@
 //! Scrapes metrics pages straight from pods, for engines and for gateways.
 //!
-//! A page is scraped once a second, however many triggers read it.
+//! A page is scraped once, however many triggers read it.
 
 mod credentials;
 mod endpoints;
 mod finder;
+mod other_ranks;
+pub mod pace;
 mod target;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -44,6 +48,16 @@ pub trait PageReader: Clone + PartialEq + Send + Sync + 'static {
     fn fits(&self, samples: &[Sample]) -> bool {
         self.read(samples).is_ok()
     }
+
+    /// Whether the pages of a pod's other data-parallel ranks count too.
+    fn adds_up_ranks(&self) -> bool {
+        false
+    }
+
+    /// Whether the next page is wanted within a second, whatever the period.
+    fn needs_close_look(_: &Self::Figures) -> bool {
+        false
+    }
 }
 
 /// What one trigger wants of each of some pods.
@@ -52,6 +66,8 @@ pub struct PageRequest<Reader> {
     pub location: PageLocation,
     pub reader: Reader,
     pub history: Duration,
+    /// Between two pages.
+    pub period: Duration,
     pub with_buckets: bool,
 }
 
@@ -91,7 +107,7 @@ struct WantedPages<'a, Reader> {
 }
 
 struct WantedPage<'a, Reader> {
-    pod: &'a Pod,
+    pod: &'a Arc<Pod>,
     location: &'a PageLocation,
     requests: Vec<&'a PageRequest<Reader>>,
     is_urgent: bool,
@@ -102,7 +118,7 @@ impl<'a, Reader> WantedPages<'a, Reader> {
         Self { pages: Vec::new(), positions: HashMap::new() }
     }
 
-    fn add(&mut self, pod: &'a Pod, wanted: &Wanted<'a, Reader>) {
+    fn add(&mut self, pod: &'a Arc<Pod>, wanted: &Wanted<'a, Reader>) {
         let location = &wanted.request.location;
         let position = *self.positions.entry((&pod.id, location)).or_insert_with(|| {
             self.pages.push(WantedPage { pod, location, requests: Vec::new(), is_urgent: false });
@@ -189,13 +205,17 @@ impl<Reader: PageReader> Scraper<Reader> {
         targets.limited_to = share.filter(|share| wanted.len() > *share);
         targets.by_pod.values_mut().flatten().for_each(|target| target.is_wanted = false);
         for WantedPage { pod, location, requests, is_urgent } in wanted.iter().take(share.unwrap_or(usize::MAX)) {
-            let Ok(candidates) = self.candidates(pod, location) else { continue };
             let of_pod = targets.by_pod.entry(pod.id.clone()).or_default();
+            let known =
+                of_pod.iter().find(|target| target.location == **location).and_then(|target| target.candidates_of(pod));
+            let Some(candidates) = known.or_else(|| self.candidates(pod, location).ok().map(Arc::new)) else {
+                continue;
+            };
             if of_pod.len() < MAX_LOCATIONS_PER_POD && of_pod.iter().all(|target| target.location != **location) {
                 of_pod.push(ScrapeTarget::new(PageLocation::clone(location)));
             }
             if let Some(target) = of_pod.iter_mut().find(|target| target.location == **location) {
-                target.want(candidates, requests, *is_urgent, now);
+                target.want(pod, candidates, requests, *is_urgent, now);
                 target.keep_scraping(&self.client, &targets.slots);
             }
         }

@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep_until},
+    sync::{Notify, Semaphore},
+    time::{Instant, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -14,6 +14,7 @@ use super::{
     Credentials, PageReader, PageRequest,
     endpoints::Candidates,
     finder::{Endpoint, Finder, Round},
+    pace::Pace,
 };
 use crate::{
     collect::engines::{
@@ -21,8 +22,9 @@ use crate::{
         latency::{BUCKET_PERIOD, SLOW_BUCKET_PERIOD},
     },
     model::{
-        exposition::{Names, Sample},
+        exposition::Names,
         observation::NoSampleReason,
+        pod::{Phase, Pod},
         time::{FRESH, Moment, STEP},
         trigger::PageLocation,
     },
@@ -76,15 +78,20 @@ pub struct ScrapeTarget<Reader: PageReader> {
     pub location: PageLocation,
     /// Whether the latest round of subscriptions asked for it.
     pub is_wanted: bool,
+    /// As it was when its candidates were listed.
+    pod: Option<Arc<Pod>>,
     state: Arc<Mutex<TargetState<Reader>>>,
     task: Option<AbortOnDropHandle<()>>,
 }
 
 struct TargetState<Reader: PageReader> {
-    candidates: Option<Candidates>,
+    candidates: Option<Arc<Candidates>>,
     histories: Vec<PageHistory<Reader>>,
     with_buckets: bool,
-    is_urgent: bool,
+    /// The shortest that a trigger wants.
+    period: Duration,
+    /// Ends the wait for the next scrape, when that has become shorter.
+    hurry: Arc<Notify>,
 }
 
 pub struct PageHistory<Reader: PageReader> {
@@ -95,6 +102,8 @@ pub struct PageHistory<Reader: PageReader> {
     keep_for: Duration,
     /// Oldest first.
     pub pages: VecDeque<(Moment, Result<Reader::Figures, NoSampleReason>)>,
+    /// How long a page stands for the present.
+    pub fresh: Duration,
     /// When a page could first be read, however long ago.
     pub first_read: Option<Moment>,
     /// Where the latest page came from.
@@ -103,17 +112,44 @@ pub struct PageHistory<Reader: PageReader> {
 
 impl<Reader: PageReader> ScrapeTarget<Reader> {
     pub fn new(location: PageLocation) -> Self {
-        let state = TargetState { candidates: None, histories: Vec::new(), with_buckets: false, is_urgent: false };
-        Self { location, is_wanted: false, state: Arc::new(state.into()), task: None }
+        let state = TargetState {
+            candidates: None,
+            histories: Vec::new(),
+            with_buckets: false,
+            period: STEP,
+            hurry: Arc::default(),
+        };
+        Self { location, is_wanted: false, pod: None, state: Arc::new(state.into()), task: None }
     }
 
-    pub fn want(&mut self, candidates: Candidates, requests: &[&PageRequest<Reader>], is_urgent: bool, now: Moment) {
+    /// `None` if the pod has changed.
+    pub fn candidates_of(&self, pod: &Arc<Pod>) -> Option<Arc<Candidates>> {
+        self.pod.as_ref().filter(|known| Arc::ptr_eq(known, pod))?;
+        self.state.lock().candidates.clone()
+    }
+
+    pub fn want(
+        &mut self,
+        pod: &Arc<Pod>,
+        candidates: Arc<Candidates>,
+        requests: &[&PageRequest<Reader>],
+        is_urgent: bool,
+        now: Moment,
+    ) {
         let mut state = self.state.lock();
-        (state.candidates, state.is_urgent) = (Some(candidates), is_urgent);
+        let period_before = state.next_period();
+        state.candidates = Some(candidates);
         state.with_buckets = requests.iter().any(|request| request.with_buckets);
+        // The last pages of a pod tell whether it cut requests.
+        let at_most = [(is_urgent, URGENT_PERIOD), (pod.phase == Phase::Terminating, STEP)];
+        let at_most = at_most.into_iter().filter_map(|(holds, period)| holds.then_some(period));
+        state.period = requests.iter().map(|request| request.period).chain(at_most).min().unwrap_or(STEP);
         state.histories.iter_mut().for_each(|history| history.is_wanted = false);
         requests.iter().for_each(|request| state.want(request, now));
-        self.is_wanted = true;
+        if state.next_period() < period_before {
+            state.hurry.notify_one();
+        }
+        (self.is_wanted, self.pod) = (true, Some(pod.clone()));
     }
 
     pub fn keep_scraping(&mut self, client: &Arc<ScrapeClient>, slots: &Arc<ScrapeSlots>) {
@@ -131,7 +167,7 @@ impl<Reader: PageReader> ScrapeTarget<Reader> {
             self.task = None;
         }
         let mut state = self.state.lock();
-        state.histories.retain(|history| now.since(history.subscribed) <= history.keep_for);
+        state.histories.retain(|history| now.since(history.subscribed) <= history.keep_for + history.fresh);
         !state.histories.is_empty()
     }
 
@@ -152,7 +188,7 @@ impl<Reader: PageReader> ScrapeTarget<Reader> {
 
 impl<Reader: PageReader> TargetState<Reader> {
     fn want(&mut self, request: &PageRequest<Reader>, now: Moment) {
-        let keep_for = request.history + FRESH;
+        let keep_for = request.history;
         let has_room = self.histories.len() < Reader::MAX_READERS;
         match self.histories.iter_mut().find(|history| history.reader == request.reader) {
             Some(history) => {
@@ -167,6 +203,7 @@ impl<Reader: PageReader> TargetState<Reader> {
                     is_wanted: true,
                     keep_for,
                     pages,
+                    fresh: FRESH,
                     first_read: None,
                     endpoint: None,
                 });
@@ -175,15 +212,24 @@ impl<Reader: PageReader> TargetState<Reader> {
         }
     }
 
-    fn next_round(&self) -> Option<(Candidates, Vec<Reader>)> {
+    fn next_round(&self) -> Option<(Arc<Candidates>, Vec<Reader>)> {
         let wanted = self.histories.iter().filter(|history| history.is_wanted);
         Some((self.candidates.clone()?, wanted.map(|history| history.reader.clone()).collect()))
+    }
+
+    fn next_period(&self) -> Duration {
+        let is_eager = |history: &PageHistory<Reader>| {
+            history.is_wanted
+                && history.pages.back().is_none_or(|(_, page)| page.as_ref().is_ok_and(Reader::needs_close_look))
+        };
+        if self.histories.iter().any(is_eager) { self.period.min(STEP) } else { self.period }
     }
 
     fn record(&mut self, reader: &Reader, page: Result<Reader::Figures, NoSampleReason>, endpoint: &Option<Endpoint>) {
         let now = clock::now();
         if let Some(history) = self.histories.iter_mut().find(|history| history.reader == *reader) {
-            while history.pages.pop_front_if(|(at, _)| now.since(*at) > history.keep_for).is_some() {}
+            let keep_for = history.keep_for + history.fresh;
+            while history.pages.pop_front_if(|(at, _)| now.since(*at) > keep_for).is_some() {}
             history.endpoint.clone_from(endpoint);
             history.first_read = history.first_read.or(page.is_ok().then_some(now));
             history.pages.push_back((now, page));
@@ -200,6 +246,8 @@ async fn scrape<Reader: PageReader>(
     // Each series may be on a page of its own.
     let mut finders: Vec<(Reader, Finder)> = Vec::new();
     let (mut was_slow, mut next, mut buckets_read) = (false, None, None);
+    let (mut pace, hurry) = (Pace::default(), state.lock().hurry.clone());
+    let mut period = STEP;
     loop {
         let slot = if was_slow { &slots.slow } else { &slots.quick }.acquire().await;
         let Some((candidates, readers)) = state.lock().next_round() else { return };
@@ -212,7 +260,7 @@ async fn scrape<Reader: PageReader>(
 
         let began = Instant::now();
         let bucket_period = if state.lock().with_buckets { BUCKET_PERIOD } else { SLOW_BUCKET_PERIOD };
-        let with_buckets = buckets_read.is_none_or(|last: Instant| began >= last + bucket_period - STEP / 2);
+        let with_buckets = buckets_read.is_none_or(|last: Instant| began >= last + bucket_period - period / 2);
         if with_buckets {
             buckets_read = Some(began);
         }
@@ -225,24 +273,32 @@ async fn scrape<Reader: PageReader>(
                     wanted: &names,
                     keys: Reader::KEYS,
                     pages: Mutex::default(),
+                    took: Mutex::default(),
                 };
                 let mut scrapes = Vec::new();
                 for (reader, finder) in &mut finders {
                     scrapes.push(scrape_for(&state, &round, reader, finder));
                 }
                 join_all(scrapes).await;
+                round.took.into_inner().into_iter().for_each(|took| pace.note(took));
             }
             Err(why) => readers.iter().for_each(|reader| state.lock().record(reader, Err(why.clone()), &None)),
         }
         was_slow = began.elapsed() >= STEP / 2;
         drop(slot);
 
-        let period = if state.lock().is_urgent { URGENT_PERIOD } else { STEP };
-        // The first step is short by chance, which spreads pods that started together over the period.
-        let first = || began + period / 4 + period.mul_f64(fastrand::f64());
-        let due = next.map_or_else(first, |last: Instant| (last + period).max(began + period / 2));
-        next = Some(due);
-        sleep_until(due).await;
+        let fresh = pace.fresh(state.lock().period);
+        state.lock().histories.iter_mut().for_each(|history| history.fresh = fresh);
+
+        next = loop {
+            period = pace.period(state.lock().next_period());
+            // The first step is short by chance, which spreads pods that started together over the period.
+            let first = || began + STEP / 4 + period.mul_f64(fastrand::f64());
+            let due = next.map_or_else(first, |last: Instant| (last + period).max(began + period / 2));
+            if timeout_at(due, hurry.notified()).await.is_err() {
+                break Some(due);
+            }
+        };
     }
 }
 
@@ -252,7 +308,7 @@ async fn scrape_for<Reader: PageReader>(
     reader: &Reader,
     finder: &mut Finder,
 ) {
-    let samples = finder.scrape(round, |samples: &[Sample]| reader.fits(samples)).await;
+    let samples = finder.scrape(round, reader).await;
     let page = samples.and_then(|samples| reader.read(&samples));
     state.lock().record(reader, page, &finder.answered_at);
 }

@@ -54,8 +54,9 @@ impl BlockCutter {
             }
             self.pods.insert(pod.id.clone(), cutter);
         }
-        let gateway =
+        let mut gateway =
             observation.gateway.as_ref().map_or(Some(GatewayBlock::default()), |own| self.cut_gateway(own))?;
+        gateway.refused_per_second += replicas.iter().map(|own| own.refused / own.seconds).sum::<f64>();
         let start_up_seconds = observation.start_up().as_secs_f64();
         let unread_replicas = f64::from(unread) / f64::from(observation.pods_per_replica);
         (fresh > 0).then_some(WorkloadBlock {

@@ -16,7 +16,7 @@ pub const BLOCK: Duration = Duration::from_secs(15);
 /// How many seconds of pages it takes to cut a block.
 pub const PAGES_NEEDED: Duration = Duration::from_secs(25);
 /// A request shows as waiting for the step in which it is admitted, so this many are no queue.
-const PASSING_THROUGH: f64 = 2.0;
+pub const PASSING_THROUGH: f64 = 2.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,7 +43,11 @@ pub struct ReplicaBlock {
     pub is_repeated: bool,
     pub seconds: f64,
     pub running: Gauge,
+    /// For room on this replica.
     pub waiting: Gauge,
+    /// For something else, such as another pool.
+    #[serde(default)]
+    pub deferred: Gauge,
     /// The share of the KV cache in use, or 0 where the page does not tell.
     pub kv_cache: Gauge,
     /// Requests waited, on several pages, while the batch was at its largest and the cache had room.
@@ -53,6 +57,11 @@ pub struct ReplicaBlock {
     /// What the histograms gained.
     pub first_tokens: Histogram,
     pub gaps: Histogram,
+    /// The requests that it turned away. The workload's `refused_per_second` includes them.
+    #[serde(default)]
+    pub refused: f64,
+    /// Those that it computed itself, where the page tells.
+    pub prompt_tokens: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -64,12 +73,13 @@ pub struct Gauge {
     pub most: f64,
 }
 
-/// All zero where there is no gateway.
+/// What did not reach an engine's queue.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GatewayBlock {
     /// At the block's end.
     pub held: f64,
+    /// By the gateway, and by the engines.
     pub refused_per_second: f64,
     /// What each of its pods' histograms gained, where it has any.
     pub first_tokens: Vec<Histogram>,
@@ -86,9 +96,9 @@ impl ReplicaBlock {
         (self.gaps.count > 0.0).then(|| self.gaps.seconds / self.gaps.count)
     }
 
-    /// The mean number of requests that were on the way to their first token.
+    /// The mean number of requests that were on the way to their first token, and not held up elsewhere.
     pub fn prefilling(&self) -> f64 {
-        self.first_tokens.seconds / self.seconds
+        (self.first_tokens.seconds / self.seconds - self.deferred.mean).max(0.0)
     }
 
     /// The requests that wait for room at its end.

@@ -19,7 +19,7 @@ use super::time::Moment;
 #[derive(Clone, Copy, Debug)]
 pub struct InFlight {
     pub at: Moment,
-    /// Running and waiting.
+    /// Running, and waiting for anything.
     pub requests: f64,
     /// Since the page before. `None` where the server does not count them.
     pub finished: Option<f64>,

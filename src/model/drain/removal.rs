@@ -56,7 +56,9 @@ impl<'a> Candidate<'a> {
         let pod = *members.iter().min_by_key(|pod| is_worker(pod))?;
         // A worker with no server of its own only has to outlive its leader.
         let time_of = |pod: &&ObservedPod| match pod.shutdown()? {
-            own if is_worker(pod) && !pod.readings.has_had_page => Some(Duration::from_secs(own.grace.into())),
+            own if is_worker(pod) && (pod.readings.is_follower || !pod.readings.has_had_page) => {
+                Some(Duration::from_secs(own.grace.into()))
+            }
             own => Some(own.drain_time()),
         };
         let drain_time = members.iter().filter_map(time_of).min()?;

@@ -24,8 +24,8 @@ pub const REVISION_LABEL: &str = "leaderworkerset.sigs.k8s.io/template-revision-
 pub struct Groups {
     pub pods: Vec<ObservedPod>,
     pub size: u32,
-    /// The workers have no metrics page, as under tensor or pipeline parallelism.
-    pub are_workers_headless: bool,
+    /// No worker has shown a metrics page, as under tensor or pipeline parallelism.
+    are_workers_headless: bool,
 }
 
 pub fn is_worker(pod: &Pod) -> bool {
@@ -36,22 +36,36 @@ fn size_of(pod: &Pod) -> usize {
     pod.kubernetes().map_or(1, |details| details.group_size.max(1).into())
 }
 
+fn has_page(pod: &ObservedPod) -> bool {
+    pod.readings.has_had_page || pod.readings.samples.iter().any(|(_, value)| value.is_ok())
+}
+
 impl Groups {
     pub fn new(pods: Vec<ObservedPod>, signal: &Signal) -> Self {
         let live = pods.iter().filter(|pod| pod.phase == Phase::Live);
         let size = live.map(|pod| size_of(pod)).max().unwrap_or(1) as u32;
-        // Workers share one template, so one with a page shows that the others should have one too.
-        let has_page = |pod: &ObservedPod| {
-            pod.readings.has_had_page || pod.readings.samples.iter().any(|(_, value)| value.is_ok())
-        };
         let are_workers_headless = signal.is_from_pages() && !pods.iter().any(|pod| is_worker(pod) && has_page(pod));
         Self { pods, size, are_workers_headless }
     }
 
+    /// Whether it is a worker with no requests to show. Workers share one template, so one with a page shows that the
+    /// others should answer too, though not all ranks have gauges.
+    pub fn is_headless(&self, pod: &ObservedPod) -> bool {
+        is_worker(pod)
+            && match pod.readings.samples.last() {
+                Some((_, Err(NoSampleReason::Unreachable(_)))) => false,
+                Some((_, Err(NoSampleReason::NoSeries(_)))) => !has_page(pod),
+                _ => self.are_workers_headless,
+            }
+    }
+
     /// The pods that a decision counts, and how many of them make a replica.
     pub fn combine(&self, signal: &Signal, aggregation: Aggregation) -> (Vec<ObservedPod>, u32) {
-        // Each page has a batch of its own, which the learner has to see apart.
-        let keeps_workers = signal.is_learned() && !self.are_workers_headless;
+        // Workers that take requests themselves each have a batch of their own, which the learner has to see apart.
+        let has_server = |pod: &ObservedPod| is_worker(pod) && has_page(pod);
+        let keeps_workers = signal.is_learned()
+            && self.pods.iter().any(has_server)
+            && !self.pods.iter().any(|pod| pod.readings.is_follower);
         let how = match signal {
             Signal::Gpu(_) => aggregation,
             Signal::Engine(EngineMetric::KvCacheUsed | EngineMetric::QueueWaitMs) => Aggregation::Avg,
@@ -61,12 +75,13 @@ impl Groups {
         for Replica { members, .. } in &Replica::all(&self.pods, |pod| pod.group) {
             // A leader that only routes has no GPU, and that is no silence.
             let some_request_gpus = members.iter().any(|member| member.requested_gpus() > 0);
-            let is_counted = |member: &&ObservedPod| {
-                !matches!(signal, Signal::Gpu(_)) || !some_request_gpus || member.requested_gpus() > 0
+            let is_counted = |member: &&ObservedPod| match signal {
+                Signal::Gpu(_) => !some_request_gpus || member.requested_gpus() > 0,
+                _ => !self.is_headless(member),
             };
             let counted: Vec<&ObservedPod> = members.iter().copied().filter(is_counted).collect();
             for pod in members.iter().filter(|pod| keeps_workers || !is_worker(pod)) {
-                let readings = match keeps_workers || self.are_workers_headless {
+                let readings = match keeps_workers || counted.iter().all(|member| member.id == pod.id) {
                     true => pod.readings.clone(),
                     false => with_workers(first_counted(pod, &counted), &counted, how),
                 };
@@ -100,15 +115,24 @@ fn first_counted<'a>(leader: &'a ObservedPod, counted: &[&'a ObservedPod]) -> &'
 
 /// Each of `first`'s samples, with the other workers' of the same time. Without one of those, the group is silent.
 fn with_workers(first: &ObservedPod, members: &[&ObservedPod], how: Aggregation) -> PodReadings {
+    let workers = |at: Moment| {
+        members.iter().filter(move |member| is_worker(member) && member.id != first.id && member.ready.contains(at))
+    };
     let mut readings = first.readings.clone();
     for (at, value) in &mut readings.samples {
         let Ok(own) = *value else { continue };
         let of_worker = |worker: &&ObservedPod| worker.readings.value_at(*at).ok_or_else(|| why_silent(worker, *at));
-        let workers =
-            members.iter().filter(|member| is_worker(member) && member.id != first.id && member.ready.contains(*at));
-        let values: Result<Vec<_>, _> = workers.map(of_worker).collect();
+        let values: Result<Vec<_>, _> = workers(*at).map(of_worker).collect();
         *value = values.map(|values| how.apply(values.into_iter().chain([own])).unwrap_or(own));
     }
+    readings.batch.retain_mut(|sample| {
+        let at = sample.at;
+        (1..).zip(workers(at)).all(|(pods, worker)| {
+            let own = worker.readings.batch.iter().min_by_key(|own| own.at.0.abs_diff(at.0));
+            let own = own.filter(|own| at.since(own.at).max(own.at.since(at)) <= worker.readings.fresh);
+            own.map(|own| sample.add_follower(own, pods)).is_some()
+        })
+    });
     readings
 }
 

@@ -70,7 +70,8 @@ pub struct GatewayKeys {
     /// In the object's own namespace.
     pub service: String,
     pub location: PageLocation,
-    pub model: Option<String>,
+    /// The names under which the gateway counts this workload's requests. Empty if the trigger gives none.
+    pub models: Vec<String>,
     pub series: Option<SeriesSelector>,
 }
 
@@ -91,7 +92,7 @@ impl GatewayKeys {
                 .forbid(model, "gatewaySeries says what to count; put the model into its labels, and remove this")?;
         }
         let location = PageLocation { port, path: None, credentials: entries.get(credentials, values::text)? };
-        Ok(Some(Self { service, location, model: entries.get(model, values::text)?, series }))
+        Ok(Some(Self { service, location, models: entries.get(model, values::names)?.unwrap_or_default(), series }))
     }
 }
 

@@ -19,7 +19,8 @@ pub static NVML: SourceKind = SourceKind {
 pub static PODS: SourceKind = SourceKind {
     name: "pods",
     default_window: DEFAULT_WINDOW,
-    max_sample_age: FRESH,
+    // Of a page that is slow to come.
+    max_sample_age: Duration::from_secs(30),
     measures: Signal::is_from_pages,
     read_keys: |keys| _ = keys.page_location(),
 };

@@ -91,7 +91,8 @@ fn a_headless_worker_is_not_silent_and_one_with_a_page_is_counted() {
     assert_eq!(outcome(set.after(Some(5), |_| None)), (false, 15.0));
     let scaler = &set.scaler.scaler;
     let observation = scaler.observe(&scaler.subscriptions()[0], Duration::from_secs(15)).unwrap();
-    assert!(observation.groups.unwrap().are_workers_headless);
+    let groups = observation.groups.unwrap();
+    assert_eq!(groups.pods.iter().filter(|pod| groups.is_headless(pod)).count(), 6);
 
     assert_eq!(outcome(set.after(Some(5), |_| Some(2))), (false, 27.0));
     assert_eq!(outcome(set.after(Some(5), |pod| (*pod.name != *"chat-1-2").then_some(2))), (true, 49.0));

@@ -275,10 +275,9 @@ impl BatchingEngine {
             latency: Some(LatencyHistograms {
                 first_token: self.first_token.export(with_buckets),
                 between_tokens: self.between_tokens.export(with_buckets),
-                mixes_unstreamed: false,
+                ..LatencyHistograms::default()
             }),
-            durations: None,
-            models: Vec::new(),
+            ..EngineMetrics::default()
         }
     }
 }

@@ -67,7 +67,7 @@ impl FaultyEngine {
             running: Some(if random.u32(..100) == 0 { [f64::NAN, 1e300][random.usize(..2)] } else { work.running }),
             waiting: Some(work.waiting),
             kv_cache: Some(if random.u32(..20) == 0 { ABSURD[random.usize(..ABSURD.len())] } else { work.running }),
-            latency: Some(LatencyHistograms { first_token, between_tokens, mixes_unstreamed: false }),
+            latency: Some(LatencyHistograms { first_token, between_tokens, ..LatencyHistograms::default() }),
             ..EngineMetrics::default()
         };
         self.pages.push_back((now, Ok(metrics)));

@@ -68,7 +68,11 @@ fn counted_gateways(object: &Object) -> impl Iterator<Item = (&str, String, Opti
         .filter(|trigger| trigger.signal.counts_waiting_requests());
     counting.filter_map(|trigger| {
         let gateway = trigger.optional_keys().gateway()?.clone();
-        Some((object.json.namespace(), gateway.service, gateway.model.or(gateway.series.map(|series| series.text))))
+        Some((
+            object.json.namespace(),
+            gateway.service,
+            gateway.models.first().cloned().or(gateway.series.map(|series| series.text)),
+        ))
     })
 }
 

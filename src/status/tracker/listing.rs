@@ -10,7 +10,6 @@ use crate::{
     model::{
         observation::{NoSampleReason, Observation, ObservedPod},
         pod::{Phase, Pod},
-        replica::groups::is_worker,
         scaled_object::{ObjectName, TriggerKey, written_entries},
         trigger::{TriggerRequest, depends_on_environment},
         units::Milli,
@@ -120,7 +119,7 @@ fn load_history(observation: &Observation, window: Duration) -> Vec<Option<f64>>
 
 fn describe_pods(observation: &Observation, window: Duration, gpus_of: impl Fn(&Pod) -> Vec<String>) -> Vec<PodStatus> {
     let now = observation.now;
-    let are_workers_headless = observation.groups.as_ref().is_some_and(|groups| groups.are_workers_headless);
+    let is_headless = |pod: &ObservedPod| observation.groups.as_ref().is_some_and(|groups| groups.is_headless(pod));
     let describe = |(pod, mean): (&ObservedPod, Result<Milli, NoSampleReason>)| {
         let state = match (pod.phase, pod.ready.holds(), &mean) {
             (Phase::Gone, ..) => "gone",
@@ -128,7 +127,7 @@ fn describe_pods(observation: &Observation, window: Duration, gpus_of: impl Fn(&
             _ if pod.trouble().is_some_and(|trouble| trouble.kind.is_gate()) => "queued",
             (_, false, _) => "starting",
             (_, _, Ok(_)) => "measured",
-            _ if are_workers_headless && is_worker(pod) => "headless",
+            _ if is_headless(pod) => "headless",
             (_, _, Err(_)) => "silent",
         };
         let last_good_sample = pod.readings.samples.iter().rfind(|(_, value)| value.is_ok());

@@ -54,6 +54,27 @@ async fn exporter() -> Site {
     .await
 }
 
+#[tokio::test]
+#[ignore = "needs prometheus"]
+async fn a_pods_name_in_two_clusters_is_an_error_until_one_is_chosen() {
+    let page = |load: u32| crate::engines::vllm(load, 0) + ";" + &dcgm("DEV_GPU_UTIL", &load.to_string(), "", load / 4);
+    let (east, west) = (Site::new(&page(4)).await, Site::new(&page(400)).await);
+    let labels = |cluster| json!({"cluster": cluster, "namespace": "ml", "pod": "chat-0"});
+    let prometheus = Prometheus::start(&[(&east, labels("east")), (&west, labels("west"))], &[]);
+    let folders = [(); 2].map(|()| TempDir::new().unwrap());
+    let [unchosen, chosen] = [(0, json!({})), (1, json!({"cluster": "west"}))].map(|(number, labels)| {
+        let server = json!({"name": "shared", "url": prometheus.url(), "labels": labels});
+        Process::start(&mut configured(&folders[number], json!({"servers": [server]})))
+    });
+    let (unchosen, chosen) = (unchosen.keda().await.about("ml", "chat"), chosen.keda().await.about("ml", "chat"));
+    let check = async |metric, value| {
+        let why = "several values of the label cluster; have the operator choose this cluster's with labels";
+        let (unchosen, chosen) = (unchosen.metric(metric), chosen.metric(metric));
+        tokio::join!(unchosen.fails(Code::FailedPrecondition, why), chosen.becomes(value));
+    };
+    tokio::join!(check("requests", 400.0), check("gpu_utilization", 100.0));
+}
+
 /// A scaler that reaches Prometheus through a gateway, with a token and a tenant header.
 struct BehindGateway {
     gateway: Site,

@@ -1,12 +1,20 @@
+mod arrivals;
+mod groups;
+mod quantities;
+
 use super::{page, table, timeline};
 use crate::model::{
+    block::{BlockCutter, WorkloadBlock},
     exposition::{BadPage, Names, Parser, Sample},
     metric::{EngineMetric, EngineMetric::*},
-    observation::NoSampleReason,
+    observation::{NoSampleReason, Observation, ObservedPod, Replicas},
     page::Page,
+    pod::Pod,
     series_selector::SeriesSelector,
     time::Moment,
     trigger::{Trigger, sources},
+    units::Milli,
+    window,
 };
 
 fn parse_with(names: &Names, page: &str) -> Result<Vec<Sample>, BadPage> {
@@ -31,6 +39,32 @@ fn over_time(metric: EngineMetric, texts: &[&str]) -> Vec<Result<f64, NoSampleRe
         .collect()
 }
 
+fn trigger(keys: &[(&str, &str)]) -> Trigger {
+    let metadata = keys.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+    Trigger::parse(&metadata.collect(), &sources::built_in()).unwrap()
+}
+
+const GOAL: &[(&str, &str)] = &[("ttft", "2s")];
+const END: Moment = Moment(15_000);
+
+/// A Ready pod that has shown a page for each of the seconds up to `END`.
+fn observed(trigger: &Trigger, text: impl Fn(f64) -> String) -> ObservedPod {
+    let pages: Vec<_> = (0..=15).map(|second| (Moment(second * 1000), page(&text(second as f64)))).collect();
+    let mut pod = Pod::default();
+    pod.ready.set(true, Moment(-60_000));
+    ObservedPod { record: pod.into(), readings: timeline::PageQuery::of(trigger).unwrap().readings(&pages, END) }
+}
+
+/// The mean of those seconds.
+fn load(metric: &str, text: impl Fn(f64) -> String) -> Result<f64, NoSampleReason> {
+    let trigger = trigger(&[("metric", metric), ("targetValue", "1")]);
+    window::summarize(&[observed(&trigger, text)], END, trigger.window, None).pods.remove(0).map(Milli::to_f64)
+}
+
+fn block_of(pods: Vec<ObservedPod>) -> Option<WorkloadBlock> {
+    BlockCutter::default().cut(&Observation { pods, ..Observation::of_nothing(END, Replicas::Alone) })
+}
+
 fn latest(metric: EngineMetric, texts: &[&str]) -> Result<f64, NoSampleReason> {
     over_time(metric, texts).pop().unwrap()
 }
@@ -53,7 +87,7 @@ fn every_engine_gives_each_metric_that_it_has() {
         ),
         (
             "sglang:num_running_reqs{tp_rank=\"0\"} 3;sglang:num_running_reqs{tp_rank=\"1\"} 3;sglang:num_queue_reqs 1;\
-          sglang:num_decode_transfer_queue_reqs 1;sglang:num_requests_total $0;sglang:token_usage 0.25;\
+          sglang:num_decode_prealloc_queue_reqs 1;sglang:num_requests_total $0;sglang:token_usage 0.25;\
           sglang:queue_time_seconds_sum $;sglang:queue_time_seconds_count $0",
             all,
         ),
@@ -88,8 +122,12 @@ fn every_engine_gives_each_metric_that_it_has() {
         ),
         (
             "ray_vllm_num_requests_running{WorkerId=\"a\"} 3;ray_vllm_num_requests_waiting 2;ray_vllm_kv_cache_usage_perc 0.25;\
-          ray_vllm_request_success_total $0;ray_vllm_request_queue_time_seconds_sum $;ray_vllm_request_queue_time_seconds_count $0",
-            all,
+          ray_vllm_request_success_total $0;ray_vllm_request_queue_time_seconds_sum $0;ray_vllm_request_queue_time_seconds_count $0",
+            [all[0], all[1], all[2], Some(850.0), all[4]],
+        ),
+        (
+            "nv_inference_pending_request_count 0;nv_inference_request_success $0;vllm:time_to_first_token_seconds_count $",
+            [None, None, all[2], None, None],
         ),
         ("llamacpp:requests_processing 3;llamacpp:requests_deferred 2", [all[0], all[1], None, None, None]),
     ];
@@ -205,7 +243,9 @@ fn a_named_series_adds_up_what_matches() {
         ("jobs{q=~\"a\"}", None),
     ] {
         assert_eq!(
-            page::interpret(&samples, Some(&text.parse().unwrap()), "").ok().and_then(|figures| figures.waiting),
+            page::interpret(&samples, Some(&text.parse().unwrap()), "")
+                .ok()
+                .and_then(|figures| figures.waiting.xor(figures.requests)),
             sum,
             "{text}"
         );
@@ -266,8 +306,7 @@ fn through_triton(keys: &[(&str, &str)], models: &[(&str, u64)], more: &str) -> 
         });
         (Moment(second as i64 * 1000), page(&(lines.collect::<String>() + more)))
     };
-    let metadata = keys.iter().chain(&[("targetValue", "1")]).map(|(key, value)| (key.to_string(), value.to_string()));
-    let trigger = Trigger::parse(&metadata.collect(), &sources::built_in()).unwrap();
+    let trigger = trigger(&[keys, &[("targetValue", "1")]].concat());
     let mut readings = timeline::PageQuery::of(&trigger).unwrap().readings(&[page_at(0), page_at(1)], Moment(1000));
     readings.samples.pop().unwrap().1.map(|value| value.to_f64())
 }

@@ -83,6 +83,16 @@ fn a_nearly_idle_workload_is_not_told_to_add_nodes() {
 }
 
 #[test]
+fn a_higher_maximum_is_not_advised_while_pods_find_no_node() {
+    let workload = Workload::new(6, json!({"metric": "requests", "targetValue": "24"}), json!({"maxReplicaCount": 6}));
+    unschedulable(&workload);
+    workload.play(70, 100);
+    let conditions = workload.status().conditions;
+    assert_eq!(Vec::from_iter(conditions.iter().map(|own| &*own.r#type)), ["ShortOfGPUs", "AtMaximum"]);
+    assert_eq!(conditions[0].fix, conditions[1].fix);
+}
+
+#[test]
 fn a_shortage_and_the_goal_that_it_spoils_have_one_fix() {
     let workload = short(Value::Null, 100, unschedulable);
     let missed = LatencyStatus { met_percent: Some(40.0), being_missed: true, ..LatencyStatus::default() };

@@ -44,6 +44,9 @@ pub fn at_maximum(evidence: &Evidence<'_>) -> Option<Finding> {
     // A percentage stops at 100, however much more work there is.
     let or_more = if trigger.signal.is_percent() { " or more" } else { "" };
     let cause = format!("the load needs {wanted} replicas{or_more}, and maxReplicaCount is {maximum}");
-    let fix = format!("raise maxReplicaCount to {wanted}, or send the workload less work");
+    let fix = match evidence.shortage().filter(|shortage| !shortage.is_harmless) {
+        Some(shortage) => shortage.fix,
+        None => format!("raise maxReplicaCount to {wanted}, or send the workload less work"),
+    };
     Some(Finding::warning(cause, fix).only_after(AT_MAXIMUM_GRACE, "LoadAboveMaximum"))
 }

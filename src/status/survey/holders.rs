@@ -68,14 +68,16 @@ impl Holders {
         workload.conditions.iter().any(|condition| condition.fix.contains(HOLDERS))
     }
 
-    pub fn name_in(&self, workload: &mut TriggerStatus) {
+    /// `target` is the name of the workload's own pods' owner, which is left out.
+    pub fn name_in(&self, workload: &mut TriggerStatus, target: &str) {
         let describe = |holder: &Holder| {
             let class = holder.priority_class.as_ref().map(|class| format!(", priority {class}")).unwrap_or_default();
             format!("{}/{} ({}{class})", holder.namespace, holder.name, counted(holder.gpus, "GPU"))
         };
-        let seen = some_of(&self.workloads.iter().map(describe).collect::<Vec<_>>());
+        let others = self.workloads.iter().filter(|own| own.namespace != workload.namespace || own.name != target);
+        let seen = some_of(&others.map(describe).collect::<Vec<_>>());
         let names = match (seen.is_empty(), &self.unseen) {
-            (true, None) => "other pods, though none holds one now".into(),
+            (true, None) => "other workloads, though none holds one now".into(),
             (true, Some(unseen)) => unseen.clone(),
             (false, None) => seen,
             (false, Some(unseen)) => format!("{seen} or by {unseen}"),

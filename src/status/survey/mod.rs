@@ -84,7 +84,10 @@ impl Survey {
         let namespaces: BTreeSet<_> = short.map(|workload| &*workload.namespace).collect();
         let holders = if namespaces.is_empty() { None } else { session.holders(namespaces).await };
         if let Some(holders) = &holders {
-            workloads.values_mut().flatten().for_each(|workload| holders.name_in(workload));
+            for object in objects.iter().flatten() {
+                let own = workloads.get_mut(&object.name()).into_iter().flatten();
+                own.for_each(|workload| holders.name_in(workload, &object.target().name));
+            }
         }
         Self { objects, scalers, reports, missing_rights, holders, workloads }
     }

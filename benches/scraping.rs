@@ -1,20 +1,26 @@
 //! The CPU and memory that `serve` needs to scrape 1,000 vLLM pods, which this process plays: for `requests`, and for a goal.
+//!
+//! `BASELINE` names an earlier build, which is measured too.
 #![allow(clippy::print_stdout, clippy::disallowed_methods)]
 
 mod support;
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
 use axum::{Router, body::Bytes};
+use parking_lot::Mutex;
 use serde_json::json;
 use support::{
     Keda,
     api::Api,
-    process::{Process, free_address, gpu_scaler},
+    process::{Process, command_of, free_address, own_binary},
     wire::ScaledObjectRef,
 };
 use tokio::time::sleep;
@@ -28,30 +34,40 @@ type Metadata = &'static [(&'static str, &'static str)];
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
-    // A busy pod whose counters stand still keeps its replica, so the goal's value is 100 for each.
-    let (requests_cores, requests_mib) = measure(&[("metric", "requests"), ("targetValue", "10")], 30.0).await?;
-    let (goal_cores, goal_mib) = measure(&[("ttft", "2s")], 1000.0).await?;
-    println!(
-        "a goal takes {:.2} times the CPU and {:.2} times the memory",
-        goal_cores / requests_cores,
-        goal_mib / requests_mib
-    );
+    for metadata in [&[("metric", "requests"), ("targetValue", "10")][..], &[("ttft", "2s")]] {
+        let (cores, mib) = measure(&own_binary(), metadata).await?;
+        if let Ok(baseline) = std::env::var("BASELINE") {
+            let (cores_before, mib_before) = measure(&baseline, metadata).await?;
+            println!("{:.2} of the baseline's CPU, and {:.2} of its memory", cores / cores_before, mib / mib_before);
+        }
+    }
     Ok(())
 }
 
-async fn measure(metadata: Metadata, expected: f64) -> Result<(f64, f64)> {
+/// All pods share it, and its counters move ten times a second.
+fn page() -> Bytes {
+    static BEGAN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    static LATEST: Mutex<(f64, Bytes)> = Mutex::new((-1.0, Bytes::new()));
+    let (mut latest, seconds) = (LATEST.lock(), (BEGAN.elapsed().as_secs_f64() * 10.0).floor() / 10.0);
+    if latest.0 != seconds {
+        *latest = (seconds, support::page::vllm_page_after(3, seconds).into());
+    }
+    latest.1.clone()
+}
+
+async fn measure(binary: &str, metadata: Metadata) -> Result<(f64, f64)> {
     let object = |workload: usize| {
         let scaler_metadata = metadata.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         ScaledObjectRef { name: format!("w{workload}"), namespace: "ml".into(), scaler_metadata }
     };
-    let (page, mut api) = (Bytes::from(support::page::vllm_page(3)), Api::default());
+    let mut api = Api::default();
     for workload in 0..WORKLOADS {
         api.add_workload(&object(workload), PODS_EACH);
         for pod in 0..PODS_EACH {
-            let (page, name) = (page.clone(), format!("w{workload}-{pod}"));
+            let name = format!("w{workload}-{pod}");
             let server = Router::new().fallback(async move || {
                 SCRAPES.fetch_add(1, Relaxed);
-                page
+                page()
             });
             let address = support::serve(&format!("127.1.{workload}.{}:0", pod + 1), server).await?;
             let pod = json!({
@@ -63,7 +79,7 @@ async fn measure(metadata: Metadata, expected: f64) -> Result<(f64, f64)> {
         }
     }
     let ((_api, kubeconfig), listen) = (api.start().await?, free_address()?);
-    let mut command = gpu_scaler(&["serve", "--listen", &listen]);
+    let mut command = command_of(binary, &["serve", "--listen", &listen]);
     let scaler = Process::start(command.env("KUBECONFIG", kubeconfig.path()))?;
     let keda = Keda::new(scaler.connect(&listen).await?);
     // Until a whole window has been seen, and the kept pages have reached their number.
@@ -74,7 +90,11 @@ async fn measure(metadata: Metadata, expected: f64) -> Result<(f64, f64)> {
     let asking = async {
         for workload in (0..WORKLOADS).cycle().take(2 * WORKLOADS) {
             let value = support::value(&keda, &object(workload)).await?;
-            ensure!(value.is_some_and(|value| (value - expected).abs() < 0.01), "a wrong answer: {value:?}");
+            // Builds differ in what they make of this load. But none may find no work, or pods that are stuck.
+            ensure!(
+                value.is_some_and(|value| value > 0.0 && value < 150.0 * PODS_EACH as f64),
+                "a wrong answer: {value:?}"
+            );
             sleep(Duration::from_secs(15) / WORKLOADS as u32).await;
         }
         Ok(())
@@ -82,6 +102,6 @@ async fn measure(metadata: Metadata, expected: f64) -> Result<(f64, f64)> {
     let cores = scaler.cores_during(asking).await?;
     let rate = (SCRAPES.load(Relaxed) - scrapes) as f64 / began.elapsed().as_secs_f64();
     let mib = scaler.mib("VmHWM")?;
-    println!("{metadata:?}: {rate:.0} scrapes a second of {} bytes each: {cores:.3} cores, {mib:.0} MiB", page.len());
+    println!("{metadata:?}: {rate:.0} scrapes a second of {} bytes each: {cores:.3} cores, {mib:.0} MiB", page().len());
     Ok((cores, mib))
 }

@@ -3,6 +3,12 @@
 use std::fmt::Write;
 
 pub fn vllm_page(running: u32) -> String {
+    vllm_page_after(running, 0.0)
+}
+
+/// After this many more seconds, in each of which every running request has made 30 tokens.
+pub fn vllm_page_after(running: u32, seconds: f64) -> String {
+    let decoding = f64::from(running) * seconds;
     let labels = "engine=\"0\",model_name=\"meta-llama/Llama-3.1-8B-Instruct\"";
     let mut page = String::new();
     let mut family = |name: &str, kind: &str, lines: &[(String, String, f64)]| {
@@ -27,12 +33,16 @@ pub fn vllm_page(running: u32) -> String {
     let read =
         ["request_queue_time", "time_to_first_token", "inter_token_latency"].map(|name| format!("vllm:{name}_seconds"));
     for name in histograms.chain(read) {
+        let (count, sum) = match name.contains("inter_token") {
+            true => (27360.0 + 30.0 * decoding, 812.25 + decoding),
+            false => (27360.0 + 0.3 * decoding, 812.25 + 0.03 * decoding),
+        };
         let bounds = (1..22).map(|bound| format!("{bound}.5")).chain(["+Inf".into()]);
-        let buckets = bounds.map(|bound| ("_bucket".into(), format!(",le=\"{bound}\""), 27360.0));
+        let buckets = bounds.map(|bound| ("_bucket".into(), format!(",le=\"{bound}\""), count));
         family(
             &name,
             "histogram",
-            &buckets.chain([one("_count", 27360.0), one("_sum", 812.25), one("_created", 1.76e9)]).collect::<Vec<_>>(),
+            &buckets.chain([one("_count", count), one("_sum", sum), one("_created", 1.76e9)]).collect::<Vec<_>>(),
         );
     }
     page

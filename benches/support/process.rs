@@ -20,8 +20,17 @@ pub fn free_address() -> Result<String> {
     Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string())
 }
 
+/// The one that Cargo has built, unless `GPU_SCALER` names another.
+pub fn own_binary() -> String {
+    std::env::var("GPU_SCALER").unwrap_or(env!("CARGO_BIN_EXE_gpu-scaler").into())
+}
+
 pub fn gpu_scaler(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_gpu-scaler"));
+    command_of(&own_binary(), args)
+}
+
+pub fn command_of(binary: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(binary);
     command.args(args).env_clear().env("GPU_SCALER_LOG_LEVEL", "error");
     command.envs(["AGENT", "HTTP"].map(|port| (format!("GPU_SCALER_{port}_LISTEN"), "127.0.0.1:0")));
     command

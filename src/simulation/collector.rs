@@ -108,11 +108,17 @@ impl Collector {
             let is_urgent =
                 |page: &Page| replica.phase == Phase::Terminating || page.as_ref().is_ok_and(EngineMetrics::has_queue);
             let period = if record.pages.back().is_none_or(|(_, page)| is_urgent(page)) { STEP } else { page_period };
-            let period = scrape_interval.unwrap_or(period);
-            if replica.phase != Phase::Gone && !is_out && replica.is_ready(now) && is_due(Some(period), record.offset) {
+            let is_page_due = match scrape_interval {
+                Some(_) => is_due(scrape_interval, record.offset),
+                None => now.since(Moment(0)).as_millis() % period.as_millis() < STEP.as_millis(),
+            };
+            if replica.phase != Phase::Gone && !is_out && replica.is_ready(now) && is_page_due {
                 let with_buckets = match scrape_interval {
                     Some(_) => reads_buckets,
-                    None => period * 2 > bucket_period || second % bucket_period.as_secs() < period.as_secs(),
+                    None => {
+                        period * 2 > bucket_period
+                            || second % bucket_period.as_secs() < period.as_secs_f64().ceil() as u64
+                    }
                 };
                 let durations = (with_buckets && fleet.shutdown.is_some()).then(|| replica.engine.durations().into());
                 let page = EngineMetrics { durations, ..replica.engine.page(with_buckets && reads_buckets) };

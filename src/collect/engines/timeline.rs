@@ -10,7 +10,7 @@ use super::{
     waits,
 };
 use crate::model::{
-    block::BatchSample,
+    block::{BLOCK, BatchSample},
     drain::InFlight,
     metric::{EngineMetric, Metric},
     observation::{NoSampleReason, PodReadings, Queue, Samples},
@@ -21,10 +21,11 @@ use crate::model::{
     units::Milli,
 };
 
-/// With longer between two pages, the server would have closed the connection.
-const MAX_PERIOD: Duration = Duration::from_secs(4);
-/// A mean of gauges needs many readings in a window.
+/// It divides a block, so that blocks are of one length. At a third, the server would have closed the connection.
+const MAX_PERIOD: Duration = Duration::from_millis(BLOCK.as_millis() as u64 / 4);
+/// A mean of gauges needs many readings in a window. A goal rests on sums that the engine keeps itself.
 const GAUGE_READINGS: u32 = 15;
+const GOAL_READINGS: u32 = 3;
 
 pub type Dated<'a> = (Moment, &'a Page);
 
@@ -63,7 +64,7 @@ impl PageQuery {
         let period = match trigger.has_gateway() {
             // What a gateway holds is told from what the engines have in the same second.
             true => STEP,
-            false => (trigger.window / GAUGE_READINGS).clamp(STEP, MAX_PERIOD),
+            false => (trigger.window / if is_goal { GOAL_READINGS } else { GAUGE_READINGS }).clamp(STEP, MAX_PERIOD),
         };
         Some(Self {
             period,

@@ -5,7 +5,10 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 use futures::future::join_all;
 use http::StatusCode;
 use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, timeout},
+};
 
 use super::{PageReader, endpoints::Candidates, other_ranks::OtherRanks};
 use crate::{
@@ -21,6 +24,8 @@ const SEARCH_PAUSE: Duration = Duration::from_secs(5);
 /// A pod that has shown no page in this many searches probably has none, as a headless worker. It is searched less often.
 const EAGER_SEARCHES: u32 = 12;
 const LONG_SEARCH_PAUSE: Duration = Duration::from_secs(30);
+/// While a page is known, a search holds up its next reading. So any other port gets only this long.
+const DETOUR_TIME: Duration = Duration::from_secs(2);
 const FAILURES_UNTIL_SEARCH: u32 = 3;
 
 /// A port and a path.
@@ -103,7 +108,10 @@ impl Finder {
         let search = async |(port, paths): &(u16, Vec<String>)| {
             let mut attempts = Vec::new();
             for path in paths {
-                let outcome = fetch(*port, path).await;
+                let outcome = match self.found.as_ref().is_some_and(|(known, _)| known != port) {
+                    true => timeout(DETOUR_TIME, fetch(*port, path)).await.unwrap_or(Err(Failure::Refused)),
+                    false => fetch(*port, path).await,
+                };
                 let last = good(&outcome) || !matches!(outcome, Ok(_) | Err(Failure::Status(_) | Failure::Unusable(_)));
                 attempts.push((*port, path.clone(), outcome));
                 if last {

@@ -145,7 +145,7 @@ async fn period(keys: &[(&str, &str)], delay: Duration, page: String) -> f64 {
 
 #[tokio::test]
 async fn the_period_follows_the_trigger_the_queue_and_the_cost_of_the_page() {
-    let goal = &[("ttft", "2s"), ("window", "1m")];
+    let goal = &[("ttft", "2s")];
     let (quiet, queued, costly) = tokio::join!(
         period(goal, Duration::ZERO, vllm(0, 8, 0)),
         period(goal, Duration::ZERO, vllm(0, 8, 20)),

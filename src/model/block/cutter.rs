@@ -36,6 +36,10 @@ impl BlockCutter {
             // A pod that has only just become Ready has taken over next to no work.
             let was_due = observation.now.since(ready_since) > pod.readings.fresh + BLOCK;
             unread += u32::from(was_due);
+            // Apart from its leader, as under a `podSelector`, it shows requests and no tokens, as if it were hung.
+            if pod.readings.is_follower {
+                continue;
+            }
             let samples = &pod.readings.batch[pod.readings.batch.partition_point(|sample| sample.at < ready_since)..];
             let remembered = before.remove(&pod.id).filter(|cutter| cutter.start.at >= ready_since);
             let begun = || Some(PodCutter { start: samples.first()?.clone(), last: None });

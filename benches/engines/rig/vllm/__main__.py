@@ -5,8 +5,9 @@ import dataclasses
 import gc
 import json
 
-from ..cli import add_run_flags, add_table_flags, parse, scaler_options, setting
+from ..cli import add_run_flags, add_scaler_flags, add_table_flags, parse, scaler_options, setting
 from .capacity import capacity
+from .check import print_check
 from .fleet import Fleet
 from .loop import play_scaler
 from .scenarios import SCENARIOS, Scenario
@@ -49,6 +50,10 @@ def main() -> None:
     run.add_argument("settings", nargs="*", type=setting, metavar="KEY=VALUE", help=", ".join(fields))
     add_run_flags(run)
     run.add_argument("--real-time", action="store_true", help="leave the scaler on the machine's own clock")
+
+    check = commands.add_parser("check", help="compare what the scaler reads from a page with the scheduler's state")
+    check.set_defaults(command=print_check, settings=[])
+    add_scaler_flags(check)
 
     schedulers = {"quick": "use a model of vLLM's scheduler", "every-step": "let no step skip vLLM's scheduler"}
     for command in (table, run):

@@ -91,3 +91,12 @@ fn a_worker_that_cannot_be_reached_silences_its_group() {
     assert_eq!(with_worker(NoSampleReason::Fault("nothing listens".into())), (true, true));
     assert_eq!(with_worker(NoSampleReason::Unreachable("no answer".into())), (false, false));
 }
+
+#[test]
+fn a_worker_that_is_read_apart_from_its_leader_is_unread_and_not_hung() {
+    let trigger = trigger(GOAL);
+    let mut worker = observed(&trigger, |_| gauges(r#"pp_rank="1""#, 16, 0));
+    std::sync::Arc::make_mut(&mut worker.record).id = "worker".into();
+    let block = block_of(vec![observed(&trigger, leader("", 0)), worker]).unwrap();
+    assert_eq!((block.replicas.len(), block.unread_replicas), (1, 1.0));
+}

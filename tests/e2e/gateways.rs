@@ -44,6 +44,10 @@ async fn apply_example(space: &Space, scaler: &Process, file: &str) -> Vec<Keda>
     let objects = documents(&fs::read_to_string(in_project("deploy/examples").join(file)).unwrap());
     for mut object in objects.into_iter().filter(|object| object["kind"] == "ScaledObject") {
         object["metadata"]["namespace"] = space.name.as_str().into();
+        // Dynamo's operator is not installed here.
+        if object["spec"]["scaleTargetRef"]["kind"] == "DynamoGraphDeploymentScalingAdapter" {
+            object["spec"]["scaleTargetRef"] = json!({"name": "chat"});
+        }
         object["spec"]["triggers"][0]["metadata"]["window"] = "1s".into();
         space.admin.apply(&object).await;
         let mut keda =

@@ -1,5 +1,4 @@
-# Each pool has a ScaledObject of its own. Neither pool's page can support ttft. Only one pool names the gateway, so
-# that a held request is counted once.
+# Each pool has a ScaledObject of its own, and the goal that its own replicas decide.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -17,7 +16,6 @@ spec:
         gateway: pools-epp
         gatewayModel: chat
 ---
-# A prefill pod's GPU is busy only while it reads a prompt, so here utilization does follow the load.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -31,5 +29,6 @@ spec:
     - type: external-push
       metadata:
         scalerAddress: gpu-scaler.keda:6000
-        metric: gpu_utilization
-        targetValue: "60"
+        ttft: 2s
+        gateway: pools-epp
+        gatewayModel: chat

@@ -58,6 +58,9 @@ fn capacity(batching: &BatchingStatus) -> String {
             false => "not known until one has served requests".into(),
         };
     };
+    if let Some(tokens) = batching.prompt_tokens_per_second_per_replica {
+        return format!("takes about {rate:.1} such requests a second; it has read {tokens:.0} prompt tokens a second");
+    }
     let how = match batching.confidence {
         Confidence::Learning => "a cautious first figure",
         Confidence::Rough => "from a few batches of different sizes",
@@ -109,6 +112,7 @@ pub fn table_cells(workload: &TriggerStatus) -> Option<[String; 5]> {
     let model = match batching.confidence {
         _ if goal.latencies.iter().any(|latency| latency.out_of_reach.is_some()) => "out of reach",
         _ if batching.hardly_decodes => "no decoding",
+        _ if batching.prompt_tokens_per_second_per_replica.is_some() => "prompts only",
         Confidence::Learning => "learning",
         Confidence::Rough => "rough",
         Confidence::Sure if may_have_lower_limit(&batching) => "no limit seen",

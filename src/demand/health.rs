@@ -35,17 +35,23 @@ pub struct Health(BTreeMap<Arc<str>, f64>);
 
 impl Health {
     /// `replicas` has each block with its fullness. Returns each one's fault, and the pods in which it has lasted.
-    pub fn check(&mut self, replicas: &[(&ReplicaBlock, f64)]) -> (Vec<Option<Fault>>, Vec<StuckPod>) {
-        let tokens = |block: &ReplicaBlock| block.gaps.count / block.seconds;
+    pub fn check(
+        &mut self,
+        replicas: &[(&ReplicaBlock, f64)],
+        reads_prompts: bool,
+    ) -> (Vec<Option<Fault>>, Vec<StuckPod>) {
+        let tokens = |block: &ReplicaBlock| {
+            block.prompt_tokens.filter(|_| reads_prompts).unwrap_or(block.gaps.count) / block.seconds
+        };
         // A nearly empty replica's fullness is too rough to divide by.
         let credit = |fullness: f64| fullness.clamp(1.0 / SLOW_FACTOR, 1.0);
         let mut totals: BTreeMap<&str, (f64, f64)> = BTreeMap::new();
-        for (block, fullness) in replicas.iter().filter(|(block, _)| block.gaps.count > 0.0) {
+        for (block, fullness) in replicas.iter().filter(|(block, _)| tokens(block) > 0.0) {
             let (all_tokens, all_fullness) = totals.entry(&block.template).or_default();
             (*all_tokens, *all_fullness) = (*all_tokens + tokens(block), *all_fullness + credit(*fullness));
         }
         let fault = |(block, fullness): &(&ReplicaBlock, f64)| {
-            if block.gaps.count == 0.0 {
+            if tokens(block) == 0.0 {
                 let has_requests = block.running.least + block.waiting.least > 0.0;
                 return (has_requests && block.first_tokens.count == 0.0).then_some(Fault::Hung);
             }

@@ -1,6 +1,6 @@
 //! What was late in one block.
 
-use super::{Attainment, Fault, traffic::Traffic};
+use super::{Attainment, Fault, pools::Role, traffic::Traffic};
 use crate::model::{
     block::{BLOCK, ReplicaBlock, WorkloadBlock},
     goal::LatencyKind,
@@ -23,10 +23,12 @@ impl BlockLateness {
             let count = |fits| Attainment::count(with(fits).map(|own| (own.gaps.clone(), own.had_queue())), 0.0, goal);
             return Self { seen: count(|_| true), by_load: count(Option::is_none) };
         }
+        // A wait for the step in front is in no gauge.
+        let had_queue = |own: &ReplicaBlock| own.had_queue() || traffic.role == Role::Prompts && own.prefilling() > 1.0;
         let count = |fits, wait: f64, lost| {
             let delayed = |own: &ReplicaBlock| match wait > 0.0 {
                 true => (own.first_tokens.delayed(wait), true),
-                false => (own.first_tokens.clone(), own.had_queue()),
+                false => (own.first_tokens.clone(), had_queue(own)),
             };
             Attainment::count(with(fits).map(delayed), lost, goal)
         };
@@ -40,7 +42,8 @@ impl BlockLateness {
         };
         // A gateway may record a first token only when the request ends, so its histogram says nothing of this block's load.
         let (wait, refused) = if traffic.is_full() { (wait, refused) } else { (0.0, 0.0) };
-        let by_load = count(Option::is_none, wait, refused);
+        let by_load =
+            if traffic.waits_for_decode { Attainment::default() } else { count(Option::is_none, wait, refused) };
         Self { seen: seen.with_unqueued_of(&by_load), by_load }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::traffic::FULL;
+use crate::model::block::BLOCK;
 
 /// Pressures go from empty to full in equal steps, and then by each doubling of the backlog's seconds.
 pub const LOAD_STEPS: usize = 25;
@@ -52,6 +53,13 @@ impl Pressure {
             }
         }
     }
+}
+
+/// For replicas with no batch to wait for: the batch limit at which as many would be expected to be late. The tail of
+/// a queue's wait falls with its spare share, times the requests that it serves within `patience`.
+pub fn equivalent_batch(requests_per_second: f64, patience: Duration) -> f64 {
+    let batch = (requests_per_second * patience.as_secs_f64() / FALL_WITH_ROOM).powi(2);
+    batch.min(requests_per_second * BLOCK.as_secs_f64()).max(1.0)
 }
 
 /// Fading counts for each pressure. They are a part of the stored report.

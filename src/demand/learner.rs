@@ -71,7 +71,7 @@ impl Learner {
             self.history.clear();
             self.step_down = None;
         }
-        let traffic = self.meter.measure(block, settings.most_running);
+        let traffic = self.meter.measure(block, settings);
         let (replica, per_request) = (self.meter.capacity(), self.meter.seconds_per_request().unwrap_or_default());
         // What was measured before a limit was found is in other units.
         if traffic.has_found_limit {

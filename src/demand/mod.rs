@@ -11,6 +11,8 @@ mod health;
 mod lateness;
 mod lateness_curve;
 mod learner;
+mod pools;
+mod prompts;
 mod replica;
 mod shadow;
 mod stored;
@@ -80,6 +82,9 @@ pub struct Capacity {
     pub idle_gap: Option<f64>,
     /// From 0 to 1: how much of that figure, near the present batch, is measured and not assumed.
     pub confidence: f64,
+    /// For a goal on work that only reads prompts.
+    pub prompt_tokens_per_second: Option<f64>,
+    /// Neither gaps nor prompt tokens tell how full a replica is.
     pub hardly_decodes: bool,
 }
 

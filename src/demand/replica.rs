@@ -7,6 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::prompts::PromptModel;
 use crate::model::block::ReplicaBlock;
 
 /// vLLM's default on today's GPUs.
@@ -31,6 +32,7 @@ pub struct ReplicaModel {
     /// The batch at which a queue has formed.
     pub seen_limit: Option<f64>,
     pub largest_batch: f64,
+    pub prompts: PromptModel,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -124,6 +126,15 @@ impl ReplicaModel {
         self.fixed_parts[..=doubling(batch)].iter().fold(gap * ASSUMED_FIXED_SHARE, refine).clamp(0.0, gap)
     }
 
+    /// The mean batch at which the block's requests would begin to have gaps of `goal` seconds, unless even one alone
+    /// has. Chance moves a batch by its square root. The slope is known only nearby, so it is followed down to half.
+    pub fn batch_with_gap(&self, block: &ReplicaBlock, goal: f64) -> Option<f64> {
+        let (batch, gap) = (block.batch(), block.gap().filter(|_| self.idle_gap().is_none_or(|idle| idle < goal))?);
+        let fixed = self.fixed_part(batch, gap);
+        let at_goal = batch * ((goal - fixed) / (gap - fixed)).max(0.5);
+        Some((at_goal.sqrt() * (at_goal.sqrt() - 1.0)).max(1.0))
+    }
+
     pub fn idle_gap(&self) -> Option<f64> {
         self.fixed_parts
             .iter()
@@ -178,6 +189,7 @@ impl ReplicaModel {
     /// old limit until a larger batch runs or a queue stands at a smaller one.
     pub fn reset_for_new_template(&mut self) {
         self.fixed_parts.iter_mut().for_each(|part| part.evidence = part.evidence.min(PRIOR_EVIDENCE / 2.0));
+        self.prompts = PromptModel::default();
     }
 }
 

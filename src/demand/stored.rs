@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Attainment, Demand, Headroom, Learner,
     backtest::{Backtest, BacktestSums},
+    prompts::PromptModel,
     replica::{DOUBLINGS, FixedPart, MAX_EVIDENCE, ReplicaModel},
 };
 use crate::model::{goal::Goal, units::Milli};
@@ -15,6 +16,7 @@ use crate::model::{goal::Goal, units::Milli};
 /// No engine is outside these.
 const MAX_GAP: f64 = 10.0;
 const MAX_BATCH: f64 = 16_384.0;
+const MAX_PROMPT_SPEED: f64 = 1e8;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -36,6 +38,8 @@ pub struct StoredReplica {
     /// The batch at which a queue has formed, and the largest.
     full_batch: Option<f64>,
     largest_batch: f64,
+    prompt_tokens_per_second: Option<f64>,
+    prompts_load_tested: bool,
 }
 
 /// What holds only for the goal that is named here.
@@ -68,6 +72,8 @@ impl Learner {
             evidence: model.fixed_parts.iter().map(|part| part.evidence).sum(),
             full_batch: model.seen_limit,
             largest_batch: model.largest_batch,
+            prompt_tokens_per_second: model.prompts.speed,
+            prompts_load_tested: model.prompts.is_load_tested,
         };
         let goal = goal.map(|goal| StoredGoal {
             ttft_seconds: seconds(goal)[0],
@@ -118,11 +124,13 @@ impl StoredReplica {
         let is_possible = parts.iter().all(|part| part.seconds.abs() <= MAX_GAP && part.evidence >= 0.0)
             && self.idle_gap_seconds.is_none_or(|gap| gap > 0.0)
             && self.full_batch.is_none_or(|batch| (1.0..=MAX_BATCH).contains(&batch))
+            && self.prompt_tokens_per_second.is_none_or(|speed| (1.0..=MAX_PROMPT_SPEED).contains(&speed))
             && (0.0..=MAX_BATCH).contains(&self.largest_batch);
         is_possible.then(|| ReplicaModel {
             fixed_parts: parts.map(|part| FixedPart { evidence: part.evidence.min(MAX_EVIDENCE), ..part }),
             seen_limit: self.full_batch,
             largest_batch: self.largest_batch,
+            prompts: PromptModel::new(self.prompt_tokens_per_second, self.prompts_load_tested),
         })
     }
 }

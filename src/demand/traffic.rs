@@ -3,12 +3,17 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Capacity,
+    BatchLimit, Capacity, Settings,
     health::{Fault, Health, StuckPod},
+    lateness_curve::equivalent_batch,
+    pools::Role,
     replica::ReplicaModel,
     work::Work,
 };
-use crate::model::block::{BLOCK, ReplicaBlock, WorkloadBlock};
+use crate::model::{
+    block::{BLOCK, ReplicaBlock, WorkloadBlock},
+    goal::Goal,
+};
 
 /// Replicas that are this full have no room for what waits.
 pub(super) const FULL: f64 = 0.8;
@@ -29,6 +34,9 @@ pub struct TrafficMeter {
     rates: Option<[f64; 2]>,
     declared_limit: Option<f64>,
     last_seen_limit: Option<f64>,
+    goal: Option<Goal>,
+    /// Only a goal tells roles apart.
+    role: Role,
 }
 
 /// One block of the whole workload. Amounts of work are in full replicas.
@@ -48,6 +56,9 @@ pub struct Traffic {
     pub is_saturated: bool,
     /// A queue has just shown a batch limit far below the one that was taken for granted.
     pub has_found_limit: bool,
+    pub role: Role,
+    /// This is a prefill pool, and its decode pool holds it up.
+    pub waits_for_decode: bool,
     /// Each replica's, in the order of the block's.
     pub faults: Vec<Option<Fault>>,
     pub stuck: Vec<StuckPod>,
@@ -60,10 +71,22 @@ impl Traffic {
 }
 
 impl TrafficMeter {
+    pub fn measure(&mut self, block: &WorkloadBlock, settings: &Settings) -> Traffic {
+        self.goal = settings.goal;
+        self.role = self.goal.map_or(Role::Both, |_| Role::of(self.work, &block.replicas));
+        let (role, own_part) = (self.role, self.role.own_part(block));
+        let waits_for_decode = block.replicas.iter().any(|replica| role.waits_for_decode(replica));
+        Traffic { role, waits_for_decode, ..self.add_up(&own_part, settings.most_running) }
+    }
+
+    fn reads_prompts(&self) -> bool {
+        self.role == Role::Prompts
+    }
+
     /// With `most_running`, a replica is full at that many requests, if its own limit is not lower.
-    pub fn measure(&mut self, block: &WorkloadBlock, most_running: Option<f64>) -> Traffic {
+    fn add_up(&mut self, block: &WorkloadBlock, most_running: Option<f64>) -> Traffic {
         let at_first: Vec<_> = block.replicas.iter().map(|own| (own, self.fullness(own, most_running, None))).collect();
-        let (faults, stuck) = self.health.check(&at_first);
+        let (faults, stuck) = self.health.check(&at_first, self.reads_prompts());
         let healthy: Vec<_> =
             block.replicas.iter().zip(&faults).filter(|(_, fault)| fault.is_none()).map(|(own, _)| own).collect();
         let (held_before, growth_before) = self.gateway.unwrap_or((block.gateway.held, 0.0));
@@ -72,7 +95,7 @@ impl TrafficMeter {
 
         let limit_before = self.model.seen_limit.or(self.last_seen_limit).unwrap_or(self.capacity().limit.requests);
         let evidence = self.learn(block, &healthy);
-        if held_growth > 0.0 {
+        if held_growth > 0.0 && !self.reads_prompts() {
             self.model.learn_gateway_limit(&healthy, growth_before > 0.0);
         }
         let has_found_limit = self.model.seen_limit.is_some_and(|limit| limit < limit_before / 2.0);
@@ -126,6 +149,12 @@ impl TrafficMeter {
     }
 
     fn fullness(&self, replica: &ReplicaBlock, most_running: Option<f64>, most_places: Option<f64>) -> f64 {
+        if self.reads_prompts() {
+            return self.model.prompts.fullness(replica);
+        }
+        // No prompt lengthens a decode pod's steps, so all its gaps are late from one batch on. There it is full.
+        let itl = self.goal.and_then(|goal| goal.itl).filter(|_| self.role == Role::Decode);
+        let most_running = most_running.or_else(|| self.model.batch_with_gap(replica, itl?.as_secs_f64()));
         let cache = (replica.kv_cache.mean > 0.0).then(|| replica.running.mean / replica.kv_cache.mean);
         let places = self.model.limit(replica.declared_batch_limit, cache).requests;
         let ceiling = most_running.map_or(1.0, |most| (places / most).max(1.0));
@@ -139,8 +168,10 @@ impl TrafficMeter {
         let newest = self.templates.last().cloned();
         self.templates.retain(|template| block.replicas.iter().any(|replica| replica.template == *template));
         // A canary that gets next to no traffic tells nothing of its model.
-        let mean_batch = healthy.iter().map(|own| own.batch()).sum::<f64>() / healthy.len() as f64;
-        let serving = || healthy.iter().filter(|own| own.batch() > mean_batch / 4.0);
+        let reads_prompts = self.reads_prompts();
+        let load = |own: &ReplicaBlock| if reads_prompts { own.first_tokens.count / own.seconds } else { own.batch() };
+        let mean_load = healthy.iter().map(|own| load(own)).sum::<f64>() / healthy.len() as f64;
+        let serving = || healthy.iter().filter(|own| load(own) > mean_load / 4.0);
         for replica in serving() {
             if !self.templates.contains(&replica.template) {
                 self.templates.push(replica.template.clone());
@@ -162,6 +193,7 @@ impl TrafficMeter {
         }
         let evidence: Vec<_> = healthy.iter().copied().filter(|replica| is_evidence(replica)).collect();
         evidence.iter().for_each(|replica| self.model.learn_step_time(replica, self.previous.get(&replica.pod)));
+        evidence.iter().filter(|_| reads_prompts).for_each(|replica| self.model.prompts.learn(replica));
         self.previous = healthy.iter().map(|replica| (replica.pod.clone(), (*replica).clone())).collect();
         evidence
     }
@@ -172,6 +204,7 @@ impl TrafficMeter {
         let mut work = Work::default();
         for replica in evidence {
             let [own, cautious] = [None, Some(next_usual_limit)].map(|most| self.fullness(replica, most_running, most));
+            let cautious = if self.reads_prompts() { self.model.prompts.proven_fullness(replica) } else { cautious };
             work.count(replica, own, cautious);
         }
         if work.seconds_per_request().is_some() {
@@ -196,6 +229,17 @@ impl TrafficMeter {
     }
 
     pub fn capacity(&self) -> Capacity {
+        if self.reads_prompts() {
+            let requests_per_second = self.seconds_per_request().map(f64::recip);
+            let patience = self.goal.and_then(|goal| goal.ttft).unwrap_or(BLOCK);
+            let requests = equivalent_batch(requests_per_second.unwrap_or_default(), patience);
+            return Capacity {
+                requests_per_second,
+                limit: BatchLimit { requests, ..BatchLimit::default() },
+                prompt_tokens_per_second: self.model.prompts.speed,
+                ..Capacity::default()
+            };
+        }
         let (kv_cache_requests, hardly_decodes) = (self.work.kv_cache_requests(), self.work.hardly_decodes());
         Capacity {
             requests_per_second: self.seconds_per_request().filter(|_| !hardly_decodes).map(f64::recip),
@@ -204,6 +248,7 @@ impl TrafficMeter {
             largest_batch: self.model.largest_batch,
             idle_gap: self.model.idle_gap(),
             confidence: self.model.confidence(self.previous.values().map(ReplicaBlock::batch).fold(0.0, f64::max)),
+            prompt_tokens_per_second: None,
             hardly_decodes,
         }
     }

@@ -7,9 +7,11 @@ use crate::model::block::ReplicaBlock;
 
 /// It follows a change of sizes in about this time, or over this many requests where they are few.
 pub const WORK_MEMORY: Duration = Duration::from_secs(60);
-const MIN_REQUESTS: f64 = 30.0;
+pub const MIN_REQUESTS: f64 = 30.0;
 /// With fewer gaps than this for each request, decoding is too small a part of the work to measure it by.
 const MIN_GAPS_PER_REQUEST: f64 = 3.0;
+/// A decode pod computes at most a prompt's last token again. This leaves room for a block's edges.
+const DECODE_PROMPT_TOKENS: f64 = 2.0;
 /// A load test is of a few minutes, and has their chance in it.
 const BOUND_MARGIN: f64 = 1.1;
 
@@ -22,6 +24,10 @@ pub struct Work {
     cautious_replica_seconds: f64,
     requests: f64,
     gaps: f64,
+    prompt_tokens: f64,
+    /// Of the blocks, and what the histograms have of the requests in them.
+    seconds: f64,
+    timed_seconds: f64,
     /// Of the two gauges, times the seconds.
     running: f64,
     kv_cache: f64,
@@ -34,6 +40,9 @@ impl Work {
         // A request's work lies between its first token and its end, so half of each counts.
         self.requests += replica.first_tokens.count - (replica.running.last - replica.running.first) / 2.0;
         self.gaps += replica.gaps.count;
+        self.prompt_tokens += replica.prompt_tokens.unwrap_or(0.0);
+        self.seconds += replica.seconds;
+        self.timed_seconds += replica.first_tokens.seconds + replica.gaps.seconds;
         self.running += replica.running.mean * replica.seconds;
         self.kv_cache += replica.kv_cache.mean * replica.seconds;
     }
@@ -45,6 +54,9 @@ impl Work {
             cautious_replica_seconds: self.cautious_replica_seconds * kept + block.cautious_replica_seconds,
             requests: self.requests * kept + block.requests,
             gaps: self.gaps * kept + block.gaps,
+            prompt_tokens: self.prompt_tokens * kept + block.prompt_tokens,
+            seconds: self.seconds * kept + block.seconds,
+            timed_seconds: self.timed_seconds * kept + block.timed_seconds,
             running: self.running * kept + block.running,
             kv_cache: self.kv_cache * kept + block.kv_cache,
         };
@@ -69,6 +81,15 @@ impl Work {
 
     pub fn hardly_decodes(&self) -> bool {
         self.requests >= 1.0 && self.gaps < MIN_GAPS_PER_REQUEST * self.requests
+    }
+
+    /// Requests that run for far longer than they were timed do decode, and something drops their gaps.
+    pub fn only_reads_prompts(&self) -> bool {
+        self.hardly_decodes() && self.prompt_tokens > 0.0 && self.running <= 2.0 * self.timed_seconds + self.seconds
+    }
+
+    pub fn only_decodes(&self) -> bool {
+        self.requests >= 1.0 && !self.hardly_decodes() && self.prompt_tokens <= DECODE_PROMPT_TOKENS * self.requests
     }
 
     /// The most that the requests of `present` can take, if these were measured on full replicas. Work grows no faster

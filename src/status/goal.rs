@@ -35,6 +35,8 @@ pub struct BatchingStatus {
     pub requests_per_second: Option<f64>,
     /// The mean of the healthy replicas.
     pub full_percent: Option<f64>,
+    /// For a goal on work that only reads prompts.
+    pub prompt_tokens_per_second_per_replica: Option<f64>,
     pub hardly_decodes: bool,
     pub stuck_pods: Vec<StuckPodStatus>,
 }
@@ -146,6 +148,7 @@ pub fn describe_batching(observation: &Observation, demand: &Demand) -> Option<B
         kv_cache_requests: replica.kv_cache_requests,
         requests_per_second: measured.map(|measured| measured.arrivals),
         full_percent: measured.and_then(|measured| Some(measured.fullness? * 100.0)),
+        prompt_tokens_per_second_per_replica: replica.prompt_tokens_per_second.map(f64::round),
         hardly_decodes: replica.hardly_decodes,
         stuck_pods: stuck
             .map(|pod| StuckPodStatus { name: pod.name.to_string(), fault: pod.fault, requests: pod.requests })

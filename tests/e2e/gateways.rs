@@ -17,7 +17,6 @@ use crate::{
         api_server::SHARED,
         ensure, eventually,
         keda::Keda,
-        node::Node,
         objects::{Space, crd, helm},
         pages::Site,
         pki::Authority,
@@ -297,20 +296,26 @@ async fn a_gateway_series_that_one_pod_lacks_is_not_zero() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn of_two_pools_only_the_decode_pool_counts_the_gateways_requests() {
+async fn of_two_pools_only_the_full_one_counts_the_gateways_requests() {
     let space = Space::new(&SHARED).await;
-    let decode = serve(&space, "chat-decode", &[""]).await;
-    decode.iter().for_each(crate::goals::play_vllm);
-    space.deploy("chat-prefill", &["a"]).await;
-    let node = Node::new("a", "gpu GPU-0 util=45");
-    node.allocate(&space.name, "chat-prefill-0", &["GPU-0"]);
-    let (_picker, scaler) = (gateway(&space, "pools-epp", &picker_holding("chat", 200)).await, start(&space, &[]));
-    let _agent = Process::start(&mut node.agent(&scaler.address("--agent-listen").await));
-    let pools = apply_example(&space, &scaler, "prefill-decode.yaml").await;
-    pools[1].becomes(45.0).await;
-    eventually(async || {
-        let status: Value = serde_json::from_str(&scaler.page("/status?name=chat-decode").await.1).unwrap();
-        ensure(status["workloads"][0]["pods"][0]["value"].clone(), |requests| *requests == 208.0)
-    })
-    .await;
+    let mut sites = Vec::new();
+    for role in ["decode", "prefill"] {
+        let site = serve(&space, &format!("chat-{role}"), &[""]).await.remove(0);
+        crate::goals::play_vllm(&site);
+        let mut pod = pod_at(&space, &format!("chat-{role}-0"), &site);
+        pod["metadata"]["labels"]["llm-d.ai/role"] = role.into();
+        space.admin.apply(&pod).await;
+        sites.push(site);
+    }
+    let saturation = |stage, share| format!("llm_d_epp_flow_control_pool_saturation{{stage=\"{stage}\"}} {share}");
+    let page = [picker_holding("chat", 200), saturation("prefill", 1.4), saturation("decode", 0.3)].join("; ");
+    let (_picker, scaler) = (gateway(&space, "pools-epp", &page).await, start(&space, &[]));
+    apply_example(&space, &scaler, "prefill-decode.yaml").await;
+    for (name, expected) in [("chat-prefill", 208.0), ("chat-decode", 8.0)] {
+        eventually(async || {
+            let status: Value = serde_json::from_str(&scaler.page(&format!("/status?name={name}")).await.1).unwrap();
+            ensure(status["workloads"][0]["pods"][0]["value"].clone(), |requests| *requests == expected)
+        })
+        .await;
+    }
 }

@@ -6,7 +6,7 @@ use super::table::{Engine, HistogramNames};
 use crate::model::{
     exposition::Sample,
     histogram::{Bucket, Histogram},
-    page::{LatencyHistograms, MAX_BUCKETS, plausible},
+    page::{EngineMetrics, LatencyHistograms, MAX_BUCKETS, plausible},
 };
 
 /// Parsing buckets costs more than the rest of a page, and lateness is judged over minutes.
@@ -16,12 +16,24 @@ pub const BUCKET_PERIOD: Duration = Duration::from_secs(5);
 pub const SLOW_BUCKET_PERIOD: Duration = Duration::from_secs(30);
 
 /// `None` for a page that should have them by now, and for an engine that never does.
-pub fn read(engine: &Engine, samples: &[Sample], has_counted_none: bool) -> Option<LatencyHistograms> {
+pub fn read(
+    engine: &Engine,
+    samples: &[Sample],
+    figures: &EngineMetrics,
+    has_counted_none: bool,
+) -> Option<LatencyHistograms> {
     let series = engine.latency.as_ref()?;
     let first_of = |names: &[HistogramNames], label| names.iter().find_map(|names| histogram(samples, names, label));
-    let first_token = first_of(series.first_token, series.streaming_label);
+    // A request with one token or none is timed rightly, streamed or not. On a prefill pod, it ends with its first.
+    let decodes =
+        figures.output_tokens.zip(figures.requests).is_none_or(|(tokens, ended)| ended == 0.0 || tokens > ended);
+    let streaming_label = series.streaming_label.filter(|_| decodes);
+    let first_token = match has_role(engine, samples, "prefill") {
+        true => first_of(engine.durations, None),
+        false => first_of(series.first_token, streaming_label),
+    };
     let not_streamed = || {
-        let counts = series.streaming_label.into_iter().flat_map(|label| {
+        let counts = streaming_label.into_iter().flat_map(|label| {
             named(samples, series.first_token[0].count).map(move |sample| (sample.label(label), sample.value))
         });
         counts.filter(|(is_streamed, _)| !is_streamed.eq_ignore_ascii_case("true"))
@@ -33,6 +45,11 @@ pub fn read(engine: &Engine, samples: &[Sample], has_counted_none: bool) -> Opti
         mixes_unstreamed: not_streamed().any(|(label, _)| label.is_empty()),
         unstreamed: not_streamed().fold(0.0, |sum, (_, count)| sum + plausible(count)),
     })
+}
+
+pub fn has_role(engine: &Engine, samples: &[Sample], role: &str) -> bool {
+    let label = engine.latency.as_ref().and_then(|series| series.role_label);
+    label.is_some_and(|label| samples.iter().any(|sample| sample.label(label) == role))
 }
 
 fn named<'a>(samples: &'a [Sample], name: &'a str) -> impl Iterator<Item = &'a Sample> {

@@ -40,7 +40,9 @@ pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
         kv_cache: page.mean(engine.kv_cache).map(|share| if share <= 1.005 { share * 100.0 } else { f64::NAN }),
         requests: engine.requests.iter().find_map(|terms| page.counter(terms)),
         refused: page.counter(engine.refused).unwrap_or(0.0),
-        prompt_tokens: page.counter(engine.prompt_tokens),
+        prompt_tokens: latency::has_role(engine, samples, "decode")
+            .then_some(0.0)
+            .or(page.counter(engine.prompt_tokens)),
         output_tokens: page.counter(engine.output_tokens),
         wait_ms: engine.wait.and_then(|(time, unit, _)| Some(page.counter(&[(time, None)])? * unit)),
         waited: engine.wait.and_then(|(_, _, count)| page.counter(&[(count, None)])),
@@ -56,7 +58,7 @@ pub fn read(samples: &[Sample]) -> Option<EngineMetrics> {
 
     // Many counters first appear with the first request. Once there has been one, an absent counter is unknown.
     let has_counted_none = page.is_follower || figures.running.unwrap_or(0.0) == 0.0 && figures.waiting == Some(0.0);
-    figures.latency = latency::read(engine, samples, has_counted_none);
+    figures.latency = latency::read(engine, samples, &figures, has_counted_none);
     if has_counted_none && figures.requests.is_none_or(|count| count == 0.0) {
         figures.requests = (!engine.requests.is_empty()).then_some(0.0);
         let none_yet = engine.wait.map(|_| 0.0);

@@ -63,6 +63,8 @@ pub struct LatencySeries {
     pub between_tokens: &'static [HistogramNames],
     /// For an engine that records the first token late when a request is not streamed: the label that tells.
     pub streaming_label: Option<&'static str>,
+    /// For an engine whose prefill pods record no first token: the label that reads `prefill` or `decode`.
+    pub role_label: Option<&'static str>,
 }
 
 pub struct HistogramNames {
@@ -141,6 +143,7 @@ pub static ENGINES: [Engine; 11] = [
             first_token: histograms!("vllm:time_to_first_token_seconds"),
             between_tokens: histograms!("vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"),
             streaming_label: None,
+            role_label: None,
         }),
         ..BLANK
     },
@@ -169,6 +172,7 @@ pub static ENGINES: [Engine; 11] = [
             first_token: histograms!("sglang:time_to_first_token_seconds"),
             between_tokens: histograms!("sglang:inter_token_latency_seconds", "sglang:time_per_output_token_seconds"),
             streaming_label: Some("is_streaming"),
+            role_label: Some("engine_type"),
         }),
         data_rank: Some("dp_rank"),
         repeats: &["tp_rank", "pp_rank", "moe_ep_rank"],
@@ -296,7 +300,8 @@ impl Engine {
     pub fn histogram_names(&self, with_buckets: bool) -> impl Iterator<Item = &'static str> {
         let histograms =
             self.latency.iter().flat_map(|latency| latency.first_token.iter().chain(latency.between_tokens));
-        let durations = self.durations.iter().filter(move |_| with_buckets);
+        let has_role = self.latency.as_ref().is_some_and(|latency| latency.role_label.is_some());
+        let durations = self.durations.iter().filter(move |_| with_buckets || has_role);
         histograms.chain(durations).flat_map(move |names| names.parts(with_buckets))
     }
 }

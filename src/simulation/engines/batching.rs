@@ -88,6 +88,7 @@ pub struct BatchingEngine {
     shown_running: usize,
     finished: u64,
     admitted: u64,
+    prompt_tokens: u64,
     queued_for: Micros,
     first_token: HistogramRecorder,
     between_tokens: HistogramRecorder,
@@ -111,6 +112,7 @@ impl BatchingEngine {
             shown_running: 0,
             finished: 0,
             admitted: 0,
+            prompt_tokens: 0,
             queued_for: 0,
             first_token: HistogramRecorder::new(FIRST_TOKEN_BOUNDS),
             between_tokens: HistogramRecorder::new(BETWEEN_TOKENS_BOUNDS),
@@ -230,6 +232,7 @@ impl BatchingEngine {
 
         while let Some(mut sequence) = self.prefilling.pop_front_if(|sequence| sequence.unread == 0) {
             if !std::mem::replace(&mut sequence.has_first_token, true) {
+                self.prompt_tokens += u64::from(sequence.context);
                 self.first_token.record(step.end - sequence.job.received, 1);
                 latencies.record_wait(&sequence.job, step.end);
             }
@@ -270,6 +273,7 @@ impl BatchingEngine {
             waiting: Some((self.outstanding() - self.shown_running) as f64),
             kv_cache: Some(self.cache_share() * 100.0),
             requests: Some(self.finished as f64),
+            prompt_tokens: Some(self.prompt_tokens as f64),
             wait_ms: Some(self.queued_for as f64 / 1000.0),
             waited: Some(self.admitted as f64),
             latency: Some(LatencyHistograms {

@@ -273,11 +273,23 @@ fn an_overload_asks_for_enough_within_a_minute() {
 }
 
 #[test]
-fn without_decoding_requests_is_the_plain_sum_and_a_goal_says_what_to_use() {
-    let prompts_only = scenario(6, 15, &[8.0], &[(4000, 1)]);
-    prompts_only.play(requests()).assert(|run| !run.arithmetic().contains("corrected"));
-    let run = prompts_only.play(goal());
-    run.assert(|run| run.replicas_from(0) == (6, 6) && run.status.batching.as_ref().unwrap().hardly_decodes);
+fn without_decoding_requests_is_the_plain_sum() {
+    scenario(6, 15, &[8.0], &[(4000, 1)]).play(requests()).assert(|run| !run.arithmetic().contains("corrected"));
+}
+
+#[test]
+fn a_prefill_pool_keeps_ttft_on_few_replicas_from_any_start() {
+    // The traffic fills 2.7 replicas.
+    for replicas in [2, 12] {
+        let run = scenario(replicas, 30, &[8.0], &[(4000, 1)]).play(goal());
+        run.assert(|run| run.late_percent_from(10) < 5.0 && run.replicas_from(15).1 <= 5);
+    }
+}
+
+#[test]
+fn a_prefill_pool_follows_the_length_of_its_prompts() {
+    let run = scenario(2, 45, &[8.0], &[(1000, 1), (4000, 1), (1000, 1)]).play(goal());
+    run.assert(|run| run.outcome.seconds[16 * 60].replicas >= 4 && run.last_replicas() <= 2);
 }
 
 #[test]

@@ -24,11 +24,15 @@ fn measurable_goal<'a>(evidence: &Evidence<'a>) -> Option<&'a GoalStatus> {
 
 pub fn not_measurable(Evidence { status, .. }: &Evidence<'_>) -> Option<Finding> {
     let goal = status.goal.as_ref()?;
+    let reads_prompts = status.batching.as_ref().is_some_and(|own| own.prompt_tokens_per_second_per_replica.is_some());
     let finding = if status.batching.as_ref().is_some_and(|batching| batching.hardly_decodes) {
         Finding::failure(
             "inter_token_latency_seconds is missing, or the requests hardly decode, so a goal removes no replica",
-            "if Prometheus drops that series, keep it; for embeddings or a prefill pool, use metric: requests",
+            "if Prometheus drops that series, keep it; embeddings and prefill pools need vllm:prompt_tokens_by_source_total \
+             or sglang:realtime_tokens_total, or else metric: requests",
         )
+    } else if reads_prompts && goal.latencies.iter().all(|latency| latency.key == "itl") {
+        Finding::failure("these pods only read prompts, so there is no time between tokens to judge", "state ttft")
     } else if goal.lacks_buckets {
         Finding::failure(
             "requests are served, but the latency histograms have no buckets, so the goal cannot be judged",
@@ -167,6 +171,19 @@ mod tests {
             GoalStatus { latencies: vec![LatencyStatus::default()], lacks_buckets: true, ..GoalStatus::default() };
         let found = findings(TriggerStatus { goal: Some(goal), ..TriggerStatus::default() });
         assert!(found.len() == 1 && found[0].0 == Level::Failure && found[0].1.contains("no buckets"));
+    }
+
+    #[test]
+    fn work_that_only_reads_prompts_takes_ttft_and_not_itl_alone() {
+        let fails = |key: &str| {
+            let latencies = vec![LatencyStatus { key: key.into(), ..LatencyStatus::default() }];
+            let goal = Some(GoalStatus { latencies, ..GoalStatus::default() });
+            let batching =
+                BatchingStatus { prompt_tokens_per_second_per_replica: Some(9e3), ..BatchingStatus::default() };
+            let found = findings(TriggerStatus { goal, batching: Some(batching), ..TriggerStatus::default() });
+            found.iter().any(|(level, _)| *level == Level::Failure)
+        };
+        assert_eq!(["ttft", "itl"].map(fails), [false, true]);
     }
 
     #[test]

@@ -48,20 +48,24 @@ fn pool_of(template: &Value) -> Option<Pool> {
 pub fn goal_fits_pool(section: &mut Section, at: &str, trigger: &Trigger, template: &Value) {
     let Some((goal, pool)) = trigger.signal.goal().zip(pool_of(template)) else { return };
     let cause = match pool {
-        Pool::Prefill => "this is a prefill pool, whose page has no time between tokens to tell how full it is",
+        Pool::Prefill if goal.itl.is_some() => "this is a prefill pool, which has no time between tokens",
         Pool::Decode if goal.ttft.is_some() => {
             "this is a decode pool, and more of its replicas do not speed up a first token"
         }
-        Pool::Decode => return,
+        Pool::Prefill | Pool::Decode => return,
     };
-    let fix = "neither pool's page can support ttft; give the decode pool itl, and the prefill pool a plain metric such as gpu_utilization";
+    let fix = "give the decode pool itl alone, and the prefill pool ttft alone";
     section.fail("pools", format!("{at} states a latency goal, but {cause}"), fix);
 }
 
-/// The objects that count each gateway's held requests, by namespace, Service, and model or series.
-pub struct GatewayUsers<'a>(BTreeMap<(&'a str, String, Option<String>), Vec<&'a str>>);
+/// A namespace, a Service, a model or series, and whether the goal is a decode pool's. A held request needs both pools,
+/// so a decode pool rightly counts it beside its prefill pool.
+type Counted<'a> = (&'a str, String, Option<String>, bool);
 
-fn counted_gateways(object: &Object) -> impl Iterator<Item = (&str, String, Option<String>)> {
+/// The objects that count each gateway's held requests.
+pub struct GatewayUsers<'a>(BTreeMap<Counted<'a>, Vec<&'a str>>);
+
+fn counted_gateways(object: &Object) -> impl Iterator<Item = Counted<'_>> {
     let counting = object
         .triggers()
         .filter_map(|trigger| trigger.parsed())
@@ -72,6 +76,7 @@ fn counted_gateways(object: &Object) -> impl Iterator<Item = (&str, String, Opti
             object.json.namespace(),
             gateway.service,
             gateway.models.first().cloned().or(gateway.series.map(|series| series.text)),
+            trigger.signal.goal().is_some_and(|goal| goal.ttft.is_none()),
         ))
     })
 }
@@ -96,7 +101,7 @@ impl<'a> GatewayUsers<'a> {
             section.warn(
                 "gateway",
                 cause,
-                "give each model its gatewayModel; of two pools, name the gateway only in the decode pool",
+                "give each model its gatewayModel; of two pools, give the prefill pool ttft alone and the decode pool itl alone",
             );
         }
     }

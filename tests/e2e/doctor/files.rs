@@ -36,7 +36,11 @@ fn a_pool_is_told_what_to_use_in_place_of_ttft_and_two_may_not_count_one_gateway
     };
     let (decode, prefill) =
         (json!(["--disaggregation-mode", "decode"]), json!([r#"--kv-transfer-config={"kv_role": "kv_producer"}"#]));
-    assert_has(&pool(decode.clone(), json!({"ttft": "2s"})), &["failure pools", "decode pool itl", "gpu_utilization"]);
+    assert_has(
+        &pool(decode.clone(), json!({"ttft": "2s"})),
+        &["failure pools", "decode pool itl", "prefill pool ttft"],
+    );
+    assert_eq!(pool(prefill.clone(), json!({"ttft": "2s"})), [""; 0]);
     assert_has(&pool(prefill, json!({"itl": "50ms"})), &["failure pools", "this is a prefill pool"]);
     assert_eq!(pool(decode, json!({"itl": "50ms"})), [""; 0]);
 
@@ -45,6 +49,9 @@ fn a_pool_is_told_what_to_use_in_place_of_ttft_and_two_may_not_count_one_gateway
         &check(format!("{first}\n---\n{}", first.replace("chat", "code"))),
         &["warning gateway", "code counts the same"],
     );
+    let prefill = object(json!({"ttft": "2s", "gateway": "epp"}), json!({})).to_string().replace("chat", "prefill");
+    let found = check(format!("{first}\n---\n{prefill}"));
+    assert!(found.iter().all(|line| !line.contains("counts the same")), "{found:?}");
 }
 
 #[test]

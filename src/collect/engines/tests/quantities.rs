@@ -54,6 +54,29 @@ fn a_block_has_the_prompt_tokens_that_the_pod_computed_itself() {
     }
 }
 
+#[test]
+fn sglang_times_the_requests_of_a_prefill_pod_and_of_an_embedding_server() {
+    for (role, name) in [("prefill", "e2e_request_latency"), ("unified", "time_to_first_token")] {
+        let text = |time: f64| {
+            let (count, seconds) = (10.0 * time + 10.0, time + 1.0);
+            format!(
+                r#"sglang:num_running_reqs{{engine_type="{role}"}} 1;sglang:num_queue_reqs 0;
+                sglang:num_requests_total {count};sglang:generation_tokens_total 0;
+                sglang:{name}_seconds_count{{is_streaming="false"}} {count};
+                sglang:{name}_seconds_sum{{is_streaming="false"}} {seconds}"#
+            )
+        };
+        let block = block_of(vec![observed(&trigger(GOAL), text)]).unwrap().replicas.remove(0);
+        assert_eq!((block.first_tokens.count, block.first_tokens.seconds, block.gaps.count), (150.0, 15.0, 0.0));
+    }
+}
+
+#[test]
+fn an_sglang_decode_pod_computes_no_prompt_tokens() {
+    let tokens = |role| page(&format!(r#"sglang:num_running_reqs{{engine_type="{role}"}} 1"#)).unwrap().prompt_tokens;
+    assert_eq!(["decode", "unified"].map(tokens), [Some(0.0), None]);
+}
+
 /// The batch and the gap of an SGLang that makes 1,200 tokens a second in steps of 20 ms.
 fn batch_and_gap(tokens_each: f64, unstreamed_share: f64) -> (f64, f64) {
     let text = |time: f64| {

@@ -1,5 +1,7 @@
 //! Blocks that are made by hand, of replicas whose time between tokens is `idle_gap + SLOPE x batch`.
 
+mod pools;
+
 use std::sync::Arc;
 
 use super::*;

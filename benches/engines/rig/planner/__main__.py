@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..cli import add_run_flags, add_table_flags, parse, scaler_options, setting
 from ..hpa import TOLERANCE
+from . import pools
 from .policy import play_scaler
 from .scenarios import CONVERSATION, SCENARIOS
 from .table import ROWS, print_table
@@ -41,7 +42,12 @@ def main() -> None:
     run.add_argument("--start", type=int, help="the replicas to begin with [default: 80%% full]")
     run.add_argument("--tolerance", type=float, default=TOLERANCE, help="the HPA's")
 
-    for command in (table, run):
+    apart = commands.add_parser("pools", help="print the table for a prefill and a decode pool")
+    apart.set_defaults(command=pools.print_table, settings=[])
+    add_table_flags(apart, pools.SCENARIOS, pools.ROWS)
+    apart.add_argument("--trace", action="store_true", help="print each sync of the two HPAs, and each outcome")
+
+    for command in (table, run, apart):
         traces = os.environ.get("GPU_SCALER_TRACES")
         command.add_argument("--traces", type=Path, default=traces, help="their folder [default: $GPU_SCALER_TRACES]")
         command.add_argument("--minutes", type=float, default=math.inf, help="play only the start of a scenario")

@@ -33,7 +33,8 @@ class Histogram:
 @dataclass
 class Prompt:
     arrived: float
-    tokens_left: int
+    tokens: int
+    tokens_read: int = 0
 
 
 class Worker:
@@ -41,7 +42,7 @@ class Worker:
         self.ttft = Histogram("time_to_first_token_seconds", TTFT_BOUNDS)
         self.itl = Histogram("inter_token_latency_seconds", ITL_BOUNDS)
         self.prompts: deque[Prompt] = deque()
-        self.late = self.running = self.waiting = 0
+        self.late = self.running = self.waiting = self.prompt_tokens = 0
         self.kv_share = 0.0
 
     def note_pass(self, forward: dict[str, Any], ended: float) -> None:
@@ -50,17 +51,25 @@ class Worker:
         tokens = forward["sum_prefill_tokens"]
         while tokens and self.prompts:
             prompt = self.prompts[0]
-            done = min(tokens, prompt.tokens_left)
-            tokens, prompt.tokens_left = tokens - done, prompt.tokens_left - done
-            if not prompt.tokens_left:
-                seconds = ended - self.prompts.popleft().arrived
-                self.ttft.add(seconds)
-                self.late += seconds > GOAL_SECONDS
+            done = min(tokens, prompt.tokens - prompt.tokens_read)
+            tokens, prompt.tokens_read = tokens - done, prompt.tokens_read + done
+            if prompt.tokens_read == prompt.tokens:
+                self.note_first_token(ended - prompt.arrived)
+        # On a decode pod, a request has its first token once it has left the queue.
+        queued = forward["num_queued_decode"] + forward["num_queued_prefill"]
+        while len(self.prompts) > queued and not self.prompts[0].tokens:
+            self.note_first_token(max(ended - self.prompts[0].arrived, forward["wall_time"]))
+
+    def note_first_token(self, seconds: float) -> None:
+        self.ttft.add(seconds)
+        self.late += seconds > GOAL_SECONDS
+        self.prompt_tokens += self.prompts.popleft().tokens
 
     def page(self) -> str:
         finished = max(0, sum(self.ttft.counts) - self.running)
         return (
             f"vllm:num_requests_running {self.running}\nvllm:num_requests_waiting {self.waiting}\n"
+            f'vllm:prompt_tokens_by_source_total{{source="local_compute"}} {self.prompt_tokens}\n'
             f"vllm:kv_cache_usage_perc {self.kv_share}\nvllm:request_success_total {finished}\n{self.ttft}{self.itl}"
         )
 
@@ -68,8 +77,9 @@ class Worker:
 class Fleet:
     """Needs a tick within every forward pass. It mirrors the replay's round robin, whose choices are not reported."""
 
-    def __init__(self, engine: Engine, requests: list[Request], replicas: int) -> None:
-        self.half_tick, self.requests = engine.tick_ms / 2000, requests
+    def __init__(self, engine: Engine, requests: list[Request], replicas: int, role: str = "decode") -> None:
+        """The replay calls a worker that does both `decode`."""
+        self.half_tick, self.requests, self.role = engine.tick_ms / 2000, requests, role
         self.routed = self.turn = 0
         self.workers: defaultdict[int, Worker] = defaultdict(Worker)
         self.active = list(range(replicas))
@@ -82,7 +92,7 @@ class Fleet:
         return Load(worker.running, worker.waiting, worker.kv_share)
 
     def note_tick(self, tick: Tick) -> None:
-        now, active = tick["now_ms"] / 1000, tick["active_decode_ids"]
+        now, active = tick["now_ms"] / 1000, tick[f"active_{self.role}_ids"]
         while self.routed < len(self.requests) and self.requests[self.routed].seconds <= now:
             request = self.requests[self.routed]
             open_since_last_tick = active if active == self.active else [one for one in active if one in self.active]
@@ -90,12 +100,15 @@ class Fleet:
             self.workers[open_since_last_tick[place]].prompts.append(Prompt(request.seconds, request.prompt))
             self.routed, self.turn = self.routed + 1, place + 1
         self.active = active
-        for forward in tick["decode_fpm_snapshots"]:
+        for forward in tick[f"{self.role}_fpm_snapshots"]:
             if forward["wall_time"]:
                 self.workers[forward["worker_id"]].note_pass(forward, now - self.half_tick)
 
+    def first_tokens(self) -> int:
+        return sum(sum(one.ttft.counts) for one in self.workers.values())
+
     def note_gauges(self, telemetry: dict[str, Any]) -> None:
-        for gauges in telemetry["decode_scheduler_metrics"]:
+        for gauges in telemetry[f"{self.role}_scheduler_metrics"]:
             worker = self.workers[gauges["worker_id"]]
             worker.running, worker.waiting = gauges["running_requests"], gauges["waiting_requests"]
             worker.kv_share = gauges["active_cache_usage"]
@@ -103,7 +116,7 @@ class Fleet:
     def totals(self) -> dict[str, float]:
         """What the pages have shown, to be held against the replay's own report."""
         workers = self.workers.values()
-        first_tokens = max(1, sum(sum(one.ttft.counts) for one in workers))
+        first_tokens = max(1, self.first_tokens())
         gaps = max(1, sum(sum(one.itl.counts) for one in workers))
         return {
             "requests": first_tokens,

@@ -1,5 +1,6 @@
 """gpu-scaler and its HPA, as a scaling policy of the replay."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ..api import Json
@@ -51,13 +52,15 @@ class ScalerPolicy:
         def pod(number: int) -> Pod:
             return known.get(number) or Pod(number, created=second)
 
-        starting = map(pod, tick["starting_decode_ids"])
-        active = (one._replace(ready=one.ready or second - 1) for one in map(pod, tick["active_decode_ids"]))
-        draining = (one._replace(deletion=one.deletion or second) for one in map(pod, tick["draining_decode_ids"]))
-        return [*starting, *active, *draining]
+        def pods(state: str) -> Iterator[Pod]:
+            return map(pod, tick[f"{state}_{self.fleet.role}_ids"])
+
+        active = (one._replace(ready=one.ready or second - 1) for one in pods("active"))
+        draining = (one._replace(deletion=one.deletion or second) for one in pods("draining"))
+        return [*pods("starting"), *active, *draining]
 
     def late_share(self) -> float:
         """Of the first tokens since the last call."""
         workers, first_tokens, late = self.fleet.workers.values(), self.first_tokens, self.late
-        self.first_tokens, self.late = sum(sum(one.ttft.counts) for one in workers), sum(one.late for one in workers)
+        self.first_tokens, self.late = self.fleet.first_tokens(), sum(one.late for one in workers)
         return (self.late - late) / max(self.first_tokens - first_tokens, 1)

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Headroom, Settings, Trial, fading,
     forecast::Forecast,
+    headroom::first_margin,
     lateness_curve::{LOAD_STEPS, LatenessCurve, PRESSURES, Pressure},
     shadow::{Backlog, ShadowFleet},
 };
@@ -28,6 +29,8 @@ pub struct BacktestSums {
     /// Those with traffic.
     blocks: f64,
     requests: f64,
+    /// The largest that the arrivals have taken, up or down, as a share.
+    largest_step: f64,
     /// For `ttft` and `itl`.
     curves: [LatenessCurve; 2],
     /// One for each headroom, and last one that changed its headroom as the real fleet did.
@@ -50,6 +53,7 @@ pub struct Played<'a> {
     pub requests: f64,
     pub load: f64,
     pub forecast: &'a Forecast,
+    pub step: f64,
     pub healthy_replicas: f64,
     /// In replica-seconds.
     pub backlog: f64,
@@ -97,6 +101,7 @@ impl BacktestSums {
         let is_part = |counts: &[f32]| counts.iter().all(|count| (0.0..=most).contains(&f64::from(*count)));
         (0.0..=MEMORY.div_duration_f64(BLOCK) + 1.0).contains(&self.blocks)
             && (0.0..1e12).contains(&self.requests)
+            && (0.0..=1.0).contains(&self.largest_step)
             && [0, Headroom::all().count() + 1].contains(&self.shadows.len())
             && self
                 .shadows
@@ -127,6 +132,7 @@ impl Backtest {
         self.now = self.now + BLOCK;
         let counted = f64::from(block.requests > 0.0);
         (sums.blocks, sums.requests) = (sums.blocks * kept + counted, sums.requests * kept + block.requests);
+        sums.largest_step = block.step.max(sums.largest_step * kept);
         sums.curves.iter_mut().for_each(|curve| curve.decay(kept as f32));
         self.real.teach(&mut sums.curves, block);
 
@@ -174,7 +180,8 @@ impl Backtest {
         let played = sums.shadows.iter().filter(|_| sums.blocks >= 1.0 && sums.requests >= 1.0);
         let mut trials: Vec<_> = played.zip(Headroom::all().chain([self.chosen])).map(trial).collect();
         if let Some(steered) = trials.pop() {
-            self.chosen = Headroom::choose(&trials, &steered, self.first, goal.budget(), batch_limit);
+            let margin = first_margin(batch_limit, sums.largest_step);
+            self.chosen = Headroom::choose(&trials, &steered, self.first, goal.budget(), margin);
         }
         trials
     }

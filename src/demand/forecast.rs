@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::replica::STEADY_RANGE;
 use crate::model::time::MAX_WINDOW;
 
 /// A longer mean is used only while it stays within this many times the noise of every shorter one. The HPA keeps its
@@ -43,6 +44,17 @@ impl Forecast {
     }
 }
 
+/// How far apart the arrivals of the two oldest minutes are, beyond chance, as a share of the larger. By then the level
+/// has followed the step. A pause of the traffic is no step.
+pub(super) fn step(arrivals: &[f64], block: Duration) -> f64 {
+    let minute = Duration::from_secs(60).div_duration_f64(block) as usize;
+    let mut counts = arrivals.rchunks_exact(minute).map(|rates| mean(rates) * 60.0);
+    let Some((before, last)) = counts.next().zip(counts.next()).filter(|_| !arrivals.contains(&0.0)) else {
+        return 0.0;
+    };
+    (((last - before).abs() - STEADY_RANGE * (last + before).sqrt()) / last.max(before).max(1.0)).max(0.0)
+}
+
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len().max(1) as f64
 }
@@ -79,4 +91,16 @@ fn slope(series: &[f64], noise: f64) -> f64 {
     });
     let (lesser, chance) = ((last - middle).min(middle - first), noise / (third as f64).sqrt());
     if lesser > chance { ((last - first) / 2.0).min(2.0 * (lesser - chance)) / third as f64 } else { 0.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_either_way_counts_and_chance_does_not() {
+        let between = |before: f64, after: f64| step(&[[after; 4], [before; 4]].concat(), Duration::from_secs(15));
+        assert!(between(30.0, 15.0) > 0.3 && between(15.0, 30.0) == between(30.0, 15.0));
+        assert_eq!((between(30.0, 33.0), between(0.1, 0.2), between(30.0, 0.0)), (0.0, 0.0, 0.0));
+    }
 }

@@ -10,11 +10,13 @@ const AIM: f64 = 0.75;
 /// it. The first keeps a small saving from buying a large risk.
 const PRICE_WITHIN: f64 = 0.1;
 const PRICE_BEYOND: f64 = 1.5;
-/// A short history has not shown what the traffic does, so fuller replicas are earned by the hour: quickly up to this
-/// many standard deviations of a full batch below full, and then slowly.
+/// A short history has not shown what the traffic does, so fuller replicas are earned by the hour: quickly up to a
+/// margin below full, and then slowly.
 const FIRST_PACE: f64 = 1.2;
-const FIRST_MARGIN: f64 = 0.8;
 const LATER_PACE: f64 = 0.015;
+/// That margin is this many standard deviations of a full batch, or a step of the traffic up to this share.
+const FIRST_MARGIN: f64 = 0.8;
+const MOST_MARGIN: f64 = 0.28;
 /// With no history.
 const FIRST_FULLNESS: f64 = 0.8;
 
@@ -65,7 +67,7 @@ impl Headroom {
 
     /// The cheapest of the `trials`, with its lateness priced in. `steered` changed its headroom as the real fleet
     /// did, beginning with `first`.
-    pub(super) fn choose(trials: &[Trial], steered: &Trial, first: Self, budget: f64, batch_limit: f64) -> Self {
+    pub(super) fn choose(trials: &[Trial], steered: &Trial, first: Self, budget: f64, margin: f64) -> Self {
         let late = |trial: &Trial| trial.late[0].max(trial.late[1]) / budget;
         // Changing headroom after the fact is later than the one that hindsight picks, so that is made up for.
         let planned = AIM - (late(steered) - AIM).max(0.0);
@@ -77,8 +79,7 @@ impl Headroom {
             trial.mean_replicas.ln() + PRICE_WITHIN * weight * late(trial) + PRICE_BEYOND * excess
         };
         let hours = steered.span.as_secs_f64() / 3600.0;
-        let earned = (first.fullness + FIRST_PACE * hours)
-            .min(1.0 - FIRST_MARGIN / batch_limit.max(16.0).sqrt() + LATER_PACE * hours);
+        let earned = (first.fullness + FIRST_PACE * hours).min(1.0 - margin + LATER_PACE * hours);
         // Where all cost the same, as at the minimum, nothing has been learned.
         let distance = |trial: &Trial| (trial.headroom.fullness - FIRST_FULLNESS).abs();
         let allowed = trials.iter().filter(|trial| trial.headroom.fullness <= earned);
@@ -86,4 +87,10 @@ impl Headroom {
             .min_by(|a, b| cost(a).total_cmp(&cost(b)).then(distance(a).total_cmp(&distance(b))))
             .map_or(first, |trial| trial.headroom)
     }
+}
+
+/// A replica has to absorb the chance in its batch, or the steps in the traffic. A fall counts too, since traffic that
+/// falls at once also rises so, and a few hours show few of either.
+pub(super) fn first_margin(batch_limit: f64, largest_step: f64) -> f64 {
+    (FIRST_MARGIN / batch_limit.max(16.0).sqrt()).max(largest_step.min(MOST_MARGIN))
 }

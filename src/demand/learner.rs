@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use super::{
     Attainment, Capacity, Demand, Headroom, MeasuredDemand, OutOfReach, Trial,
     backtest::{Backtest, Played},
-    forecast::{Forecast, mean},
+    forecast::{Forecast, mean, step},
     lateness::BlockLateness,
     traffic::{Traffic, TrafficMeter},
     work::WORK_MEMORY,
@@ -102,6 +102,7 @@ impl Learner {
                 requests: traffic.arrivals * BLOCK.as_secs_f64(),
                 load: self.load,
                 forecast: &forecast,
+                step: step(&arrivals, BLOCK),
                 healthy_replicas: traffic.healthy_replicas,
                 backlog: traffic.queue * per_request,
                 has_standing_queue: traffic.has_standing_queue,

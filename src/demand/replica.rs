@@ -23,8 +23,8 @@ const ASSUMED_FIXED_SHARE: f64 = 0.3;
 const HIDDEN_WORK: f64 = 0.1;
 /// A full batch decodes at most this many times as slowly as one request.
 const MAX_SLOWDOWN: f64 = 6.0;
-/// A steady batch stays within a range of this many standard deviations.
-const STEADY_RANGE: f64 = 6.0;
+/// A steady count stays within a range of this many standard deviations.
+pub(super) const STEADY_RANGE: f64 = 6.0;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReplicaModel {

@@ -204,7 +204,12 @@ impl TrafficMeter {
         let mut work = Work::default();
         for replica in evidence {
             let [own, cautious] = [None, Some(next_usual_limit)].map(|most| self.fullness(replica, most_running, most));
-            let cautious = if self.reads_prompts() { self.model.prompts.proven_fullness(replica) } else { cautious };
+            let cautious = match self.reads_prompts() {
+                true => self.model.prompts.proven_fullness(replica),
+                // Where a balancer keeps the arrivals even, the fit cannot see the time that prompts take.
+                false if cautious > own => cautious + (1.0 - cautious).max(0.0) * replica.prefilling().min(1.0),
+                false => cautious,
+            };
             work.count(replica, own, cautious);
         }
         if work.seconds_per_request().is_some() {

@@ -13,7 +13,7 @@ const MIN_GAPS_PER_REQUEST: f64 = 3.0;
 /// A decode pod computes at most a prompt's last token again. This leaves room for a block's edges.
 const DECODE_PROMPT_TOKENS: f64 = 2.0;
 /// A load test is of a few minutes, and has their chance in it.
-const BOUND_MARGIN: f64 = 1.1;
+const BOUND_MARGIN: f64 = 1.05;
 
 /// Sums over replicas' blocks.
 #[derive(Clone, Copy, Default)]

@@ -145,6 +145,7 @@ spec:
         - {name: Load, type: number, jsonPath: .status.summary.load}
         - {name: Value, type: string, jsonPath: .status.summary.state}
         - {name: Goal met, type: string, jsonPath: .status.summary.goalMet}
+        - {name: Saving, type: string, jsonPath: .status.summary.saving}
         - {name: Problems, type: string, jsonPath: .status.summary.problems}
         - {name: Updated, type: date, jsonPath: .status.updated}
         - {name: Metric, type: string, jsonPath: .status.summary.metric, priority: 1}
@@ -154,7 +155,7 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          description: What gpu-scaler knows of the ScaledObject of the same name. Only the scaler writes it.
+          description: What gpu-scaler knows of the ScaledObject of the same name, or of a workload that it previews. Only the scaler writes it.
           x-kubernetes-preserve-unknown-fields: true
           properties:
             status:
@@ -175,6 +176,10 @@ spec:
                 triggers:
                   type: object
                   description: By the trigger's position, its state, conditions, latest changes and what it has learned.
+                  x-kubernetes-preserve-unknown-fields: true
+                preview:
+                  type: object
+                  description: For a workload with the annotation gpu-scaler.dev/preview, what that goal would have taken.
                   x-kubernetes-preserve-unknown-fields: true
                 gpuUsage:
                   type: object
@@ -201,7 +206,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, create, update]}
+  # It lists and deletes only the reports of previews.
+  - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, list, create, update, delete]}
 ---
 # Whoever may view a namespace may read its reports.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -43,7 +43,7 @@ use crate::{
     runtime::{clock, clock::SystemClock},
     scaler::Scaler,
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
-    status::{cost_writer::CostWriter, reports::Reporter, tracker::StatusTracker},
+    status::{cost_writer::CostWriter, preview::PreviewWriter, reports::Reporter, tracker::StatusTracker},
 };
 
 #[derive(Args)]
@@ -257,10 +257,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         options.sources.scaler(cluster.clone(), snapshots.clone(), prometheus.clone(), credentials.into())?.start();
     let service = options.reporting.lease;
     let tracker = StatusTracker::new(scaler.clone(), snapshots.clone()).for_service(service.clone()).start();
-    let lease = service.map(|name| lease(name, api.clone(), scaler.clone())).transpose()?;
+    let lease = service.clone().map(|name| lease(name, api.clone(), scaler.clone())).transpose()?;
     if options.reporting.reports {
         let cluster = cluster.clone().context("--reports needs Kubernetes; give --kubeconfig")?;
         Reporter::start(tracker.clone(), cluster.api.clone(), lease.clone());
+        PreviewWriter::start(scaler.clone(), cluster, lease.clone(), service.clone());
     }
     if options.deletion_costs {
         let cluster = cluster.clone().context("--deletion-costs needs Kubernetes; give --kubeconfig")?;

@@ -8,25 +8,26 @@ use crate::{
     app::demo::{
         Event,
         workloads::{
-            GOAL_SPEED_UP, GOAL_WORKLOAD, GPU_CAPACITY, GPU_WORKLOADS, NAMESPACE, Row, STABILIZATION, START_UP, SYNC,
-            gpu_trigger,
+            FIXED_WORKLOAD, GOAL_SPEED_UP, GOAL_WORKLOAD, GPU_CAPACITY, GPU_WORKLOADS, NAMESPACE, Row, STABILIZATION,
+            START_UP, SYNC, gpu_trigger,
         },
     },
     model::error::ScalerError,
     policy::{Activity, Decision},
-    status::trigger::TriggerStatus,
+    status::{preview::Figures, trigger::TriggerStatus},
 };
 
 pub fn show(event: Event) -> io::Result<()> {
     let mut out = io::stdout().lock();
     match event {
         Event::Listening { grpc, http } => introduce(&mut out, grpc, http),
-        Event::Synced { gpus, goal } => {
+        Event::Synced { gpus, goal, preview } => {
             if gpus.first().is_some_and(|(row, _)| row.simulated.as_secs() / SYNC.as_secs() % 6 == 1) {
                 writeln!(out, "time  workload  load  ready    value  replicas  why")?;
             }
             gpus.iter().try_for_each(|(row, answer)| print_row(&mut out, row, answer))?;
             goal.map_or(Ok(()), |goal| print_goal_row(&mut out, &goal.0, &goal.1))?;
+            preview.map_or(Ok(()), |own| print_preview_row(&mut out, &own.0, &own.1))?;
             writeln!(out)
         }
     }
@@ -58,6 +59,7 @@ fn introduce(out: &mut impl Write, address: SocketAddr, http: SocketAddr) -> io:
         out,
         "a second. It has a scaler of its own, whose clock runs {GOAL_SPEED_UP} times as fast, so you can watch it learn."
     )?;
+    writeln!(out, "The workload {FIXED_WORKLOAD} has the same traffic on a fixed fleet, and only previews that goal.")?;
     writeln!(
         out,
         "\nThe others' load is in percent of one GPU, for a target of 70 a replica. Pods take {START_UP:?} to"
@@ -96,6 +98,16 @@ fn print_goal_row(out: &mut impl Write, row: &Row, status: &TriggerStatus) -> io
     let (minutes, replicas) = (simulated.as_secs() / 60, change(*before, *after));
     let why = format!("{goal}: {met} met, {full} full, {capacity} a second each ({model})");
     writeln!(out, "{minutes:>3}m  {name:<8}  {requests_per_second:>4.1}  {ready:>5}  {value:>7}  {replicas:>8}  {why}")
+}
+
+fn print_preview_row(out: &mut impl Write, row: &Row, figures: &Figures) -> io::Result<()> {
+    let Row { name, simulated, requests_per_second, ready, replicas: (_, replicas) } = row;
+    let (minutes, why) = (simulated.as_secs() / 60, super::preview::headline(figures));
+    writeln!(
+        out,
+        "{minutes:>3}m  {name:<8}  {requests_per_second:>4.1}  {ready:>5}  {:>7}  {replicas:>8}  preview: {why}",
+        "-"
+    )
 }
 
 fn change(before: u32, after: u32) -> String {

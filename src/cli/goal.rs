@@ -5,7 +5,7 @@ use crate::{
     demand::LimitSource,
     model::time::brief,
     status::{
-        goal::{BatchingStatus, Confidence, GoalStatus, LatencyStatus, TrialStatus, lately},
+        goal::{BatchingStatus, Confidence, GoalStatus, LatencyStatus, SavingStatus, TrialStatus, lately},
         trigger::TriggerStatus,
     },
 };
@@ -33,6 +33,7 @@ pub fn draw(screen: &mut Screen, workload: &TriggerStatus) {
     screen.labelled("  Replica", Style::Bold, &capacity(batching));
     if let Some(goal) = &workload.goal {
         screen.labelled("  Aim    ", Style::Bold, &headroom(goal));
+        goal.saving.iter().for_each(|own| screen.labelled("  Saving ", Style::Bold, &saving(own)));
     }
 }
 
@@ -100,6 +101,20 @@ fn headroom(goal: &GoalStatus) -> String {
             format!("{:.0}% full. Over {}, {}", goal.aim_full_percent, lately(goal.backtest_seconds), trials.join("; "))
         }
     }
+}
+
+fn saving(saving: &SavingStatus) -> String {
+    let amount = match saving.percent {
+        0.0 => "none".into(),
+        more @ ..0.0 => format!("none: it took {}% more", -more),
+        saved => format!("{saved}%"),
+    };
+    format!(
+        "{amount}. Over {} it had {:.1} replicas on average, and a fixed fleet would have needed {} for this goal",
+        lately(saving.seconds),
+        saving.mean_replicas,
+        saving.fixed_replicas
+    )
 }
 
 pub const TABLE_HEADER: [&str; 6] = ["WORKLOAD", "GOAL", "MET", "REQ/S", "FULL", "MODEL"];

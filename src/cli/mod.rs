@@ -6,6 +6,8 @@ mod explain;
 mod goal;
 mod gpus;
 mod history;
+mod preview;
+mod progress;
 mod screen;
 mod simulate;
 mod top;
@@ -51,6 +53,8 @@ enum Command {
     Demo(options::Ports),
     /// Print what NVML reads from each GPU here, to hold beside nvidia-smi
     Gpus(options::NvmlLibrary),
+    /// Show what a latency goal would have saved on a workload; it changes nothing
+    Preview(Box<preview::Options>),
     /// Show why one ScaledObject has the replicas that it has
     Explain(explain::Options),
     /// Check KEDA, the scaler and ScaledObjects, in a cluster or in files; it changes nothing
@@ -104,6 +108,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Sidecar(options) => app::sidecar::run(options).await,
             Command::Demo(ports) => app::demo::run(ports, demo::show).await,
             Command::Gpus(library) => gpus::run(library).await,
+            Command::Preview(options) => preview::run(*options).await,
             Command::Explain(options) => explain::run(options).await,
             Command::Doctor(options) => return doctor::run(options).await,
             Command::Top(options) => top::run(options).await,

@@ -49,10 +49,11 @@ struct ShadowSums {
 }
 
 /// What the backtest is told of one block. Amounts of work are in full replicas.
-pub struct Played<'a> {
+#[derive(Clone, Copy)]
+pub struct Played {
     pub requests: f64,
     pub load: f64,
-    pub forecast: &'a Forecast,
+    pub forecast: Forecast,
     pub step: f64,
     pub healthy_replicas: f64,
     /// In replica-seconds.
@@ -62,6 +63,15 @@ pub struct Played<'a> {
     pub is_saturated: bool,
     /// The real fleet's shares, for `ttft` and `itl`.
     pub late: [Option<f64>; 2],
+}
+
+impl Played {
+    /// As if each request were `factor` times the work.
+    pub fn times(self, factor: f64) -> Self {
+        let forecast =
+            Forecast { level: self.forecast.level * factor, rise: self.forecast.rise * factor, ..self.forecast };
+        Self { load: self.load * factor, backlog: self.backlog * factor, forecast, ..self }
+    }
 }
 
 #[derive(Default)]
@@ -74,6 +84,8 @@ pub struct Backtest {
     /// The minimum and the `behavior` that those were made with.
     bounds: (u32, Option<Arc<Behavior>>),
     real: RealFleet,
+    /// At each pressure, for `ttft` and `itl`, as of the last choice.
+    late_shares: [[f32; PRESSURES]; 2],
     now: Moment,
 }
 
@@ -120,13 +132,13 @@ impl Backtest {
         self.fleets.clear();
     }
 
-    pub fn play(&mut self, block: &Played<'_>, goal: &Goal, settings: &Settings) {
+    pub fn play(&mut self, block: &Played, goal: &Goal, settings: &Settings) {
         let (sums, kept) = (&mut self.sums, fading(MEMORY));
         let headrooms = || Headroom::all().chain([self.chosen]);
         let bounds = (settings.hpa.min_replicas, settings.hpa.behavior.clone());
         if std::mem::replace(&mut self.bounds, bounds) != self.bounds || self.fleets.is_empty() {
             self.fleets.clear();
-            self.fleets.extend(headrooms().map(|headroom| ShadowFleet::new(headroom, block.forecast, settings)));
+            self.fleets.extend(headrooms().map(|headroom| ShadowFleet::new(headroom, &block.forecast, settings)));
             sums.shadows.resize_with(self.fleets.len(), ShadowSums::default);
         }
         self.now = self.now + BLOCK;
@@ -147,8 +159,13 @@ impl Backtest {
             let weight =
                 if pressure.has_backlog() { large_episode / (large_episode + own.episode).max(1.0) } else { 1.0 };
             own.requests[pressure.0] += (block.requests * weight) as f32;
-            fleet.scale(headroom, block.forecast, settings, self.now);
+            fleet.scale(headroom, &block.forecast, settings, self.now);
         }
+    }
+
+    /// Of the time that is met least.
+    pub fn late_share(&self, pressure: Pressure) -> f64 {
+        self.late_shares[0][pressure.0].max(self.late_shares[1][pressure.0]).into()
     }
 
     /// Chooses the headroom, and returns every trial, fullest first. A time that is not `in_reach` buys no replicas,
@@ -163,6 +180,7 @@ impl Backtest {
             },
             goal.itl.filter(|_| in_reach[1]).map_or([0.0; PRESSURES], |_| shares(&sums.curves[1], Duration::MAX)),
         ];
+        self.late_shares = shares;
         let trial = |(own, headroom): (&ShadowSums, Headroom)| {
             let late_below = |pressures: usize| {
                 let late =
@@ -188,7 +206,7 @@ impl Backtest {
 }
 
 impl RealFleet {
-    fn teach(&mut self, curves: &mut [LatenessCurve; 2], block: &Played<'_>) {
+    fn teach(&mut self, curves: &mut [LatenessCurve; 2], block: &Played) {
         let has_grown = std::mem::replace(&mut self.replicas, block.healthy_replicas) < block.healthy_replicas;
         let had_standing_queue = std::mem::replace(&mut self.had_standing_queue, block.has_standing_queue);
         self.is_catching_up = (self.is_catching_up || has_grown) && had_standing_queue;

@@ -7,6 +7,7 @@ use super::{
     backtest::{Backtest, Played},
     forecast::{Forecast, mean, step},
     lateness::BlockLateness,
+    saving::SavingSums,
     traffic::{Traffic, TrafficMeter},
     work::WORK_MEMORY,
 };
@@ -19,11 +20,11 @@ use crate::model::{
 };
 
 /// The share of the replicas that each block may take away, towards a batch limit that has not shown yet.
-const STEP_DOWN: f64 = 0.0175;
+pub(super) const STEP_DOWN: f64 = 0.0175;
 /// A backtest of less traffic than this does not call a goal out of reach.
 const PROOF: Duration = Duration::from_secs(3600);
 
-/// What the trigger and its ScaledObject say.
+/// What the trigger, its ScaledObject and its workload say.
 #[derive(Clone, Default)]
 pub struct Settings {
     pub goal: Option<Goal>,
@@ -32,6 +33,17 @@ pub struct Settings {
     pub window: Duration,
     pub follows_rise: bool,
     pub hpa: HpaSettings,
+    /// Those that hold GPUs now, with the starting and the draining ones.
+    pub replicas: f64,
+}
+
+/// What a goal made of the last block, for a preview.
+pub(super) struct LastBlock {
+    pub played: Played,
+    /// For `ttft` and `itl`. The late ones come with all that were counted.
+    pub late: [[f64; 2]; 2],
+    pub is_in_reach: [bool; 2],
+    pub has_found_limit: bool,
 }
 
 #[derive(Default)]
@@ -39,6 +51,7 @@ pub struct Learner {
     pub(super) meter: TrafficMeter,
     pub(super) backtest: Backtest,
     pub(super) attainment: [Attainment; 2],
+    pub(super) saving: SavingSums,
     pub(super) value_before_restart: Option<Milli>,
     /// Each block's demand and arrivals, latest first, with no gaps.
     history: VecDeque<(f64, f64)>,
@@ -48,6 +61,8 @@ pub struct Learner {
     step_down: Option<f64>,
     /// What the last block came to.
     pub(super) demand: Demand,
+    /// `None` unless it has a goal, and the demand was known.
+    pub(super) last_block: Option<LastBlock>,
 }
 
 impl Learner {
@@ -98,22 +113,26 @@ impl Learner {
         let (mut headroom, mut trials) = (Headroom { fullness: 1.0, follows_rise: settings.follows_rise }, Vec::new());
         let mut out_of_reach = [None; 2];
         if let Some(goal) = &settings.goal {
+            let (late_by_load, late) = self.count_late(goal, block, &traffic);
             let played = Played {
                 requests: traffic.arrivals * BLOCK.as_secs_f64(),
                 load: self.load,
-                forecast: &forecast,
+                forecast,
                 step: step(&arrivals, BLOCK),
                 healthy_replicas: traffic.healthy_replicas,
                 backlog: traffic.queue * per_request,
                 has_standing_queue: traffic.has_standing_queue,
                 is_saturated: traffic.is_saturated,
-                late: self.count_late(goal, block, &traffic),
+                late: late_by_load,
             };
             if traffic.demand.is_some() {
                 self.backtest.play(&played, goal, settings);
+                self.saving.add(settings.replicas, played.load, played.requests);
             }
             let too_slow = self.too_slow_unloaded(goal, &replica);
-            trials = self.backtest.choose(goal, too_slow.map(|time| time.is_none()), replica.limit.requests);
+            let (is_in_reach, has_found_limit) = (too_slow.map(|time| time.is_none()), traffic.has_found_limit);
+            self.last_block = traffic.demand.map(|_| LastBlock { played, late, is_in_reach, has_found_limit });
+            trials = self.backtest.choose(goal, is_in_reach, replica.limit.requests);
             out_of_reach = [0, 1].map(|kind| {
                 let proven = trials.iter().filter(|trial| trial.span >= PROOF);
                 let best = proven.map(|trial| trial.late[kind]).reduce(f64::min).filter(|best| *best > goal.budget());
@@ -142,6 +161,7 @@ impl Learner {
             headroom,
             out_of_reach,
             trials: around(headroom, &trials),
+            saving: settings.goal.and_then(|goal| self.saving.saving(&self.backtest, goal.budget())),
             attainment: self.attainment.clone(),
             stuck: traffic.stuck,
             value_before_restart: self.value_before_restart,
@@ -159,15 +179,22 @@ impl Learner {
         least
     }
 
-    /// Adds the block to the attainment. Returns the late shares that the load on the healthy replicas accounts for.
-    fn count_late(&mut self, goal: &Goal, block: &WorkloadBlock, traffic: &Traffic) -> [Option<f64>; 2] {
-        let mut shares = [None; 2];
+    /// Adds the block to the attainment. Returns the late shares that the load on the healthy replicas accounts for,
+    /// and the counts as clients saw them.
+    fn count_late(
+        &mut self,
+        goal: &Goal,
+        block: &WorkloadBlock,
+        traffic: &Traffic,
+    ) -> ([Option<f64>; 2], [[f64; 2]; 2]) {
+        let (mut shares, mut counts) = ([None; 2], [[0.0; 2]; 2]);
         for (kind, time) in goal.times() {
             let BlockLateness { seen, by_load } = BlockLateness::of(kind, time.as_secs_f64(), block, traffic);
             self.attainment[kind as usize].add(&seen);
+            counts[kind as usize] = [seen.late, seen.total];
             shares[kind as usize] = (by_load.total > 0.0).then(|| by_load.late / by_load.total);
         }
-        shares
+        (shares, counts)
     }
 
     /// What `ttft` and `itl` take where nothing waits, if that misses them.

@@ -13,7 +13,9 @@ mod lateness_curve;
 mod learner;
 mod pools;
 mod prompts;
+pub mod preview;
 mod replica;
+mod saving;
 mod shadow;
 mod stored;
 #[cfg(test)]
@@ -30,6 +32,7 @@ pub use self::{
     health::{Fault, StuckPod},
     learner::{Learner, Settings},
     replica::{BatchLimit, LimitSource},
+    saving::Saving,
     stored::StoredModel,
 };
 use crate::model::{block::BLOCK, goal::LatencyKind, time::Moment, units::Milli};
@@ -43,6 +46,7 @@ pub struct Demand {
     pub headroom: Headroom,
     /// What the backtest found for the headroom in use, and for the next with more and with less.
     pub trials: Vec<Trial>,
+    pub saving: Option<Saving>,
     /// These two are for `ttft` and `itl`.
     pub out_of_reach: [Option<OutOfReach>; 2],
     pub attainment: [Attainment; 2],

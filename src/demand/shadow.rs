@@ -27,6 +27,8 @@ impl Backlog {
 pub struct ShadowFleet {
     hpa: Controller,
     pub replicas: u32,
+    /// It asks for no fewer, while it has that many.
+    pub least: f64,
     /// When each of the replicas that are starting will be Ready, soonest first.
     starting: VecDeque<Moment>,
     backlog: Backlog,
@@ -40,9 +42,18 @@ impl ShadowFleet {
         Self {
             hpa: Controller::following(least..=u32::MAX, settings.hpa.behavior.clone()),
             replicas: total(headroom, forecast, 0.0).covered_by(GOAL_TARGET).max(least),
+            least: 0.0,
             starting: VecDeque::new(),
             backlog: Backlog::default(),
         }
+    }
+
+    /// With the workload's maximum too, and beginning with `first` replicas if that is given.
+    pub fn within_bounds(self, settings: &Settings, first: Option<u32>) -> Self {
+        let least = settings.hpa.min_replicas.max(1);
+        let most = settings.hpa.max_replicas.unwrap_or(u32::MAX).max(least);
+        let replicas = first.unwrap_or(self.replicas).clamp(least, most);
+        Self { hpa: Controller::following(least..=most, settings.hpa.behavior.clone()), replicas, ..self }
     }
 
     /// Plays the block that ends `now`.
@@ -58,7 +69,8 @@ impl ShadowFleet {
             status_replicas: self.replicas,
             ..HpaFormula::default()
         };
-        let mut total = total(headroom, forecast, self.backlog.0);
+        let least = GOAL_TARGET * (self.least.ceil() as u32).min(self.replicas);
+        let mut total = total(headroom, forecast, self.backlog.0).max(least);
         if self.backlog.0 > 0.0 {
             total = total.max(GOAL_TARGET * self.replicas);
         }

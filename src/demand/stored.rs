@@ -10,6 +10,7 @@ use super::{
     backtest::{Backtest, BacktestSums},
     prompts::PromptModel,
     replica::{DOUBLINGS, FixedPart, MAX_EVIDENCE, ReplicaModel},
+    saving::SavingSums,
 };
 use crate::model::{goal::Goal, units::Milli};
 
@@ -54,6 +55,7 @@ pub struct StoredGoal {
     first_tokens: Attainment,
     gaps: Attainment,
     backtest: BacktestSums,
+    saving: SavingSums,
     /// The last value that was measured.
     value: Option<f64>,
 }
@@ -83,6 +85,7 @@ impl Learner {
             first_tokens: self.attainment[0].clone(),
             gaps: self.attainment[1].clone(),
             backtest: self.backtest.sums.rounded(),
+            saving: self.saving.rounded(),
             value: value.or(self.value_before_restart.map(Milli::to_f64)),
         });
         StoredModel { pod_templates: self.meter.templates.iter().map(ToString::to_string).collect(), replica, goal }
@@ -102,6 +105,7 @@ impl Learner {
         self.meter.model = model;
         if let Some(stored) = own_goal {
             self.backtest = Backtest::restored(stored.backtest.clone(), Headroom::at(stored.fullness));
+            self.saving = stored.saving.clone();
             self.demand.headroom = self.backtest.chosen;
             self.attainment = [stored.first_tokens.clone(), stored.gaps.clone()];
             self.value_before_restart = stored.value.and_then(Milli::from_f64);
@@ -112,6 +116,19 @@ impl Learner {
             value_before_restart: self.value_before_restart,
             ..self.demand.clone()
         };
+    }
+}
+
+impl StoredModel {
+    /// For a goal that takes over from a preview. How late and how costly the workload was until then is not its doing.
+    pub fn handed_over(self) -> Self {
+        let own = |goal| StoredGoal {
+            first_tokens: Attainment::default(),
+            gaps: Attainment::default(),
+            saving: SavingSums::default(),
+            ..goal
+        };
+        Self { goal: self.goal.map(own), ..self }
     }
 }
 
@@ -141,5 +158,6 @@ impl StoredGoal {
             && self.first_tokens.is_possible()
             && self.gaps.is_possible()
             && self.backtest.is_possible()
+            && self.saving.is_possible()
     }
 }

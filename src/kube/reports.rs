@@ -2,14 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 
-use super::api::{client::Api, failure::Failure};
+use super::{
+    api::{client::Api, event::SCALED_OBJECT, failure::Failure},
+    cluster::kinds::Object,
+};
 use crate::model::scaled_object::ObjectName;
 
 pub const API_VERSION: &str = "gpu-scaler.dev/v1alpha1";
 pub const RESOURCE: &str = "scalingreports";
+
+const PREVIEW_LABEL: &str = crate::model::preview::ANNOTATION;
+
+/// A ScaledObject, or a workload that is previewed.
+pub struct Owner<'a> {
+    pub kind: [&'a str; 2],
+    pub name: &'a str,
+    pub uid: &'a str,
+}
 
 fn collection(object: &ObjectName) -> String {
     format!("/apis/{API_VERSION}/namespaces/{}/{RESOURCE}", object.namespace)
@@ -31,7 +43,7 @@ pub async fn read(api: &Api, object: &ObjectName) -> Result<Option<Value>, Failu
 pub async fn write(
     api: &Api,
     object: &ObjectName,
-    owner_uid: &str,
+    owner: Owner<'_>,
     stored: Option<Value>,
     status: Value,
 ) -> Result<(), Failure> {
@@ -40,10 +52,31 @@ pub async fn write(
     let mut json = stored.unwrap_or_else(new);
     // With blockOwnerDeletion, the scaler would need the right to update the ScaledObject's finalizers.
     json["metadata"]["ownerReferences"] =
-        json!([{"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "name": object.name, "uid": owner_uid}]);
+        json!([{"apiVersion": owner.kind[0], "kind": owner.kind[1], "name": owner.name, "uid": owner.uid}]);
+    if owner.kind != SCALED_OBJECT {
+        json["metadata"]["labels"] = json!({PREVIEW_LABEL: "true"});
+    }
     json["status"] = status;
     match exists {
         true => api.replace(&format!("{}/{}", collection(object), object.name), &json).await,
         false => api.create::<IgnoredAny>(&collection(object), &json).await.map(drop),
+    }
+}
+
+/// An empty `namespace` stands for all.
+pub async fn list_previews(api: &Api, namespace: &str) -> Result<Vec<ObjectName>, Failure> {
+    #[derive(Deserialize)]
+    struct List {
+        items: Vec<Object<IgnoredAny, IgnoredAny>>,
+    }
+    let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    let list: List = api.get(&format!("/apis/{API_VERSION}{within}/{RESOURCE}?labelSelector={PREVIEW_LABEL}")).await?;
+    Ok(list.items.into_iter().map(|own| ObjectName::new(own.metadata.namespace, own.metadata.name)).collect())
+}
+
+pub async fn delete(api: &Api, object: &ObjectName) -> Result<(), Failure> {
+    match api.delete(&format!("{}/{}", collection(object), object.name)).await {
+        Err(Failure { code: Some(404), .. }) => Ok(()),
+        other => other,
     }
 }

@@ -16,6 +16,7 @@ pub mod observation;
 pub mod page;
 pub mod pairs;
 pub mod pod;
+pub mod preview;
 pub mod push;
 pub mod replica;
 pub mod scaled_object;

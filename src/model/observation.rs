@@ -43,7 +43,6 @@ pub struct Observation {
 
 impl Observation {
     /// With no pods, by a scaler that has been running for long.
-    #[cfg(test)]
     pub fn of_nothing(now: Moment, replicas: Replicas) -> Self {
         Self {
             now,
@@ -64,6 +63,13 @@ impl Observation {
     /// Every pod by itself, with the workers of a group too.
     pub fn all_pods(&self) -> &[ObservedPod] {
         self.groups.as_ref().map_or(&self.pods, |groups| &groups.pods)
+    }
+
+    /// With those that start or drain, but not those that wait for a node.
+    pub fn replicas_with_gpus(&self) -> f64 {
+        let has_node = |pod: &ObservedPod| pod.kubernetes().is_none_or(|details| details.node.is_some());
+        let pods = self.pods.iter().filter(|pod| pod.phase != super::pod::Phase::Gone && has_node(pod)).count();
+        pods as f64 / f64::from(self.pods_per_replica)
     }
 
     /// The replicas whose pods are all Ready.

@@ -6,6 +6,7 @@ use crate::model::{
     error::ScalerError,
     observation::{HpaSettings, Replicas, Staleness},
     pod::Pod,
+    preview::Annotated,
     push::Sleep,
     scaled_object::{ObjectName, ScaledObject},
     time::Moment,
@@ -45,6 +46,10 @@ pub trait Workloads: Send + Sync {
 
     /// The external triggers that it knows of without being asked.
     fn declared(&self) -> Vec<DeclaredRequest> {
+        Vec::new()
+    }
+
+    fn previews(&self) -> Vec<Annotated> {
         Vec::new()
     }
 

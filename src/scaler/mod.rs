@@ -198,6 +198,10 @@ impl Scaler {
         self.workloads.sleep_state(&subscription.request.object).unwrap_or(assumed)
     }
 
+    pub fn subscription(&self, request: &TriggerRequest) -> Option<Arc<Subscription>> {
+        self.subscriptions.read().get(request).cloned()
+    }
+
     pub fn subscriptions(&self) -> Vec<Arc<Subscription>> {
         self.subscriptions.read().all().cloned().collect()
     }

@@ -13,7 +13,7 @@ use crate::{
     collect::Subscriber,
     model::{
         block::{BLOCK, PAGES_NEEDED},
-        error::{MAX_POD_READS_PER_NAMESPACE, OverLimit},
+        error::{MAX_POD_READS_PER_NAMESPACE, MAX_TRIGGERS_PER_NAMESPACE, OverLimit},
         pod::Pod,
         time::{Moment, STEP},
         trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest, depends_on_environment},
@@ -32,6 +32,9 @@ const MAX_PERIOD: Duration = Duration::from_secs(3);
 
 /// Every source keeps its readings for longer than this.
 const DRAIN_PERIOD: Duration = Duration::from_secs(4);
+
+/// It sorts after every `creationTimestamp`.
+const AFTER_ALL_OBJECTS: &str = "~";
 
 /// A subscription within its namespace's limits. The workload is `None` while it cannot be resolved.
 type Admitted = (Arc<Subscription>, Option<Workload>);
@@ -138,11 +141,37 @@ impl Scaler {
                 declarations.insert(&trigger.request, declaration);
             }
         }
+        let previews = self.previews_within_limits(&declarations);
+        for request in previews.iter().filter(|request| self.subscribe_preview(request).is_some()) {
+            declarations.insert(request, Declaration { created: AFTER_ALL_OBJECTS.into(), is_surely_ours: false });
+        }
         self.subscriptions.write().retain(|subscription| {
             let mut state = subscription.state.lock();
             state.declaration = declarations.remove(&subscription.request);
             state.is_wanted(now)
         });
+    }
+
+    /// A preview gives way to a trigger.
+    fn previews_within_limits(&self, triggers: &BTreeMap<&TriggerRequest, Declaration>) -> Vec<TriggerRequest> {
+        let mut previews: Vec<_> = self.workloads.previews().iter().filter_map(|own| own.request().ok()).collect();
+        let mut taken: BTreeMap<String, usize> = previews.iter().map(|own| (own.object.namespace.clone(), 0)).collect();
+        let mut take = |request: &TriggerRequest| {
+            let count = taken.get_mut(&request.object.namespace)?;
+            *count += 1;
+            Some(*count <= MAX_TRIGGERS_PER_NAMESPACE)
+        };
+        triggers.keys().for_each(|request| _ = take(request));
+        previews.retain(|request| take(request) == Some(true));
+        previews
+    }
+
+    fn subscribe_preview(&self, request: &TriggerRequest) -> Option<()> {
+        if self.subscriptions.read().get(request).is_none() {
+            let subscription = self.check(self.parse(&request.metadata).ok()?, request.clone()).ok()?;
+            self.subscriptions.write().insert(subscription).ok()?;
+        }
+        Some(())
     }
 
     /// `None` for a trigger that is invalid, past the limit, or another scaler's.

@@ -7,12 +7,16 @@ use parking_lot::Mutex;
 use super::limits::NamespaceBudget;
 use crate::{
     collect::SourceQueries,
-    demand::{Demand, Learner, Settings, StoredModel},
+    demand::{
+        Demand, Learner, Settings, StoredModel,
+        preview::{Preview, PreviewTotals},
+    },
     model::{
         block::BlockCutter,
         drain::DrainHistory,
         error::OverLimit,
-        observation::Observation,
+        observation::{Observation, ObservedPod},
+        preview::previewed,
         replica::size::ReplicaSize,
         time::Moment,
         trigger::{Policy, Trigger, TriggerRequest},
@@ -43,6 +47,8 @@ pub(super) struct Learning {
     cutter: BlockCutter,
     /// Most triggers learn nothing, and so have none.
     learner: Option<Box<Learner>>,
+    /// Only for an annotated workload.
+    preview: Option<Box<Preview>>,
     blocks: u32,
     /// The cut requests that the learner has been told of.
     cuts: u64,
@@ -147,13 +153,20 @@ impl Subscription {
             window: self.trigger.window,
             follows_rise: self.trigger.policy == Policy::Forecast,
             hpa: observation.hpa_settings.clone(),
+            replicas: observation.replicas_with_gpus(),
         };
         learning.blocks = learning.blocks.saturating_add(1);
         let cuts = observation.drain.cuts.seen_by_this_process;
         let new_cuts = cuts.saturating_sub(std::mem::replace(&mut learning.cuts, cuts));
-        let learner = learning.learner.get_or_insert_default();
+        let Learning { learner, preview, .. } = &mut *learning;
+        let learner = learner.get_or_insert_default();
         learner.count_cut(new_cuts as f64, &block);
         learner.learn(&block, &settings);
+        if let Some(goal) = goal.filter(|_| previewed(&self.request.object).is_some()) {
+            let shows_arguments = |pod: &ObservedPod| pod.shutdown().is_some_and(|own| own.shows_arguments);
+            let preview = preview.get_or_insert_with(|| Preview::new(&goal).into());
+            preview.add(learner, &block, &settings, observation.pods.iter().all(shows_arguments));
+        }
         self.state.lock().demand = Some(learner.demand().clone().into());
     }
 
@@ -167,6 +180,18 @@ impl Subscription {
             learner.restore(stored, self.trigger.signal.goal());
             self.state.lock().demand = Some(learner.demand().clone().into());
         }
+    }
+
+    /// To be called after `restore`. Nothing was read for the time `unread`.
+    pub fn restore_preview(&self, totals: &PreviewTotals, unread: Duration) {
+        let Learning { learner, preview, .. } = &mut *self.learning.lock();
+        if let Some((goal, learner)) = self.trigger.signal.goal().zip(learner.as_deref()) {
+            preview.get_or_insert_with(|| Preview::new(goal).into()).restore(totals, unread, learner);
+        }
+    }
+
+    pub fn preview_totals(&self) -> Option<PreviewTotals> {
+        Some(self.learning.lock().preview.as_ref()?.totals.clone())
     }
 
     /// `value` is the latest, if that was measured.

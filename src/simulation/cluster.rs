@@ -19,6 +19,7 @@ use crate::{
         drain::DeletionCost,
         error::ScalerError,
         pod::{KubernetesPod, Phase},
+        preview::Annotated,
         scaled_object::ObjectName,
         time::Moment,
         trigger::{TriggerRequest, sources},
@@ -108,6 +109,14 @@ impl<'a> SimulatedCluster<'a> {
             scaler,
             published: BTreeMap::new(),
         }
+    }
+
+    /// Puts the preview annotation on the workload. Returns the request by which the scaler follows it.
+    pub fn annotate(&self, text: &str) -> Result<TriggerRequest, String> {
+        let target = self.manifest.object.target.clone();
+        let annotated = Annotated::new(self.namespace.into(), target.clone(), String::new(), text);
+        self.index.write().namespace(self.namespace).previews.insert(target, annotated.clone());
+        annotated.request()
     }
 
     pub fn started(mut self, fleet: &Fleet<'_>) -> Self {

@@ -1,4 +1,4 @@
-//! Pictures of a run and of a sweep, as SVG.
+//! Pictures of a run, of a preview and of a sweep, as SVG.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use super::{
     outcome::{Outcome, Second, percentiles},
     sweep::Point,
 };
-use crate::model::text::printable;
+use crate::{demand::preview::PreviewTotals, model::text::printable};
 
 const FONT: &str = "sans-serif";
 const MAX_COLUMNS: usize = 360;
@@ -117,6 +117,35 @@ pub fn timeline(title: &str, outcome: &Outcome, model: &Model) -> Result<String>
             let mut chart = chart(&area, (unit, 0.0..length as f64 / per), (measure, heights))?;
             for (points, colour) in lines.into_iter().zip(COLOURS) {
                 chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Time that could not be read is left blank.
+pub fn preview(title: &str, totals: &PreviewTotals) -> Result<String> {
+    let (unit, per) = if totals.seconds > 4.0 * 3600.0 { ("hours", 3600.0) } else { ("minutes", 60.0) };
+    let cells: Vec<_> = totals.timeline.iter().map(|cell| cell.means()).enumerate().collect();
+    let at = |position: usize| position as f64 * totals.cell_seconds / per;
+    let panels: [(_, &[_], _); 2] = [
+        ("requests a second", &["load"], 0..1),
+        ("replicas", &["actual", "the goal, low end", "the goal, high end"], 1..4),
+    ];
+    picture(title, (960, 560), |root| {
+        for (area, (measure, names, parts)) in root.split_evenly((2, 1)).iter().zip(panels) {
+            legend(area, 72, names)?;
+            let area = area.margin(8, 0, 0, 0);
+            let heights =
+                top(cells.iter().filter_map(|(_, means)| *means).flat_map(|means| means[parts.clone()].to_vec()));
+            let mut chart = chart(&area, (unit, 0.0..at(cells.len())), (measure, heights))?;
+            for (part, colour) in parts.zip(COLOURS) {
+                for stretch in cells.split(|(_, means)| means.is_none()) {
+                    let level = |(position, means): &(usize, Option<[f64; 4]>)| {
+                        [*position, position + 1].map(|end| (at(end), means.unwrap_or_default()[part]))
+                    };
+                    chart.draw_series(LineSeries::new(stretch.iter().flat_map(level), colour.stroke_width(2)))?;
+                }
             }
         }
         Ok(())

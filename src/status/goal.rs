@@ -16,6 +16,8 @@ use crate::{
 
 /// Buckets are read less often than the rest of a page, so a shorter time without them proves nothing.
 const TIME_FOR_BUCKETS: Duration = Duration::from_secs(60);
+/// Until then a goal has mostly the replicas that it began with.
+const TIME_FOR_SAVING: Duration = Duration::from_secs(600);
 
 /// What has been learned about a workload's replicas.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -58,6 +60,17 @@ pub struct TrialStatus {
     pub late_percent: f64,
 }
 
+/// Against the smallest fixed fleet that would have met the goal, over up to about a day.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SavingStatus {
+    /// Negative where the goal has cost more.
+    pub percent: f64,
+    pub mean_replicas: f64,
+    pub fixed_replicas: u32,
+    pub seconds: f64,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Confidence {
@@ -77,6 +90,7 @@ pub struct GoalStatus {
     /// The backtest of that aim, between one of more headroom and one of less, and about how much traffic it has played.
     pub backtest: Vec<TrialStatus>,
     pub backtest_seconds: f64,
+    pub saving: Option<SavingStatus>,
     /// Pods are Pending, or the workload is at its maximum.
     pub starved: bool,
     /// Requests are counted, but no `_bucket` series says how many were late.
@@ -185,6 +199,12 @@ pub fn describe_goal(goal: &Goal, observation: &Observation, demand: &Demand) ->
         aim_full_percent: (demand.headroom.fullness * 100.0).round(),
         backtest: demand.trials.iter().map(trial).collect(),
         backtest_seconds: demand.trials.first().map_or(0.0, |trial| trial.span.as_secs_f64().round()),
+        saving: demand.saving.filter(|saving| saving.span >= TIME_FOR_SAVING).map(|saving| SavingStatus {
+            percent: (100.0 - saving.mean_replicas / f64::from(saving.fixed_replicas) * 100.0).round() + 0.0,
+            mean_replicas: saving.mean_replicas,
+            fixed_replicas: saving.fixed_replicas,
+            seconds: saving.span.as_secs_f64().round(),
+        }),
         starved: cannot_grow(observation),
         lacks_buckets: busy
             .is_some_and(|own| own.history >= TIME_FOR_BUCKETS && demand.replica.requests_per_second.is_some())

@@ -18,6 +18,7 @@ pub mod finding;
 pub mod goal;
 pub mod gpu_usage;
 mod inspection;
+pub mod preview;
 pub mod promql;
 pub mod reports;
 pub mod scale_in;

@@ -26,6 +26,7 @@ async fn the_demo_answers_for_its_workloads_and_scales_them() {
     eventually(async || ensure(process.log(), |log| log.lines().any(|l| l.contains("render") && l.contains("2 -> 3"))))
         .await;
     assert!(process.logs("(sure)").await.contains("ttft 2s at p95: 100.0% met"));
+    process.logs("which is a saving of").await;
     assert!(process.terminate().await.success());
 }
 

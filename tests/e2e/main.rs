@@ -15,6 +15,7 @@ mod manual;
 mod monitoring;
 mod nvml;
 mod peers;
+mod preview;
 mod prometheus;
 mod released;
 mod reports;

@@ -7,7 +7,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use parking_lot::RwLock;
 use tokio::time::sleep;
 
-use self::workloads::{GOAL_SPEED_UP, GPU_WORKLOADS, NAMESPACE, Row, Scenario};
+use self::workloads::{GOAL_SPEED_UP, GPU_WORKLOADS, NAMESPACE, PREVIEW, Row, Scenario};
 use super::{
     lifecycle::Lifecycle,
     options::{Ports, bind},
@@ -30,19 +30,26 @@ use crate::{
     scaler::Scaler,
     server::{auth::Auth, grpc::Port, health::Checks, http::StatusProvider, ingest::Ingest, keda::KedaService},
     simulation::cluster::{NODES, SimulatedCluster},
-    status::{tracker::StatusTracker, trigger::TriggerStatus},
+    status::{preview::Figures, tracker::StatusTracker, trigger::TriggerStatus},
     wire::{VERSION, agent::Hello},
 };
 
 pub enum Event {
-    Listening { grpc: SocketAddr, http: SocketAddr },
-    Synced { gpus: Vec<(Row, Result<Decision, ScalerError>)>, goal: Option<Box<(Row, TriggerStatus)>> },
+    Listening {
+        grpc: SocketAddr,
+        http: SocketAddr,
+    },
+    Synced {
+        gpus: Vec<(Row, Result<Decision, ScalerError>)>,
+        goal: Option<Box<(Row, TriggerStatus)>>,
+        preview: Option<Box<(Row, Figures)>>,
+    },
 }
 
 /// Ends on a signal, or when `show` fails.
 pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()>) -> anyhow::Result<()> {
     let gpu_scenarios = GPU_WORKLOADS.into_iter().map(Scenario::on_gpus).collect::<Result<Vec<_>, _>>()?;
-    let goal_scenario = Scenario::with_a_goal()?;
+    let (goal_scenario, fixed_scenario) = (Scenario::with_a_goal()?, Scenario::on_a_fixed_fleet()?);
     let mut lifecycle = Lifecycle::new()?;
     let keda = bind("--listen", &ports.listen).await?;
     let agents = bind("--agent-listen", &ports.agent_listen).await?;
@@ -73,6 +80,9 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     }
     let mut goal =
         goal_scenario.start(|fleet| SimulatedCluster::new(&goal_scenario.manifest, &goal_scenario.model, fleet));
+    let mut fixed =
+        fixed_scenario.start(|fleet| SimulatedCluster::new(&fixed_scenario.manifest, &fixed_scenario.model, fleet));
+    let previewed = fixed.keda.cluster.annotate(PREVIEW).map_err(anyhow::Error::msg)?;
     show(Event::Listening { grpc: reachable(keda.local_addr()?), http: reachable(http.local_addr()?) })?;
     let status_provider = StatusProvider {
         command: "demo",
@@ -94,7 +104,7 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
     };
     lifecycle.serve_ingest(Port { listener: agents, tls: None }, ingest);
 
-    // The GPU workloads keep to the scaler's clock. The one with a goal slows down if the machine is busy.
+    // The GPU workloads keep to the scaler's clock. The two LLM servers slow down if the machine is busy.
     let mut goal_now = Moment(0);
     loop {
         let now = clock::now();
@@ -112,8 +122,15 @@ pub async fn run(ports: Ports, mut show: impl FnMut(Event) -> std::io::Result<()
         }
         goal_now = goal_now + STEP * GOAL_SPEED_UP;
         goal.play_until(goal_now);
+        fixed.play_until(goal_now);
         if !rows.is_empty() {
-            show(Event::Synced { gpus: rows, goal: goal.keda.status().map(|status| Box::new((goal.row(), status))) })?;
+            let totals = fixed.keda.scaler().subscription(&previewed).and_then(|own| own.preview_totals());
+            let preview = totals.map(|totals| Box::new((fixed.row(), Figures::of(&totals, 1, 0.0))));
+            show(Event::Synced {
+                preview,
+                gpus: rows,
+                goal: goal.keda.status().map(|status| Box::new((goal.row(), status))),
+            })?;
         }
         let next_second = Moment((now.0 / 1000 + 1) * 1000);
         tokio::select! {

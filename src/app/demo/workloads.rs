@@ -41,6 +41,10 @@ pub const GPU_WORKLOADS: [Demand; 3] = [
 ];
 
 pub const GOAL_WORKLOAD: &str = "llm";
+/// It has the same traffic on a fixed fleet, and the annotation that previews the same goal.
+pub const FIXED_WORKLOAD: &str = "fixed";
+pub const PREVIEW: &str = "ttft=2s";
+const FIXED_REPLICAS: u32 = 10;
 /// Simulated seconds in a real one. A goal is learned over minutes.
 pub const GOAL_SPEED_UP: u32 = 40;
 /// Requests a second. The load goes from one to the other in half an hour.
@@ -84,6 +88,14 @@ impl Scenario {
         let batching = BatchingModel::new(Timings::Mock);
         let model = Model { replicas: Some(8), ..Model::with_batching(batching, 32, &load) };
         Ok(Self { manifest: manifest(GOAL_WORKLOAD, json!({"ttft": "2s"}), Value::Null)?, model, load })
+    }
+
+    pub fn on_a_fixed_fleet() -> Result<Self> {
+        let Self { model, load, .. } = Self::with_a_goal()?;
+        let mut manifest =
+            manifest(FIXED_WORKLOAD, json!({"metric": "request_rate", "targetValue": "1"}), Value::Null)?;
+        (manifest.object.min_replicas, manifest.object.max_replicas) = (FIXED_REPLICAS, FIXED_REPLICAS);
+        Ok(Self { manifest, model: Model { replicas: Some(FIXED_REPLICAS), ..model }, load })
     }
 
     pub fn start<'a>(&'a self, cluster: impl FnOnce(&Fleet<'a>) -> SimulatedCluster<'a>) -> Playing<'a> {

@@ -1,7 +1,6 @@
 //! `simulate`.
 
 mod options;
-mod progress;
 mod report;
 
 use std::{fs::File, io::Read, path::Path};
@@ -9,10 +8,8 @@ use std::{fs::File, io::Read, path::Path};
 use anyhow::{Context, Result, anyhow, ensure};
 
 pub use self::options::Options;
-use self::{
-    progress::Progress,
-    report::{Scenario, Single, Swept},
-};
+use self::report::{Scenario, Single, Swept};
+use super::progress::Progress;
 use crate::{
     model::text,
     simulation,
@@ -52,7 +49,7 @@ pub fn run(options: Options) -> Result<()> {
 
     let picture = if options.sweep {
         let targets = sweep::targets(&manifest, &model);
-        let progress = Progress::new(targets.len());
+        let progress = Progress::new("simulating", targets.len());
         let points = sweep::sweep(&manifest, &load, &model, &targets, &|run, done| progress.note(run, done));
         drop(progress);
         let best = sweep::recommend(&points, options.allow_late);
@@ -66,7 +63,7 @@ pub fn run(options: Options) -> Result<()> {
         let title = format!("{}: cost against lateness, by target", manifest.name);
         options.svg.is_some().then(|| plot::trade_off(&title, &points, best, options.allow_late))
     } else {
-        let progress = Progress::new(1);
+        let progress = Progress::new("simulating", 1);
         let outcome = simulation::run(&manifest, &load, &model, &|done| progress.note(0, done));
         let sleep = SleepSummary::of(&outcome, &manifest, &load, &model, &|done| progress.note(0, done));
         drop(progress);

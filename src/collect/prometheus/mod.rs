@@ -13,6 +13,7 @@ mod ended_pods;
 mod families;
 mod fetch;
 mod gpus;
+pub mod history;
 mod instant;
 mod pages;
 pub mod probe;

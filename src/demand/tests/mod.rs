@@ -16,7 +16,7 @@ const SLOPE: f64 = 0.0015;
 const TOKENS: f64 = 200.0;
 const LIMIT: f64 = 32.0;
 /// Requests a second.
-const CAPACITY: f64 = LIMIT / (IDLE_GAP + SLOPE * LIMIT) / TOKENS;
+pub(super) const CAPACITY: f64 = LIMIT / (IDLE_GAP + SLOPE * LIMIT) / TOKENS;
 
 fn level(value: f64) -> Gauge {
     Gauge { first: value, last: value, least: value, mean: value, most: value }
@@ -49,20 +49,28 @@ fn replica(number: usize, rate: f64, slowness: f64) -> ReplicaBlock {
     }
 }
 
-struct Workload {
-    learner: Learner,
-    settings: Settings,
-    now: Moment,
+pub(super) struct Workload {
+    pub learner: Learner,
+    pub preview: Option<preview::Preview>,
+    pub settings: Settings,
+    pub now: Moment,
     random: fastrand::Rng,
     /// At each replica.
     queue: f64,
 }
 
 impl Workload {
-    fn new(percentile: f64) -> Self {
+    pub fn new(percentile: f64) -> Self {
         let goal = Goal { ttft: Some(Duration::from_secs(2)), itl: None, percentile };
         let settings = Settings { goal: Some(goal), ..Settings::default() };
-        Self { learner: Learner::default(), settings, now: Moment(0), random: fastrand::Rng::with_seed(1), queue: 0.0 }
+        Self {
+            learner: Learner::default(),
+            preview: None,
+            settings,
+            now: Moment(0),
+            random: fastrand::Rng::with_seed(1),
+            queue: 0.0,
+        }
     }
 
     /// Four replicas at 70% of their capacity, for ten minutes.
@@ -72,7 +80,7 @@ impl Workload {
         workload
     }
 
-    fn run(&mut self, blocks: usize, replicas: usize, rate: f64, change: impl Fn(&mut WorkloadBlock)) -> &Demand {
+    pub fn run(&mut self, blocks: usize, replicas: usize, rate: f64, change: impl Fn(&mut WorkloadBlock)) -> &Demand {
         for _ in 0..blocks {
             let offered = rate / replicas as f64;
             let before = self.queue;
@@ -104,6 +112,7 @@ impl Workload {
             };
             change(&mut block);
             self.learner.learn(&block, &self.settings);
+            self.preview.iter_mut().for_each(|own| own.add(&self.learner, &block, &self.settings, true));
         }
         self.learner.demand()
     }

@@ -145,6 +145,10 @@ impl Api {
         self.write::<serde::de::IgnoredAny>(Method::PUT, path, "application/json", object).await.map(drop)
     }
 
+    pub(in super::super) async fn delete(&self, path: &str) -> Result<(), Failure> {
+        self.exchange(Request::delete(path).body(Vec::new()), REQUEST_TIME).await.map(drop)
+    }
+
     async fn write<T: DeserializeOwned>(
         &self,
         method: Method,

@@ -1,4 +1,4 @@
-//! An Event on a ScaledObject.
+//! An Event on a ScaledObject, or on a workload.
 
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -7,8 +7,12 @@ use serde_json::json;
 use super::{client::Api, failure::Failure};
 use crate::model::scaled_object::ObjectName;
 
+pub const SCALED_OBJECT: [&str; 2] = ["keda.sh/v1alpha1", "ScaledObject"];
+
 pub struct Event<'a> {
     pub object: &'a ObjectName,
+    /// The API version, and the kind.
+    pub kind: [&'a str; 2],
     pub uid: &'a str,
     /// `None` lets the API server make one up.
     pub name: Option<String>,
@@ -25,7 +29,7 @@ impl Event<'_> {
         let event = json!({
             "apiVersion": "v1", "kind": "Event", "metadata": metadata,
             "involvedObject": {
-                "apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "namespace": namespace, "name": name, "uid": uid,
+                "apiVersion": self.kind[0], "kind": self.kind[1], "namespace": namespace, "name": name, "uid": uid,
             },
             "type": if self.is_warning { "Warning" } else { "Normal" }, "reason": reason, "message": message,
             "source": {"component": "gpu-scaler"}, "firstTimestamp": time, "lastTimestamp": time, "count": 1,

@@ -29,6 +29,7 @@ use crate::{
         hpa::MetricType,
         observation::{Replicas, Staleness},
         pod::Pod,
+        preview::Annotated,
         push::Sleep,
         scaled_object::{ObjectName, ScaledObject},
         time::Moment,
@@ -159,6 +160,11 @@ impl Cluster {
         Some(state.index.pods_in(namespace).cloned().collect())
     }
 
+    /// Those that are watched. An empty one stands for all.
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.scopes.iter().map(|scope| scope.namespace.as_str())
+    }
+
     fn scope_of(&self, namespace: &str) -> Option<&Scope> {
         self.scopes.iter().find(|scope| scope.namespace.is_empty() || scope.namespace == namespace)
     }
@@ -218,6 +224,10 @@ impl Workloads for Cluster {
 
     fn declared(&self) -> Vec<DeclaredRequest> {
         self.state.read().index.external_triggers()
+    }
+
+    fn previews(&self) -> Vec<Annotated> {
+        self.state.read().index.previews()
     }
 }
 

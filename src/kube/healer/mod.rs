@@ -21,7 +21,11 @@ use tracing::{info, warn};
 use self::schedule::Loss;
 use crate::{
     kube::{
-        api::{client::Api, event::Event, failure::Failure},
+        api::{
+            client::Api,
+            event::{Event, SCALED_OBJECT},
+            failure::Failure,
+        },
         cluster::{
             Cluster, ClusterState,
             kinds::{Hpas, ScaledObjects},
@@ -162,7 +166,16 @@ impl Nudge {
         info!(%object, "{message}");
         let time = SystemClock.wall_time();
         let (reason, time) = ("HealingHPA".into(), time.whole_second(time.now));
-        let event = Event { object: &object, uid: &uid, name: None, is_warning: false, reason, message, time };
+        let event = Event {
+            object: &object,
+            kind: SCALED_OBJECT,
+            uid: &uid,
+            name: None,
+            is_warning: false,
+            reason,
+            message,
+            time,
+        };
         if let Err(failure) = event.record(api).await {
             warn!(%object, "cannot record an Event: {failure}");
         }

@@ -15,6 +15,8 @@ pub struct Shutdown {
     pub server_wait: Option<u32>,
     /// `None` where no patch can set that, as within a shell's script.
     pub wait_setting: Option<WaitSetting>,
+    /// It runs a known server with no script or config file, so a flag that the spec lacks is not set.
+    pub shows_arguments: bool,
     pub container_position: usize,
     pub container_name: Box<str>,
     pub has_lifecycle: bool,

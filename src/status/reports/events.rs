@@ -4,7 +4,11 @@ use std::{collections::HashMap, time::Duration};
 
 use super::update::Conditions;
 use crate::{
-    kube::api::{client::Api, event::Event, failure::Failure},
+    kube::api::{
+        client::Api,
+        event::{Event, SCALED_OBJECT},
+        failure::Failure,
+    },
     model::{
         scaled_object::ObjectName,
         time::{Moment, WallTime, time_between},
@@ -52,6 +56,7 @@ impl Notice {
         let message = if self.position == 0 { message } else { format!("Trigger {}: {message}", self.position) };
         Event {
             object,
+            kind: SCALED_OBJECT,
             uid,
             name: Some(name),
             is_warning: !self.has_ended,

@@ -15,6 +15,7 @@ use crate::{
         changes::Change,
         conditions::Condition,
         gpu_usage::GpuUsage,
+        preview::PreviewReport,
         trigger::{State, TriggerStatus},
     },
 };
@@ -34,6 +35,8 @@ pub struct Report {
     /// By the trigger's position in the ScaledObject, from 0.
     pub triggers: BTreeMap<usize, TriggerReport>,
     pub gpu_usage: Option<GpuUsage>,
+    /// A report that has this is of an annotated workload, and has no triggers.
+    pub preview: Option<PreviewReport>,
 }
 
 /// The columns of `kubectl get`, from the trigger that asks for most.
@@ -51,6 +54,8 @@ pub struct Summary {
     /// The types of the conditions, with commas.
     pub problems: Option<String>,
     pub gpu_hours: Option<f64>,
+    /// Of a goal, or the range of a preview.
+    pub saving: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]

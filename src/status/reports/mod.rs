@@ -22,13 +22,15 @@ use self::{
     schedule::{Due, Schedule, Turn},
 };
 use crate::{
+    demand::StoredModel,
     kube::{
-        api::{client::Api, failure::Failure},
+        api::{client::Api, event::SCALED_OBJECT, failure::Failure},
         lease::{Lease, Role},
         reports,
     },
     model::{
-        scaled_object::{ObjectName, ScaledObject},
+        preview,
+        scaled_object::{self, ObjectName, ScaleTarget, ScaledObject},
         time::Moment,
     },
     runtime::{backoff::Backoff, counters::COUNTERS, error_log::ErrorLog, supervisor},
@@ -136,8 +138,34 @@ impl Reporter {
         let report =
             report.inspect_err(|why| warn!(%object, "its ScalingReport is ignored and replaced, because {why}"));
         let (report, time) = (report.ok().flatten().unwrap_or_default(), self.tracker.scaler.clock.wall_time());
+        self.take_over_from_preview(object, &report, triggers).await?;
         update::resume(&report, triggers, time.now.since(self.tracker.scaler.started) < NEW_REPLICA, time);
         Ok((json, report))
+    }
+
+    /// A goal that has learned nothing itself starts from what a preview of its workload has.
+    async fn take_over_from_preview(
+        &self,
+        object: &ObjectName,
+        own: &Report,
+        triggers: &[SharedTrigger],
+    ) -> Result<(), Failure> {
+        let has_learned =
+            own.triggers.values().any(|entry| entry.learned.as_ref().is_some_and(|own| own.goal.is_some()));
+        let subscriptions = triggers.iter().filter_map(|trigger| trigger.lock().subscription.clone());
+        let goals: Vec<_> =
+            subscriptions.filter(|own| own.trigger.signal.goal().is_some() && own.awaits_stored_model()).collect();
+        let owner = self.tracker.scaler.workloads.scaled_object(object).filter(|_| !has_learned && !goals.is_empty());
+        // Its name goes into a path.
+        let can_have_preview =
+            |target: &ScaleTarget| preview::KINDS.contains(&&*target.kind) && scaled_object::name(&target.name).is_ok();
+        let Some(target) = owner.map(|own| own.target).filter(can_have_preview) else { return Ok(()) };
+        let name = preview::report_name(&object.namespace, &target);
+        let report = reports::read(&self.api, &name).await?.and_then(|json| Report::read(&json).ok());
+        if let Some(learned) = report.and_then(|report| report.preview?.learned).map(StoredModel::handed_over) {
+            goals.iter().for_each(|goal| goal.restore(Some(&learned)));
+        }
+        Ok(())
     }
 
     /// Returns the number of writes.
@@ -170,7 +198,8 @@ impl Reporter {
             return Ok(0);
         }
 
-        reports::write(&self.api, object, &owner.uid, json, report.to_json()).await?;
+        let owned_by = reports::Owner { kind: SCALED_OBJECT, name: &object.name, uid: &owner.uid };
+        reports::write(&self.api, object, owned_by, json, report.to_json()).await?;
         COUNTERS.report_writes.inc();
         self.backoff.reset();
         if self.refused.is_empty() {

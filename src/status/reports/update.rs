@@ -162,6 +162,7 @@ fn summarize(report: &Report) -> Summary {
         state: states().map(|state| state.state).max().unwrap_or_default(),
         goal_met: met.map(|met| format!("{met:.1}%")),
         problems: (!problems.is_empty()).then(|| problems.join(",")),
+        saving: states().find_map(|state| state.goal.as_ref()?.saving.as_ref()).map(|own| format!("{}%", own.percent)),
         gpu_hours: report.gpu_usage.as_ref().map(|usage| to_a_tenth(usage.hours())),
     }
 }

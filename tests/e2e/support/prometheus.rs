@@ -5,13 +5,13 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{pages::Site, process::Process, spare_address};
+use super::{eventually, http, pages::Site, process::Process, spare_address};
 
 pub struct Prometheus {
     pub address: String,
     process: Option<Process>,
     command: Command,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Prometheus {
@@ -30,7 +30,22 @@ impl Prometheus {
         };
         let mut command = Command::new(program);
         command.arg(names[0]).arg(file).arg(names[1]).arg(data).args([names[2], &address]).args(flags);
-        Self { process: Some(Process::start(&mut command)), address, command, _folder: folder }
+        Self { process: Some(Process::start(&mut command)), address, command, folder }
+    }
+
+    /// It has these lines of OpenMetrics, each with its time in seconds, and scrapes nothing.
+    pub async fn with_history(lines: &str, flags: &[&str]) -> Self {
+        let mut prometheus = Self::start(&[], flags);
+        prometheus.stop();
+        let [file, data] = ["history", "data"].map(|name| prometheus.folder.path().join(name));
+        std::fs::write(&file, format!("{lines}# EOF\n")).unwrap();
+        let filled =
+            Command::new("promtool").args(["tsdb", "create-blocks-from", "openmetrics"]).args([file, data]).output();
+        assert!(filled.as_ref().unwrap().status.success(), "{filled:?}");
+        prometheus.resume();
+        let url = format!("{}/-/ready", prometheus.url());
+        eventually(async || http().get(&url).send().await?.error_for_status()).await;
+        prometheus
     }
 
     pub fn scraping(site: &Site) -> Self {

@@ -10,6 +10,7 @@ from .capacity import capacity
 from .check import print_check
 from .fleet import Fleet
 from .loop import play_scaler
+from .preview import print_cost, print_ranges
 from .scenarios import SCENARIOS, Scenario
 from .table import USUAL_SCENARIOS, print_table
 
@@ -55,8 +56,14 @@ def main() -> None:
     check.set_defaults(command=print_check, settings=[])
     add_scaler_flags(check)
 
+    previews = commands.add_parser("preview", help="hold preview's ranges against closed loops; it needs Prometheus")
+    previews.set_defaults(command=print_ranges, settings=[])
+    add_scaler_flags(previews)
+    previews.add_argument("--seed", type=int, default=1)
+    previews.add_argument("--cost", dest="command", action="store_const", const=print_cost, help="time a week instead")
+
     schedulers = {"quick": "use a model of vLLM's scheduler", "every-step": "let no step skip vLLM's scheduler"}
-    for command in (table, run):
+    for command in (table, run, previews):
         for name, meaning in schedulers.items():
             command.add_argument(
                 f"--{name}", dest="scheduler", action="store_const", const=name, default="real", help=meaning

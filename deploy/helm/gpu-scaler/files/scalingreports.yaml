@@ -15,6 +15,7 @@ versions:
       - {name: Load, type: number, jsonPath: .status.summary.load}
       - {name: Value, type: string, jsonPath: .status.summary.state}
       - {name: Goal met, type: string, jsonPath: .status.summary.goalMet}
+      - {name: Saving, type: string, jsonPath: .status.summary.saving}
       - {name: Problems, type: string, jsonPath: .status.summary.problems}
       - {name: Updated, type: date, jsonPath: .status.updated}
       - {name: Metric, type: string, jsonPath: .status.summary.metric, priority: 1}
@@ -24,7 +25,7 @@ versions:
     schema:
       openAPIV3Schema:
         type: object
-        description: What gpu-scaler knows of the ScaledObject of the same name. Only the scaler writes it.
+        description: What gpu-scaler knows of the ScaledObject of the same name, or of a workload that it previews. Only the scaler writes it.
         x-kubernetes-preserve-unknown-fields: true
         properties:
           status:
@@ -45,6 +46,10 @@ versions:
               triggers:
                 type: object
                 description: By the trigger's position, its state, conditions, latest changes and what it has learned.
+                x-kubernetes-preserve-unknown-fields: true
+              preview:
+                type: object
+                description: For a workload with the annotation gpu-scaler.dev/preview, what that goal would have taken.
                 x-kubernetes-preserve-unknown-fields: true
               gpuUsage:
                 type: object

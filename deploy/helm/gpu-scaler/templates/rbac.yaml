@@ -20,7 +20,8 @@
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- end }}
   {{- if $reports }}
-  - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, create, update]}
+  # It lists and deletes only the reports of previews.
+  - {apiGroups: [gpu-scaler.dev], resources: [scalingreports], verbs: [get, list, create, update, delete]}
   {{- end }}
 {{- end }}
 

@@ -2,7 +2,10 @@
 
 mod pods;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use parking_lot::RwLock;
 
@@ -13,6 +16,7 @@ use crate::{
         error::{NotFound, ScalerError},
         observation::Replicas,
         pod::Pod,
+        preview::{Annotated, previewed},
         push::Sleep,
         replica::groups::WORKER_LABEL,
         scaled_object::{ObjectName, ScaleTarget, ScaledObject},
@@ -38,10 +42,21 @@ pub struct Index(HashMap<String, Namespace>);
 pub struct Namespace {
     pub objects: HashMap<String, ScaledObject>,
     pub scales: HashMap<ScaleTarget, Scale>,
+    pub previews: BTreeMap<ScaleTarget, Annotated>,
     pub hpas: HashMap<String, Hpa>,
     /// Each Service's selector, if it has one. They are watched only once a trigger names a gateway.
     pub services: HashMap<String, Option<Selector>>,
     pub pods: pods::PodIndex,
+}
+
+impl Namespace {
+    /// What a preview has in place of a ScaledObject: the bounds of the workload's own, unless those fix its count.
+    fn stand_in(&self, name: &ObjectName) -> Option<ScaledObject> {
+        let target = previewed(name).filter(|target| self.previews.contains_key(target))?;
+        let own = self.objects.values().find(|own| own.target == target && own.min_replicas < own.max_replicas);
+        let (min_replicas, max_replicas) = own.map_or((1, u32::MAX), |own| (own.min_replicas.max(1), own.max_replicas));
+        Some(ScaledObject { target, min_replicas, max_replicas, ..ScaledObject::default() })
+    }
 }
 
 impl Index {
@@ -87,6 +102,10 @@ impl Index {
             }));
         }
         declared
+    }
+
+    pub fn previews(&self) -> Vec<Annotated> {
+        self.0.values().flat_map(|namespace| namespace.previews.values().cloned()).collect()
     }
 
     pub fn hpa_of(&self, name: &ObjectName) -> Option<&Hpa> {
@@ -147,7 +166,8 @@ impl Index {
     ) -> Result<Workload, NotFound> {
         let missing = || NotFound::Object(request.object.clone());
         let namespace = self.0.get(&request.object.namespace).ok_or_else(missing)?;
-        let object = namespace.objects.get(&request.object.name).ok_or_else(missing)?;
+        let stand_in = namespace.stand_in(&request.object);
+        let object = namespace.objects.get(&request.object.name).or(stand_in.as_ref()).ok_or_else(missing)?;
         let scale = namespace.scales.get(&object.target).ok_or_else(|| NotFound::Target(object.target.clone()))?;
         // The /scale of a LeaderWorkerSet, or of a DisaggregatedSet's role, selects only each group's leader.
         let whole_groups =
@@ -206,5 +226,9 @@ impl Workloads for RwLock<Index> {
 
     fn declared(&self) -> Vec<DeclaredRequest> {
         self.read().external_triggers()
+    }
+
+    fn previews(&self) -> Vec<Annotated> {
+        self.read().previews()
     }
 }

@@ -3,10 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
-use super::{Item, Kind};
+use super::{Item, Kind, Meta};
 use crate::{
     kube::cluster::index::{Namespace, Scale},
-    model::{scaled_object::ScaleTarget, time::Moment},
+    model::{preview::Annotated, scaled_object::ScaleTarget, time::Moment},
 };
 
 pub struct Apps<const STATEFUL: bool>;
@@ -40,11 +40,19 @@ impl<const STATEFUL: bool> Kind for Apps<STATEFUL> {
         let selector =
             kube::core::Selector::try_from(object.spec.selector).ok().and_then(|s| s.to_string().parse().ok());
         let scale = Scale { spec: object.spec.replicas, status: object.status.replicas, selector };
-        namespace.scales.insert(ScaleTarget::apps(Self::KIND, object.metadata.name), scale);
+        let Meta { name, namespace: own, uid, annotations, .. } = object.metadata;
+        let target = ScaleTarget::apps(Self::KIND, name);
+        match annotations.preview {
+            Some(text) => namespace.previews.insert(target.clone(), Annotated::new(own, target.clone(), uid, &text)),
+            None => namespace.previews.remove(&target),
+        };
+        namespace.scales.insert(target, scale);
     }
 
     fn remove(namespace: &mut Namespace, name: &str, _now: Moment) {
-        namespace.scales.remove(&ScaleTarget::apps(Self::KIND, name));
+        let target = ScaleTarget::apps(Self::KIND, name);
+        namespace.previews.remove(&target);
+        namespace.scales.remove(&target);
     }
 
     fn keys(namespace: &Namespace) -> Vec<String> {

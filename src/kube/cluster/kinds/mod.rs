@@ -78,6 +78,8 @@ pub struct Annotations {
     pub deletion_cost: Option<String>,
     #[serde(rename = "gpu-scaler.dev/deletion-cost")]
     pub deletion_cost_mark: Option<String>,
+    #[serde(rename = "gpu-scaler.dev/preview")]
+    pub preview: Option<String>,
     #[serde(rename = "prometheus.io/port")]
     pub scrape_port: Option<String>,
     #[serde(rename = "prometheus.io/path")]

@@ -39,6 +39,8 @@ pub fn read(grace: i64, containers: &[ContainerSpec]) -> Option<Shutdown> {
         server,
         server_wait: server.and_then(|server| server_wait(server, container)),
         wait_setting: server.and_then(|server| wait_setting(server, container)),
+        shows_arguments: server.is_some_and(|server| is_direct(server, container))
+            && Arguments::of(&container.command, &container.args).value("--config").is_none(),
         container_position: position,
         container_name: container.name.as_str().into(),
         has_lifecycle: container.lifecycle.is_some(),

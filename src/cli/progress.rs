@@ -1,4 +1,4 @@
-//! How far a long simulation has come, on standard error. A short one says nothing.
+//! How far a long command has come, on standard error. A short one says nothing.
 
 use std::{
     io,
@@ -17,11 +17,12 @@ pub struct Progress {
     /// The share of each run that is done, and when to speak next.
     state: Mutex<(Vec<f64>, Instant)>,
     began: Instant,
+    activity: &'static str,
 }
 
 impl Progress {
-    pub fn new(runs: usize) -> Self {
-        Self { state: Mutex::new((vec![0.0; runs], Instant::now() + QUIET)), began: Instant::now() }
+    pub fn new(activity: &'static str, runs: usize) -> Self {
+        Self { state: Mutex::new((vec![0.0; runs], Instant::now() + QUIET)), began: Instant::now(), activity }
     }
 
     pub fn note(&self, run: usize, done: f64) {
@@ -32,7 +33,8 @@ impl Progress {
             *next = Instant::now() + pause;
             let _ = write!(
                 io::stderr(),
-                "simulating: {:3.0}%{end}",
+                "{}: {:3.0}%{end}",
+                self.activity,
                 shares.iter().sum::<f64>() * 100.0 / shares.len() as f64
             );
         }

@@ -1,4 +1,4 @@
-//! From blocks to the demand on an engine that batches. docs/explanation/goals.md has the reasoning.
+//! From blocks to the demand on an engine that batches. docs/explanation/scaling.md has the reasoning.
 //!
 //! The same traffic is the same demand on any number of replicas: the arrivals, times the seconds that such a request
 //! takes on a full replica.
@@ -12,8 +12,8 @@ mod lateness;
 mod lateness_curve;
 mod learner;
 mod pools;
-mod prompts;
 pub mod preview;
+mod prompts;
 mod replica;
 mod saving;
 mod shadow;

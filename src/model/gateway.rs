@@ -1,4 +1,4 @@
-//! What a gateway in front of a workload shows. docs/reference/gateways.md has the rules.
+//! What a gateway in front of a workload shows. docs/guides/scale-to-zero.md has the rules.
 //!
 //! A request that a gateway holds would otherwise be waiting in an engine. So it is added to the engines' own samples,
 //! and every later step counts it as waiting without knowing of gateways.

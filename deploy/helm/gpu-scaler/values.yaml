@@ -34,7 +34,7 @@ scaler:
   replicas: 2
   # Make KEDA rebuild an HPA that has lost the metric. It takes the right to patch HPAs.
   healHpa: true
-  # Enough for 500 nodes; docs/explanation/performance.md has the sizes for more.
+  # Enough for 500 nodes; docs/reference/limits.md has the sizes for more.
   resources:
     requests: {cpu: 200m, memory: 256Mi}
   nodeSelector: {}
@@ -80,7 +80,7 @@ reports:
 prometheus:
   # Adds Prometheus as a source. Without agents it is the default one.
   url: ""
-  # More servers, or one that needs credentials, as docs/reference/prometheus.md describes them.
+  # More servers, or one that needs credentials, as docs/guides/prometheus.md describes them.
   servers: []
   # A Secret whose keys those servers can name, as /etc/gpu-scaler-prometheus/KEY.
   secretName: ""
@@ -89,7 +89,7 @@ prometheus:
   # Let triggers run their own PromQL, which can read any namespace's series.
   allowRawQueries: false
 
-# For the metrics pages of engines and gateways that need a token or TLS. docs/reference/gateways.md describes them.
+# For the metrics pages of engines and gateways that need a token or TLS. docs/guides/scale-to-zero.md describes them.
 scraping:
   # Each has a name, the namespaces that may use it, and bearerTokenFile, tls or both.
   credentials: []

@@ -36,7 +36,7 @@ impl Hpa {
         let names = if object.scaling_modifiers { &object.metric_names } else { &self.external_metrics };
         match metric_at(names, position).filter(|_| !self.external_metrics.is_empty()) {
             None => true,
-            // An earlier release refused a trigger that this one accepts, and KEDA will not ask again by itself.
+            // An upgrade can make a refused trigger valid, and KEDA will not ask again by itself.
             Some(name) => name == INVALID_METRIC_NAME && is_valid,
         }
     }

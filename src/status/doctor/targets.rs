@@ -5,12 +5,12 @@ use serde_json::Value;
 use super::Section;
 use crate::status::survey::{json::Json, object::Object};
 
-const DYNAMO_FIX: &str = "target the component's DynamoGraphDeploymentScalingAdapter, as docs/guides/dynamo.md shows";
+const DYNAMO_FIX: &str = "target the component's DynamoGraphDeploymentScalingAdapter, as docs/guides/stacks.md shows";
 
 /// The kinds that people take for a target, and that have no `/scale`.
 const UNSCALABLE: [(&str, &str); 3] = [
-    ("InferenceService", "target its Deployment, NAME-predictor, as docs/guides/kserve.md shows"),
-    ("LLMInferenceService", "move the triggers into its spec.scaling.keda, as docs/guides/kserve.md shows"),
+    ("InferenceService", "target its Deployment, NAME-predictor, as docs/guides/stacks.md shows"),
+    ("LLMInferenceService", "move the triggers into its spec.scaling.keda, as docs/guides/stacks.md shows"),
     ("DynamoGraphDeployment", DYNAMO_FIX),
 ];
 

@@ -16,5 +16,4 @@ spec:
         scalerAddress: gpu-scaler.keda:6000
         ttft: 2s
         gateway: chat-epp
-        gatewayModel: chat
         gatewayCredentials: endpoint-picker

@@ -14,7 +14,6 @@ spec:
         scalerAddress: gpu-scaler.keda:6000
         itl: 50ms
         gateway: pools-epp
-        gatewayModel: chat
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -31,4 +30,3 @@ spec:
         scalerAddress: gpu-scaler.keda:6000
         ttft: 2s
         gateway: pools-epp
-        gatewayModel: chat

@@ -89,14 +89,14 @@ fn print_row(out: &mut impl Write, row: &Row, answer: &Result<Decision, ScalerEr
 
 fn print_goal_row(out: &mut impl Write, row: &Row, status: &TriggerStatus) -> io::Result<()> {
     let Row { name, simulated, requests_per_second, ready, replicas: (before, after) } = row;
-    let Some([goal, met, capacity, full, model]) = super::goal::table_cells(status) else { return Ok(()) };
+    let Some([goal, met, _, capacity, full, model]) = super::goal::table_cells(status) else { return Ok(()) };
     let value = status
         .decision
         .as_ref()
         .and_then(|decision| decision.value)
         .map_or("hold".into(), |value| format!("{value:.1}"));
     let (minutes, replicas) = (simulated.as_secs() / 60, change(*before, *after));
-    let why = format!("{goal}: {met} met, {full} full, {capacity} a second each ({model})");
+    let why = format!("{goal}: {met} met, {full} full, capacity {capacity} ({model})");
     writeln!(out, "{minutes:>3}m  {name:<8}  {requests_per_second:>4.1}  {ready:>5}  {value:>7}  {replicas:>8}  {why}")
 }
 

@@ -1,6 +1,6 @@
 //! `explain`.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use clap::Args;
 use jiff::Timestamp;
@@ -43,10 +43,17 @@ fn draw(screen: &mut Screen, explanation: &Explanation) {
         screen.labelled("  Problem", Style::Red, problem);
     }
     if !explanation.problems.is_empty() {
-        screen.verbatim(10, &format!("gpu-scaler doctor {name}"));
+        let within = if namespace.is_empty() { String::new() } else { format!(" -n {namespace}") };
+        screen.verbatim(10, &format!("gpu-scaler doctor {name}{within}"));
     }
-    for condition in explanation.triggers.iter().flat_map(|workload| &workload.conditions) {
-        draw_problem(screen, &condition.to_finding(Timestamp::now()));
+    // Each trigger has the conditions of the workload.
+    let (now, mut told) = (Timestamp::now(), HashSet::new());
+    let findings = explanation.triggers.iter().flat_map(|workload| workload.without_consequences(now));
+    for finding in findings.filter(|finding| finding.level >= Level::Warning && told.insert(finding.message.clone())) {
+        draw_problem(screen, &finding);
+    }
+    if explanation.is_paused {
+        screen.labelled("  Paused ", Style::Yellow, "KEDA leaves its replicas alone, whatever the value");
     }
     explanation.missing_rights.iter().for_each(|right| screen.labelled("  Note   ", Style::Dim, right));
     if !explanation.pods.is_empty() {
@@ -121,15 +128,15 @@ fn draw_trigger(screen: &mut Screen, workload: &TriggerStatus) {
     reasons.dedup_by_key(|(_, reason)| *reason);
     reasons.iter().for_each(|(pod, reason)| screen.labelled("  Silent ", Style::Yellow, &format!("{pod}: {reason}")));
     draw_stuck(screen, &workload.pods);
-    workload.problems().for_each(|finding| draw_problem(screen, finding));
     super::goal::draw(screen, workload);
     if let Some(decision) = &workload.decision {
         decision
             .hold()
             .iter()
             .for_each(|hold| screen.labelled("  Held   ", Style::Yellow, &format!("the value is {hold}")));
-        screen.labelled("  Rule   ", Style::Bold, &decision.rule);
-        decision.arithmetic.iter().for_each(|line| screen.labelled("         ", Style::Bold, line));
+        for (number, line) in decision.working().enumerate() {
+            screen.labelled(if number == 0 { "  Rule   " } else { "         " }, Style::Bold, line);
+        }
         screen.labelled("  State  ", Style::Bold, &decision.activity);
     }
     if let Some(gateway) = workload.gateway.as_ref().filter(|gateway| gateway.problem.is_none()) {

@@ -117,10 +117,10 @@ fn saving(saving: &SavingStatus) -> String {
     )
 }
 
-pub const TABLE_HEADER: [&str; 6] = ["WORKLOAD", "GOAL", "MET", "REQ/S", "FULL", "MODEL"];
+pub const TABLE_HEADER: [&str; 7] = ["WORKLOAD", "GOAL", "MET", "TRAFFIC", "CAPACITY", "FULL", "MODEL"];
 
 /// The cells after the workload's name.
-pub fn table_cells(workload: &TriggerStatus) -> Option<[String; 5]> {
+pub fn table_cells(workload: &TriggerStatus) -> Option<[String; 6]> {
     let (goal, batching) = (workload.goal.as_ref()?, workload.batching.clone().unwrap_or_default());
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
     let least_met = goal.least_met_percent();
@@ -136,7 +136,11 @@ pub fn table_cells(workload: &TriggerStatus) -> Option<[String; 5]> {
     Some([
         name(goal),
         or_dash(least_met.map(|met| format!("{met:.1}%"))),
-        or_dash(batching.requests_per_second_per_replica.map(|rate| format!("{rate:.1}"))),
+        or_dash(batching.requests_per_second.map(|rate| format!("{rate:.1}/s"))),
+        or_dash(batching.requests_per_second_per_replica.map(|rate| match workload.serving {
+            Some(serving) => format!("{:.1}/s", rate * f64::from(serving)),
+            None => format!("{rate:.1}/s each"),
+        })),
         or_dash(batching.full_percent.map(|full| format!("{full:.0}%"))),
         model.into(),
     ])
@@ -145,6 +149,20 @@ pub fn table_cells(workload: &TriggerStatus) -> Option<[String; 5]> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn traffic_and_the_capacity_of_the_serving_replicas_have_a_column_each() {
+        let batching = BatchingStatus {
+            requests_per_second: Some(3.8),
+            requests_per_second_per_replica: Some(1.7),
+            ..BatchingStatus::default()
+        };
+        let (batching, goal) = (Some(batching), Some(GoalStatus::default()));
+        let cells =
+            table_cells(&TriggerStatus { serving: Some(3), batching, goal, ..TriggerStatus::default() }).unwrap();
+        let named: Vec<_> = TABLE_HEADER[1..].iter().zip(cells).map(|(name, cell)| format!("{name} {cell}")).collect();
+        assert_eq!(named[2..4], ["TRAFFIC 3.8/s", "CAPACITY 5.1/s"]);
+    }
 
     #[test]
     fn a_capacity_is_in_doubt_until_a_limit_is_known() {

@@ -8,7 +8,10 @@ use std::{
 use clap::{Args, ValueEnum};
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 
-use crate::model::{text::printable, units::Milli};
+use crate::model::{
+    text::{printable, printable_json},
+    units::Milli,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -34,7 +37,7 @@ impl Output {
     pub fn show<T: serde::Serialize>(&self, value: &T, draw: impl FnOnce(&mut Screen, &T)) -> anyhow::Result<()> {
         let mut screen = Screen::new();
         match self.output {
-            Format::Json => screen.text = serde_json::to_string_pretty(value)? + "\n",
+            Format::Json => screen.text = printable_json(&serde_json::to_string_pretty(value)?) + "\n",
             Format::Text => draw(&mut screen, value),
         }
         Ok(io::stdout().lock().write_all(screen.text.as_bytes())?)

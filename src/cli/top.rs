@@ -13,7 +13,7 @@ use crate::{
     model::{text::counted, time::time_between},
     status::{
         survey::{Question, Survey, holders::Holders, object::Object, session},
-        trigger::TriggerStatus,
+        trigger::{State, TriggerStatus},
     },
 };
 
@@ -105,6 +105,8 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
     let workloads = top.workloads.iter().map(|workload| {
         let decision = workload.decision.as_ref();
         let value = match decision {
+            _ if workload.state == State::Paused => "paused".into(),
+            None if workload.state == State::Unknown => "unknown".into(),
             None => "error".into(),
             Some(decision) if !decision.held => number(decision.value),
             Some(decision) => {
@@ -112,7 +114,9 @@ fn draw(screen: &mut Screen, top: &Top<'_>, only: Option<Part>, namespace: &str)
             }
         };
         let replicas = match (workload.replicas, decision.and_then(|decision| decision.proposal)) {
-            (Some(now), Some(next)) if now != next.max(1) => format!("{now} -> {}", next.max(1)),
+            (Some(now), Some(next)) if now != next.max(1) && workload.state != State::Paused => {
+                format!("{now} -> {}", next.max(1))
+            }
             (now, _) => number(now.map(f64::from)),
         };
         // A goal's history is in requests, which its target is not.

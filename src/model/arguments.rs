@@ -21,6 +21,12 @@ impl<'a> Arguments<'a> {
         &self.0
     }
 
+    /// Whether these words follow each other. A path before one does not matter.
+    pub fn has_command(&self, command: &[&str]) -> bool {
+        let is_word = |(word, own): (&&str, &&str)| word.rsplit('/').next() == Some(*own);
+        self.0.windows(command.len()).any(|words| words.iter().zip(command).all(is_word))
+    }
+
     /// The word after the flag's last use. Python's servers take `_` for `-` too.
     pub fn value(&self, flag: &str) -> Option<&'a str> {
         let is_flag = |word: &str| word.len() == flag.len() && word.replace('_', "-") == flag;

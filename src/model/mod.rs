@@ -18,6 +18,7 @@ pub mod pairs;
 pub mod pod;
 pub mod preview;
 pub mod push;
+pub mod recommendation;
 pub mod replica;
 pub mod scaled_object;
 pub mod selector;

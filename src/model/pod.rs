@@ -5,6 +5,7 @@ use std::{fmt, net::IpAddr, num::NonZeroU32, sync::Arc, time::Duration};
 use super::{
     drain::{DeletionCost, Shutdown},
     pairs::Pairs,
+    recommendation::Program,
     time::{Moment, Spans},
 };
 
@@ -63,6 +64,8 @@ pub struct KubernetesPod {
     pub group_size: u16,
     /// The most requests that its server runs at once, where its arguments say so.
     pub batch_limit: Option<NonZeroU32>,
+    /// The server that its spec names.
+    pub program: Option<&'static Program>,
     pub trouble: Option<Box<PodTrouble>>,
     /// `None` for a made-up pod that has no grace period.
     pub shutdown: Option<Arc<Shutdown>>,

@@ -16,6 +16,19 @@ pub fn printable(text: &str, limit: usize) -> String {
     shown
 }
 
+/// The same JSON, with the characters escaped that JSON allows in a string and a terminal would act on.
+pub fn printable_json(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character <= '~' || character.escape_debug().len() == 1 {
+            shown.push(character);
+        } else {
+            shown.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    shown
+}
+
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(text, 80))
 }
@@ -69,5 +82,13 @@ mod tests {
     fn terminal_escapes_and_line_breaks_are_defused() {
         assert_eq!(quoted("a\x1b[2J\n\u{202e}é"), r#""a\u{1b}[2J\n\u{202e}é""#);
         assert_eq!(printable("ééééé", 2), "éé...");
+    }
+
+    #[test]
+    fn json_loses_its_control_characters_and_keeps_its_meaning() {
+        let text = "é\u{7f}\u{9b}2J\u{202e}\u{e0041}\\\n";
+        let json = printable_json(&serde_json::to_string(text).unwrap());
+        assert_eq!(json, r#""é\u007f\u009b2J\u202e\udb40\udc41\\\n""#);
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
     }
 }

@@ -103,7 +103,7 @@ impl ChangeLog {
 }
 
 fn working(state: &TriggerStatus) -> Vec<String> {
-    let lines = state.decision.iter().flat_map(|decision| [&decision.rule].into_iter().chain(&decision.arithmetic));
+    let lines = state.decision.iter().flat_map(|decision| decision.working());
     state.error.iter().chain(lines).cloned().collect()
 }
 

@@ -75,10 +75,11 @@ struct Tracked {
 }
 
 impl ConditionTracker {
-    /// Of several symptoms of one condition, the first counts.
-    pub fn update(&mut self, findings: &[Finding], time: WallTime) {
+    /// Of several symptoms of one condition, the first counts. One that has gone with an edit was mended, and does not linger.
+    pub fn update(&mut self, findings: &[Finding], is_edited: bool, time: WallTime) {
         let symptoms = findings.iter().rev().filter_map(|finding| Some((finding, finding.symptom?)));
         let by_type: BTreeMap<_, _> = symptoms.map(|found| (found.1.condition, found)).collect();
+        self.0.retain(|kind, _| !is_edited || by_type.contains_key(&**kind));
         for (kind, (finding, symptom)) in by_type {
             let tracked = Tracked::continuing(self.0.remove(kind), finding, symptom, time);
             self.0.insert(kind.into(), tracked);

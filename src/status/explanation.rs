@@ -21,7 +21,7 @@ use crate::{
     model::time::time_of_day,
     status::{
         changes::Change,
-        trigger::{PodStatus, TriggerStatus},
+        trigger::{PodStatus, State, TriggerStatus},
     },
 };
 
@@ -31,6 +31,8 @@ pub struct Explanation {
     pub namespace: String,
     pub name: String,
     pub target: Option<String>,
+    #[serde(rename = "paused")]
+    pub is_paused: bool,
     pub triggers: Vec<TriggerStatus>,
     /// What stands in the way of a full answer.
     pub problems: Vec<String>,
@@ -94,6 +96,7 @@ pub async fn explain(session: &Session, name: &str, since: Option<Duration>) -> 
         namespace: namespace.unwrap_or(&session.namespace).into(),
         name: name.into(),
         target: object.filter(|object| !object.is_job()).map(|object| object.target().to_string()),
+        is_paused: object.is_some_and(Object::is_paused) || triggers.iter().any(|own| own.state == State::Paused),
         triggers: triggers
             .into_iter()
             .map(|workload| TriggerStatus { changes: Vec::new(), ..workload.clone() })
@@ -179,7 +182,7 @@ impl Explanation {
         let Some(own) = around.own_hpa(object) else {
             let why = match &around.hpas {
                 Err(failure) => format!("cannot read its HPA: {failure}"),
-                Ok(_) if object.is_paused() => "it is paused, so it has no HPA".into(),
+                Ok(_) if self.is_paused => return,
                 Ok(_) => format!("KEDA has made no HPA for it. {}", object.json.condition("Ready").text("/message")),
             };
             return self.problems.push(why);

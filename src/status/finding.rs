@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::time::Moment;
+use crate::model::{time::Moment, trigger::InvalidTrigger};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -60,6 +60,21 @@ impl Finding {
         Self { level: Level::Failure, ..Self::warning(cause, fix) }
     }
 
+    /// An error's text ends in its fix, after a semicolon. `otherwise` is for one that has none.
+    pub fn of_error(level: Level, text: &str, otherwise: &str) -> Self {
+        let (cause, fix) = text.rsplit_once("; ").unwrap_or((text, otherwise));
+        Self { level, ..Self::warning(cause, fix) }
+    }
+
+    pub fn of_invalid_trigger(error: &InvalidTrigger) -> Self {
+        match error {
+            InvalidTrigger::BadValue { entry, fix } if !fix.contains("; ") => {
+                Self::failure(format!("{entry} is not valid"), fix)
+            }
+            _ => Self::of_error(Level::Failure, &error.to_string(), "see docs/reference/trigger.md"),
+        }
+    }
+
     /// It is shown at once, and becomes its check's condition once it has lasted for `grace`.
     pub fn condition_after(self, grace: Duration, reason: &'static str) -> Self {
         Self { symptom: Some(Symptom { reason, grace, ..Symptom::default() }), ..self }
@@ -67,11 +82,7 @@ impl Finding {
 
     /// The same for what an ordinary cold start or roll-out has too. It is not shown until it is a condition.
     pub fn only_after(self, grace: Duration, reason: &'static str) -> Self {
-        self.condition_after(grace, reason).hidden_if(true)
-    }
-
-    pub fn hidden_if(self, is_hidden: bool) -> Self {
-        Self { symptom: self.symptom.map(|symptom| Symptom { is_hidden, ..symptom }), ..self }
+        Self { symptom: Some(Symptom { reason, grace, is_hidden: true, ..Symptom::default() }), ..self }
     }
 
     pub fn since(self, since: Option<Moment>) -> Self {

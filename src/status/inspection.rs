@@ -91,6 +91,9 @@ pub fn inspect(scaler: &Scaler, subject: &Subject, min_span: Duration, memory: &
         memory.longest_start_up = start_ups.max().unwrap_or(memory.longest_start_up);
     }
     let object = scaler.workloads.scaled_object(&request.object);
+    if object.as_ref().is_some_and(|object| object.paused) {
+        status.state = State::Paused;
+    }
     status.findings = checks::run(&Evidence {
         target: object.as_ref().map(|object| (&*request.object.namespace, &object.target)),
         status: &status,

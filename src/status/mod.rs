@@ -12,6 +12,7 @@ pub mod conditions;
 pub mod cost_writer;
 pub mod doctor;
 mod drain_patch;
+mod engine_fit;
 pub mod explanation;
 pub mod files;
 pub mod finding;

@@ -53,15 +53,14 @@ pub fn wanted_gpus(status: &TriggerStatus, observation: &Observation) -> Option<
 }
 
 impl Shortage {
-    /// `namespace` is for the commands in its fix.
-    pub fn of(status: &TriggerStatus, observation: &Observation, namespace: Option<&str>) -> Option<Self> {
+    /// `kubectl` begins the commands in its fix.
+    pub fn of(status: &TriggerStatus, observation: &Observation, kubectl: &str) -> Option<Self> {
         let replicas = status.replicas?;
         let needed = replicas as usize * pods_per_replica(observation) as usize;
-        let kubectl = namespace.map_or("kubectl".into(), |namespace| format!("kubectl -n {namespace}"));
-        let waiting = |kind| Self::of_waiting_pods(observation, kind, needed, &kubectl);
+        let waiting = |kind| Self::of_waiting_pods(observation, kind, needed, kubectl);
         let kinds = [TroubleKind::Unscheduled, TroubleKind::Queued, TroubleKind::Gated];
         let shortage =
-            kinds.into_iter().find_map(waiting).or_else(|| Self::of_missing_pods(observation, needed, &kubectl))?;
+            kinds.into_iter().find_map(waiting).or_else(|| Self::of_missing_pods(observation, needed, kubectl))?;
 
         let measured = status.decision.as_ref().filter(|decision| decision.silent_pods == 0 && decision.load.is_some());
         let counts = measured.and_then(|decision| Some((decision.wanted?.max(1), status.serving?)));

@@ -90,6 +90,8 @@ fn a_higher_maximum_is_not_advised_while_pods_find_no_node() {
     let conditions = workload.status().conditions;
     assert_eq!(Vec::from_iter(conditions.iter().map(|own| &*own.r#type)), ["ShortOfGPUs", "AtMaximum"]);
     assert_eq!(conditions[0].fix, conditions[1].fix);
+    let shown = workload.status().without_consequences(jiff::Timestamp::UNIX_EPOCH);
+    assert_eq!(shown.iter().filter(|finding| finding.fix.is_some()).count(), 1);
 }
 
 #[test]

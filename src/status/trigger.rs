@@ -1,5 +1,7 @@
 //! The status of one trigger. `/status` and `-o json` show it as it is, and reports store it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +80,10 @@ pub enum State {
     Held,
     /// The trigger has no value.
     Failing,
+    /// KEDA leaves the replicas alone, whatever the value.
+    Paused,
     #[default]
+    #[serde(other)]
     Unknown,
 }
 
@@ -103,6 +108,14 @@ impl TriggerStatus {
     /// The findings that call for a fix.
     pub fn problems(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.level >= Level::Warning)
+    }
+
+    /// Its conditions, and then its findings. Those with the same fix have the same cause, and the first stands for them.
+    pub fn without_consequences(&self, now: Timestamp) -> Vec<Finding> {
+        let mut fixes = BTreeSet::new();
+        let conditions = self.conditions.iter().map(|condition| condition.to_finding(now));
+        let is_first = |finding: &Finding| finding.fix.as_ref().is_none_or(|fix| fixes.insert(fix.clone()));
+        conditions.chain(self.findings.iter().cloned()).filter(is_first).collect()
     }
 
     /// Whether this is the trigger behind an HPA's metric, such as `s0-requests`, and its value is held.
@@ -183,6 +196,12 @@ pub struct DecisionStatus {
 }
 
 impl DecisionStatus {
+    /// The arithmetic, after the rule unless a step of the arithmetic has that.
+    pub fn working(&self) -> impl Iterator<Item = &String> {
+        let is_told = self.arithmetic.iter().any(|line| line.starts_with(&self.rule));
+        (!is_told).then_some(&self.rule).into_iter().chain(&self.arithmetic)
+    }
+
     /// `held at 420; the measured load is 400`. `None` for a value that is measured.
     pub fn hold(&self) -> Option<String> {
         let held = self.value.map_or("held with an empty list".into(), |value| format!("held at {value}"));

@@ -128,7 +128,7 @@ async fn a_crash_loop_is_told_once_and_a_tenant_sees_it_with_the_view_role() {
     let top = printed(&mut as_tenant(&["top"]));
     assert!(top.contains("held 140") && top.contains("NoReplicaServing"), "{top}");
     let found = findings(&mut as_tenant(&["doctor"]));
-    assert_has(&found, &["failure serving", "0 of 2 replicas", "kubectl logs --previous chat-0"]);
+    assert_has(&found, &["failure serving", "0 of 2 replicas", "describe pod chat-0"]);
     assert!(!found.concat().contains("install the chart") && !explained.contains("no gpu-scaler pod"), "{found:#?}");
 
     let events = events(&space).await;

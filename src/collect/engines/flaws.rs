@@ -9,6 +9,7 @@ use crate::model::{
     block::PASSING_THROUGH,
     observation::NoSampleReason,
     page::{EngineMetrics, Page},
+    recommendation::Recommendation,
     time::{FRESH, Moment},
 };
 
@@ -34,9 +35,9 @@ pub fn missed_queue(pages: &[Dated<'_>], from: Moment) -> Option<NoSampleReason>
     let queue = waited_ms / 1000.0 / pages.last()?.0.since(pages.first()?.0).as_secs_f64();
     (queue > PASSING_THROUGH && pages.iter().all(|(_, page)| page.waiting == Some(0.0))).then(|| {
         let text = format!(
-            "its {} shows a queue of 0, although its counters of waiting time show one; use metric: request_rate or \
-             queue_wait_ms",
-            latest.engine
+            "its {} shows a queue of 0, although its counters of waiting time show one; {}",
+            latest.engine,
+            Recommendation::fix_for(&latest.engine)
         );
         NoSampleReason::Fault(text.into())
     })

@@ -1,6 +1,6 @@
 //! What each inference engine calls its metrics. A new engine is a row here, and a test.
 
-use crate::model::exposition::same_name;
+use crate::model::{exposition::same_name, metric::EngineMetric};
 
 pub struct Engine {
     pub name: &'static str,
@@ -269,6 +269,17 @@ pub static ENGINES: [Engine; 11] = [
 impl Engine {
     pub fn named(name: &str) -> Option<&'static Self> {
         ENGINES.iter().find(|engine| engine.name == name)
+    }
+
+    /// In some version of it at least.
+    pub fn offers(&self, metric: EngineMetric) -> bool {
+        match metric {
+            EngineMetric::Requests => !self.running.is_empty(),
+            EngineMetric::RequestsWaiting => !self.waiting.is_empty(),
+            EngineMetric::RequestRate => !self.requests.is_empty(),
+            EngineMetric::QueueWaitMs => self.wait.is_some(),
+            EngineMetric::KvCacheUsed => !self.kv_cache.is_empty(),
+        }
     }
 
     /// Every rank of a replica records its waits, so those alone do not make a page.

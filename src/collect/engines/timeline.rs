@@ -15,6 +15,7 @@ use crate::model::{
     metric::{EngineMetric, Metric},
     observation::{NoSampleReason, PodReadings, Queue, Samples},
     page::{EngineMetrics, LatencyHistograms, Page},
+    recommendation::Recommendation,
     series_selector::SeriesSelector,
     time::{Moment, STEP},
     trigger::{Policy, Signal, Trigger},
@@ -176,8 +177,7 @@ fn without_latency(metrics: &EngineMetrics) -> NoSampleReason {
             format!("its {engine} has requests, but no {name}; check that nothing drops that histogram").into(),
         );
     }
-    let instead = if metrics.running.is_some() { "requests" } else { "request_rate" };
-    let fix = format!("use metric: {instead} with a targetValue");
+    let fix = Recommendation::fix_for(engine);
     NoSampleReason::NotOffered(
         format!("a latency goal needs the histograms of vLLM or SGLang, which its {engine} lacks; {fix}").into(),
     )
@@ -259,14 +259,8 @@ fn figure(figures: &EngineMetrics, metric: EngineMetric) -> Option<f64> {
 /// What the engine never offers is an error. What it only has not shown yet is silence.
 fn absence(figures: &EngineMetrics, metric: EngineMetric) -> NoSampleReason {
     let engine = Engine::named(&figures.engine);
-    let in_table = engine.is_some_and(|engine| match metric {
-        EngineMetric::Requests => !engine.running.is_empty(),
-        EngineMetric::RequestsWaiting => !engine.waiting.is_empty(),
-        EngineMetric::RequestRate => !engine.requests.is_empty(),
-        EngineMetric::QueueWaitMs => engine.wait.is_some(),
-        // A gauge that some versions lack.
-        EngineMetric::KvCacheUsed => false,
-    });
+    // Some versions lack the gauge of the KV cache.
+    let in_table = metric != EngineMetric::KvCacheUsed && engine.is_some_and(|engine| engine.offers(metric));
     let offered: Vec<_> = EngineMetric::ALL
         .into_iter()
         .filter(|other| figure(figures, *other).is_some())
@@ -279,7 +273,9 @@ fn absence(figures: &EngineMetrics, metric: EngineMetric) -> NoSampleReason {
         }
         _ => String::new(),
     };
-    let text =
-        format!("its {} does not offer {}{why}; it has {offered}", figures.engine, Metric::Engine(metric)).into();
-    if in_table { NoSampleReason::Fault(text) } else { NoSampleReason::NotOffered(text) }
+    let text = format!("its {} does not offer {}{why}; it has {offered}", figures.engine, Metric::Engine(metric));
+    match in_table {
+        true => NoSampleReason::Fault(text.into()),
+        false => NoSampleReason::NotOffered(format!("{text}; {}", Recommendation::fix_for(&figures.engine)).into()),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Evidence, Finding};
+use super::{Evidence, Finding, pods, value};
 use crate::{
     demand::Fault,
     model::time::brief,
@@ -67,18 +67,18 @@ pub fn met(evidence: &Evidence<'_>) -> Option<Finding> {
             shares => Finding::ok(shares.join("; ")),
         });
     };
-    let has_stuck_pod = evidence.status.batching.as_ref().is_some_and(|batching| !batching.stuck_pods.is_empty());
     let shortage = evidence.shortage().filter(|shortage| !shortage.is_harmless);
     let maximum = evidence.observed.and_then(|(_, observation)| observation.hpa_settings.max_replicas);
+    // Where another check has found the cause, the fix is that check's.
+    let fix_of = |cause: Option<Finding>| cause?.fix;
     let (reason, fix) = match () {
-        _ if latency.out_of_reach.is_some() => ("TooManyLate", "raise the goal, or use a faster GPU or model"),
-        _ if has_stuck_pod => ("TooManyLate", "delete the pod that is stuck"),
-        _ if let Some(shortage) = &shortage => ("CannotGrow", &*shortage.fix),
-        _ if goal.starved && evidence.status.replicas >= maximum => ("CannotGrow", "raise maxReplicaCount"),
-        _ => (
-            "TooManyLate",
-            "the goal is kept over a day; for sudden bursts, raise minReplicaCount or shorten the pods' start-up",
-        ),
+        _ if let Some(fix) = fix_of(out_of_reach(evidence).or_else(|| stuck_pods(evidence))) => ("TooManyLate", fix),
+        _ if let Some(shortage) = shortage => ("CannotGrow", shortage.fix),
+        _ if let Some(fix) = fix_of(pods::some_failing(evidence).or_else(|| value::at_maximum(evidence))) => {
+            ("CannotGrow", fix)
+        }
+        _ if goal.starved && evidence.status.replicas >= maximum => ("CannotGrow", "raise maxReplicaCount".into()),
+        _ => ("TooManyLate", "the goal is kept over a day; for sudden bursts, raise minReplicaCount".into()),
     };
     let finding = Finding::warning(
         format!("{}: only {met:.1}% met it in {}", stated(goal, latency), latency.counted_time()),
@@ -87,8 +87,8 @@ pub fn met(evidence: &Evidence<'_>) -> Option<Finding> {
     Some(if latency.being_missed { finding.condition_after(GRACE, reason) } else { finding })
 }
 
-pub fn stuck_pods(Evidence { status, target, .. }: &Evidence<'_>) -> Option<Finding> {
-    let stuck = &status.batching.as_ref()?.stuck_pods;
+pub fn stuck_pods(evidence: &Evidence<'_>) -> Option<Finding> {
+    let stuck = &evidence.status.batching.as_ref()?.stuck_pods;
     let pod = stuck.first()?;
     let (reason, how) = match pod.fault {
         Fault::Hung => ("Hung", "makes no tokens"),
@@ -96,8 +96,7 @@ pub fn stuck_pods(Evidence { status, target, .. }: &Evidence<'_>) -> Option<Find
     };
     let others = if stuck.len() > 1 { format!(", and {} more are stuck", stuck.len() - 1) } else { String::new() };
     let cause = format!("pod {} is Ready and has {:.0} requests, but {how}{others}", pod.name, pod.requests);
-    let namespace = target.map(|(namespace, _)| format!(" -n {namespace}")).unwrap_or_default();
-    let fix = format!("read kubectl{namespace} logs {0}, and then kubectl{namespace} delete pod {0}", pod.name);
+    let fix = format!("read {0} logs {1}, and then {0} delete pod {1}", evidence.kubectl(), pod.name);
     Some(Finding::failure(cause, fix).condition_after(Duration::ZERO, reason))
 }
 

@@ -11,7 +11,7 @@ mod waking;
 use std::time::Duration;
 
 use super::{
-    finding::{Finding, Symptom},
+    finding::{Finding, Level, Symptom},
     shortage::Shortage,
     trigger::TriggerStatus,
 };
@@ -28,6 +28,7 @@ const CHECKS: &[Check] = &[
     check("waking", waking::query).raises("CannotWake"),
     check("waking", waking::nothing_could_wake_it).raises("CannotWake"),
     check("gateway", waking::model_never_seen).raises("CannotWake"),
+    check("pods", pods::some_failing).raises("PodsFailing").of_workload(),
     check("capacity", pods::short_of_gpus).raises("ShortOfGPUs").of_workload(),
     check("capacity", value::at_maximum).raises("AtMaximum"),
     check("value", value::current),
@@ -85,7 +86,16 @@ pub struct Evidence<'a> {
 impl Evidence<'_> {
     /// Every check that meets a shortage gives its fix, so that no two contradict each other.
     fn shortage(&self) -> Option<Shortage> {
-        Shortage::of(self.status, self.observed?.1, self.target.map(|(namespace, _)| namespace))
+        Shortage::of(self.status, self.observed?.1, &self.kubectl())
+    }
+
+    fn kubectl(&self) -> String {
+        self.target.map_or("kubectl".into(), |(namespace, _)| format!("kubectl -n {namespace}"))
+    }
+
+    /// What is only a warning beside a value is a failure where it leaves the trigger with none.
+    fn level(&self) -> Level {
+        if self.status.error.is_some() { Level::Failure } else { Level::Warning }
     }
 }
 
@@ -98,8 +108,7 @@ pub fn run(evidence: &Evidence<'_>) -> Vec<Finding> {
         Some(finding)
     };
     // Of a trigger that is refused, nothing else is worth saying.
-    let checks = if evidence.error.is_some_and(ScalerError::is_misconfiguration) { &CHECKS[..1] } else { CHECKS };
-    checks.iter().filter_map(run).collect()
+    run(&CHECKS[0]).map_or_else(|| CHECKS[1..].iter().filter_map(run).collect(), |refusal| vec![refusal])
 }
 
 /// The first check that raises a condition of this type.

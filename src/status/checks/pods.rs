@@ -8,6 +8,7 @@ use crate::{
         observation::{NoSampleReason, Observation, ObservedPod},
         pod::{Phase, PodTrouble, TroubleKind},
         text::{counted, some_of},
+        time::Moment,
         window,
     },
     status::shortage::Reason,
@@ -31,6 +32,24 @@ fn troubled(observation: &Observation, kind: TroubleKind) -> Vec<(&ObservedPod, 
     with_trouble.filter(|(_, trouble)| trouble.kind == kind).collect()
 }
 
+/// The cause, the fix, and when the first of the pods failed.
+fn failing(observation: &Observation, kubectl: &str) -> Option<(String, String, Option<Moment>)> {
+    let failing = troubled(observation, TroubleKind::Failing);
+    let (pod, trouble) = failing.first()?;
+    let cause =
+        format!("{} cannot run, such as {} ({})", counted(failing.len() as u64, "pod"), pod.name, trouble.detail);
+    // A container that has never run has no log.
+    let command = if trouble.detail.contains("exit code") { "logs --previous" } else { "describe pod" };
+    let since = failing.iter().filter_map(|(_, trouble)| trouble.since).min();
+    Some((cause, format!("see {kubectl} {command} {}", pod.name), since))
+}
+
+pub fn some_failing(evidence: &Evidence<'_>) -> Option<Finding> {
+    evidence.status.serving.filter(|serving| *serving > 0)?;
+    let (cause, fix, since) = failing(evidence.observed?.1, &evidence.kubectl())?;
+    Some(Finding::warning(cause, fix).condition_after(PENDING_GRACE, "ContainersFailing").since(since))
+}
+
 pub fn none_serving(evidence: &Evidence<'_>) -> Option<Finding> {
     let (_, observation) = evidence.observed?;
     let replicas = evidence.status.replicas.filter(|replicas| *replicas > 0 && evidence.status.serving == Some(0))?;
@@ -40,23 +59,19 @@ pub fn none_serving(evidence: &Evidence<'_>) -> Option<Finding> {
     };
     let last_served = observation.pods.iter().filter_map(|pod| pod.ready.last_end()).max();
 
-    let failing = troubled(observation, TroubleKind::Failing);
-    if let Some((pod, trouble)) = failing.first() {
-        let detail =
-            format!("{} cannot run, such as {} ({})", counted(failing.len() as u64, "pod"), pod.name, trouble.detail);
-        let fix = format!("see kubectl describe pod {0}, and kubectl logs --previous {0}", pod.name);
-        let first_failure = failing.iter().filter_map(|(_, trouble)| trouble.since).min();
-        return Some(symptom("PodsFailing", detail, fix, FAILING_GRACE).since(first_failure.max(last_served)));
+    let kubectl = evidence.kubectl();
+    if let Some((detail, fix, since)) = failing(observation, &kubectl) {
+        return Some(symptom("PodsFailing", detail, fix, FAILING_GRACE).since(since.max(last_served)));
     }
     if let Some(pod) = live_pods(observation).find(|pod| !pod.ready.holds() && pod.ready.last_end().is_some()) {
         let detail = format!("{} was Ready, and no longer is", pod.record);
-        let fix = format!("see its readiness probe and its node, in kubectl describe pod {}", pod.name);
+        let fix = format!("see its readiness probe and its node, in {kubectl} describe pod {}", pod.name);
         // A container that has restarted once has its model to load again.
         return Some(symptom("PodsUnready", detail, fix, PENDING_GRACE).since(last_served));
     }
     let start_grace = START_GRACE.max(evidence.longest_start_up * 2);
     if let Some(pod) = live_pods(observation).find(|pod| !pod.ready.holds() && pod.trouble().is_none()) {
-        let fix = format!("see kubectl logs {}, and its readiness probe", pod.name);
+        let fix = format!("see {kubectl} logs {}, and its readiness probe", pod.name);
         return Some(symptom("SlowStart", format!("{} is taking too long to start", pod.record), fix, start_grace));
     }
     Some(match evidence.shortage().filter(|shortage| shortage.reason != Reason::PodsNotCreated) {
@@ -99,7 +114,8 @@ pub fn silent(evidence: &Evidence<'_>) -> Option<Finding> {
         serving().count(),
         example.record
     );
-    let fix = "until that is mended, each of these pods keeps its replica";
+    let finding =
+        Finding::of_error(evidence.level(), &cause, "each of these pods keeps its replica until it has readings");
     let reason = if matches!(why, NoSampleReason::NoAgent(_)) { "NoAgent" } else { "NoReadings" };
-    Some(Finding::warning(cause, fix).condition_after(SILENCE_GRACE, reason).hidden_if(decision.is_none()))
+    Some(finding.condition_after(SILENCE_GRACE, reason))
 }

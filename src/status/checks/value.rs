@@ -2,29 +2,56 @@
 
 use std::time::Duration;
 
-use super::{Evidence, Finding};
-use crate::model::{error::ScalerError, units::Milli};
+use super::{Evidence, Finding, Level, pods, waking};
+use crate::{
+    model::{
+        error::{ScalerError, Undecided},
+        units::Milli,
+    },
+    status::engine_fit::misfit,
+};
 
 /// A Deployment may be applied a little after its ScaledObject.
 const MISSING_TARGET_GRACE: Duration = Duration::from_secs(60);
 const AT_MAXIMUM_GRACE: Duration = Duration::from_secs(10);
 
 pub fn refused(evidence: &Evidence<'_>) -> Option<Finding> {
-    let error = evidence.error.filter(|error| error.is_misconfiguration())?;
+    let error = evidence.error?;
     let (grace, reason) = match error {
+        ScalerError::Invalid(mistake) => {
+            return Some(Finding::of_invalid_trigger(mistake).condition_after(Duration::ZERO, "BadMetadata"));
+        }
+        // With no page to read, only the pods' spec tells that waiting will not help.
+        ScalerError::Undecided(Undecided::AllSilent { .. }) => {
+            let (trigger, observation) = evidence.observed?;
+            let program = observation.pods.iter().find(|pod| pod.is_serving())?.kubernetes()?.program?;
+            return Some(misfit(program, &trigger.signal)?.condition_after(Duration::ZERO, "NotOffered"));
+        }
+        ScalerError::Undecided(Undecided::Unsupported(_)) => (Duration::ZERO, "NotOffered"),
+        _ if !error.is_misconfiguration() => return None,
         ScalerError::NotFound(_) => (MISSING_TARGET_GRACE, "TargetNotFound"),
         ScalerError::OverLimit(_) => (Duration::ZERO, "OverLimit"),
-        ScalerError::Invalid(_) => (Duration::ZERO, "BadMetadata"),
         _ => (Duration::ZERO, "NotOffered"),
     };
-    let fix = "until that is mended, this trigger does not scale the workload";
-    Some(Finding::failure(error.to_string(), fix).condition_after(grace, reason))
+    let otherwise = "until that changes, this trigger does not scale the workload";
+    Some(Finding::of_error(Level::Failure, &error.to_string(), otherwise).condition_after(grace, reason))
 }
 
-pub fn current(Evidence { status, .. }: &Evidence<'_>) -> Option<Finding> {
+/// An error is left to the check that knows its cause, if there is one.
+pub fn current(evidence @ Evidence { status, .. }: &Evidence<'_>) -> Option<Finding> {
     let metric = &status.metric;
     if let Some(error) = &status.error {
-        return Some(Finding::failure(format!("{metric}: {error}"), "the replicas hold until this is mended"));
+        let cause = match evidence.error {
+            Some(ScalerError::Undecided(Undecided::AllSilent { .. } | Undecided::ModifiersWithSilentPod(_))) => {
+                pods::silent(evidence)
+            }
+            Some(ScalerError::Undecided(Undecided::Gateway(_))) => waking::unreadable(evidence, ""),
+            _ => waking::own_query_fails(evidence),
+        };
+        let text = format!("{metric}: {error}");
+        return cause
+            .is_none()
+            .then(|| Finding::of_error(Level::Failure, &text, "the replicas hold until that changes"));
     }
     let decision = status.decision.as_ref()?;
     Some(Finding::ok(match decision.hold() {
@@ -46,7 +73,7 @@ pub fn at_maximum(evidence: &Evidence<'_>) -> Option<Finding> {
     let cause = format!("the load needs {wanted} replicas{or_more}, and maxReplicaCount is {maximum}");
     let fix = match evidence.shortage().filter(|shortage| !shortage.is_harmless) {
         Some(shortage) => shortage.fix,
-        None => format!("raise maxReplicaCount to {wanted}, or send the workload less work"),
+        None => format!("raise maxReplicaCount to {wanted}"),
     };
     Some(Finding::warning(cause, fix).only_after(AT_MAXIMUM_GRACE, "LoadAboveMaximum"))
 }

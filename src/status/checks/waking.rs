@@ -22,9 +22,10 @@ fn if_it_may_sleep(evidence: &Evidence<'_>, finding: Finding, grace: Duration, r
     if sleeps_after(evidence).is_some() { finding.condition_after(grace, reason) } else { finding }
 }
 
-fn unreadable(Evidence { status, .. }: &Evidence<'_>, fix: &str) -> Option<Finding> {
-    let finding = Finding::warning(status.gateway.as_ref()?.problem.as_ref()?, fix);
-    Some(finding.condition_after(GATEWAY_GRACE, "GatewayUnreadable").hidden_if(status.error.is_some()))
+/// `effect` stands in for a fix, where the problem names none.
+pub fn unreadable(evidence: &Evidence<'_>, effect: &str) -> Option<Finding> {
+    let finding = Finding::of_error(evidence.level(), evidence.status.gateway.as_ref()?.problem.as_ref()?, effect);
+    Some(finding.condition_after(GATEWAY_GRACE, "GatewayUnreadable"))
 }
 
 pub fn gateway_unreadable_at_zero(evidence: &Evidence<'_>) -> Option<Finding> {
@@ -55,13 +56,16 @@ pub fn model_never_seen(evidence: &Evidence<'_>) -> Option<Finding> {
     })
 }
 
+/// Of a workload that may sleep.
+pub fn own_query_fails(evidence: &Evidence<'_>) -> Option<Finding> {
+    let ((trigger, _), _) = (evidence.observed?, sleeps_after(evidence)?);
+    let error = evidence.status.error.as_ref().filter(|_| !trigger.signal.is_per_pod())?;
+    Some(Finding::failure(format!("its query fails: {error}"), FIX_QUERY).condition_after(GRACE, "QueryFails"))
+}
+
 /// The activation query, or else the trigger's own.
 pub fn query(evidence: &Evidence<'_>) -> Option<Finding> {
-    let Some(activation) = &evidence.status.activation else {
-        let ((trigger, _), _) = (evidence.observed?, sleeps_after(evidence)?);
-        let error = evidence.status.error.as_ref().filter(|_| !trigger.signal.is_per_pod())?;
-        return Some(Finding::warning(format!("its query fails: {error}"), FIX_QUERY).only_after(GRACE, "QueryFails"));
-    };
+    let Some(activation) = &evidence.status.activation else { return own_query_fails(evidence) };
     let query = activation.query();
     Some(match &activation.error {
         Some(error) => {
@@ -81,10 +85,13 @@ pub fn query(evidence: &Evidence<'_>) -> Option<Finding> {
 pub fn nothing_could_wake_it(evidence: &Evidence<'_>) -> Option<Finding> {
     let ((trigger, observation), cooldown) = (evidence.observed?, sleeps_after(evidence)?);
     let (status, gateway) = (evidence.status, observation.gateway.as_ref());
-    if status.activation.is_some() || gateway.is_some_and(|gateway| gateway.lacks_model) {
+    if status.state == State::Paused
+        || status.activation.is_some()
+        || gateway.is_some_and(|gateway| gateway.lacks_model)
+    {
         return None;
     }
-    let fix = "add a gateway that can wake it, an activation query or a trigger that works with no pods, or set minReplicaCount: 1";
+    let fix = "set minReplicaCount: 1, until it has a gateway or an activation query that can wake it";
     let blind_gateway = gateway.and_then(|gateway| gateway.traits);
     let why = blind_gateway.map(|traits| format!(": {} counts no request while it has no worker", traits.name));
     let why = why.unwrap_or_default();

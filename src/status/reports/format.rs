@@ -29,6 +29,8 @@ const MAX_READ_BYTES: usize = 256 << 10;
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
     pub updated: Timestamp,
+    /// A running scaler writes it again before then. It is absent while the object is paused, as nothing renews it then.
+    pub valid_until: Option<Timestamp>,
     pub summary: Summary,
     /// Those of all the triggers, where `kubectl wait` looks for them.
     pub conditions: Vec<Condition>,

@@ -192,7 +192,8 @@ impl Reporter {
     async fn write_report(&mut self, Due { object, triggers }: &Due, owner: &ScaledObject) -> Result<u32, Failure> {
         let (json, stored) = self.read(object, triggers).await?;
         let time = self.tracker.scaler.clock.wall_time();
-        let (turn, report) = (Turn::new(triggers, true, time.now), update::updated(&stored, triggers, owner, time));
+        let turn = Turn::new(triggers, true, time.now);
+        let report = update::updated(&stored, triggers, owner, self.schedule.validity(), time);
         // Of an object that this replica has stopped writing about, it only removes the triggers that are gone.
         if triggers.is_empty() && report.triggers.len() == stored.triggers.len() {
             return Ok(0);

@@ -15,6 +15,7 @@ use crate::{
     scaler::tests::World,
     status::{
         changes::Change,
+        goal::{GoalStatus, LatencyStatus},
         reports::format::{MAX_WRITTEN_BYTES, Report},
         tracker::tests::{PodIs, Replica, declare, set_pods},
         trigger::State,
@@ -438,5 +439,51 @@ async fn reports_begin_once_the_crd_is_there_or_the_api_server_is_back() {
         cluster.objects.lock().reports_status = None;
         cluster.play(&[&running], 1, 130, 65).await;
         assert_eq!(cluster.changes_of(Change::REPLICAS), ["3"], "after {status}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_stays_valid_while_the_scaler_runs_and_expires_within_minutes_of_its_end() {
+    let cluster = Cluster::with_chat(2);
+    let seconds_left = || {
+        let time = cluster.world.clock.wall_time();
+        cluster.report().valid_until.unwrap().duration_since(time.timestamp(time.now)).as_secs()
+    };
+    let running = cluster.start();
+    for _ in 0..70 {
+        cluster.play(&[&running], 1, 10, 65).await;
+        assert!(seconds_left() > 60);
+    }
+    drop(running);
+    cluster.play(&[], 0, 425, 65).await;
+    assert!(seconds_left() < 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_workload_at_zero_is_reported_as_paused_and_not_as_asleep() {
+    let cluster = Cluster::with_chat(2);
+    let running = cluster.start();
+    cluster.play(&[&running], 1, 20, 65).await;
+    cluster.world.index.write().namespace("ml").objects.get_mut("chat").unwrap().paused = true;
+    cluster.resize("ml", 0);
+    cluster.play(&[&running], 0, 200, 0).await;
+    let report = cluster.report();
+    assert_eq!((report.summary.state, report.valid_until, report.summary.problems), (State::Paused, None, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_goal_that_falls_or_recovers_is_reported_within_half_a_minute_and_a_wobble_is_not() {
+    let cluster = Cluster::with_chat(2);
+    let running = cluster.start();
+    cluster.play(&[&running], 1, 20, 65).await;
+    let (_, triggers) = running.replica.tracker.objects().remove(0);
+    for (met, reported) in
+        [(100.0, "100.0%"), (99.6, "100.0%"), (46.0, "46.0%"), (60.0, "60.0%"), (94.8, "94.8%"), (95.1, "95.1%")]
+    {
+        let latencies = vec![LatencyStatus { met_percent: Some(met), ..LatencyStatus::default() }];
+        triggers[0].lock().status.goal = Some(GoalStatus { percentile: 95.0, latencies, ..GoalStatus::default() });
+        cluster.world.clock.set(cluster.world.clock.now() + STEP * 15);
+        sleep(STEP * 15).await;
+        assert_eq!(cluster.report().summary.goal_met.unwrap(), reported);
     }
 }

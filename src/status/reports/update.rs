@@ -10,7 +10,7 @@ use crate::{
         conditions::Condition,
         reports::format::{MAX_WRITTEN_BYTES, Report, Summary, TriggerReport},
         tracker::{SharedTrigger, TrackedTrigger, metered},
-        trigger::TriggerStatus,
+        trigger::{State, TriggerStatus},
     },
 };
 
@@ -64,7 +64,13 @@ pub fn resume(stored: &Report, triggers: &[SharedTrigger], is_new_replica: bool,
     }
 }
 
-pub fn updated(stored: &Report, triggers: &[SharedTrigger], owner: &ScaledObject, time: WallTime) -> Report {
+pub fn updated(
+    stored: &Report,
+    triggers: &[SharedTrigger],
+    owner: &ScaledObject,
+    validity: Duration,
+    time: WallTime,
+) -> Report {
     let mut report = stored.clone();
     report.triggers.retain(|key, entry| is_still_declared(*key, entry, owner));
     for trigger in triggers {
@@ -80,6 +86,7 @@ pub fn updated(stored: &Report, triggers: &[SharedTrigger], owner: &ScaledObject
     report.conditions.sort_by_key(|condition| condition_types().position(|kind| kind == condition.r#type));
     report.conditions.dedup_by(|a, b| a.r#type == b.r#type);
     report.summary = summarize(&report);
+    report.valid_until = (report.summary.state != State::Paused).then(|| time.whole_second(time.now + validity));
     trim(&mut report);
     report
 }

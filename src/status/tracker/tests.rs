@@ -13,7 +13,7 @@ use crate::{
     },
     runtime::clock::Clock,
     scaler::tests::{TestScaler, World, request},
-    status::{changes::Change, conditions::Condition, trigger::TriggerStatus},
+    status::{changes::Change, conditions::Condition, finding::Level, trigger::TriggerStatus},
 };
 
 /// One scaler replica, with its tracker.
@@ -160,7 +160,12 @@ fn when_every_pod_crashes_nothing_is_serving_and_the_value_is_called_held() {
     let workload = usual(5);
     workload.set(0..5, PodIs::Crashing);
     workload.play(24, 0);
-    workload.has_only(&["NoReplicaServing/PodsFailing since 20", "0 of 5 replicas", "OOMKilled", "logs --previous p0"]);
+    workload.has_only(&[
+        "NoReplicaServing/PodsFailing since 20",
+        "0 of 5 replicas",
+        "OOMKilled",
+        "kubectl -n ml logs --previous p0",
+    ]);
     let status = workload.status();
     assert_eq!(status.decision.unwrap().hold().unwrap(), "held at 350; no load is measured");
     assert!(status.last_told.unwrap().held && status.serving == Some(0));
@@ -268,7 +273,7 @@ fn a_refused_trigger_is_a_condition_that_shows_no_secret_and_ends_with_the_edit(
     workload.has_only(&["InvalidTrigger/BadMetadata", "windowFromEnv (its value is not shown)"]);
     workload.entries = json!({});
     declare(&workload.world, "ml", "chat", &workload.entries, Value::Null);
-    workload.play(34, 70);
+    workload.play(2, 70);
     let subjects: Vec<_> = workload.status().changes.into_iter().map(|change| (change.subject, change.to)).collect();
     assert_eq!(subjects, [("InvalidTrigger".into(), "True".into()), ("InvalidTrigger".into(), "False".into())]);
 }
@@ -308,4 +313,73 @@ fn gpu_time_is_idle_only_where_a_reading_says_so() {
         [usage.allocated_seconds, usage.measured_seconds, usage.idle_seconds],
         [6.0, 4.0, 2.0].map(|gpus| gpus * seconds)
     );
+}
+
+#[test]
+fn a_crash_loop_beside_serving_pods_is_a_condition_and_one_crash_is_not() {
+    let workload = usual(4);
+    workload.set(3..4, PodIs::Crashing);
+    workload.play(10, 70);
+    workload.set(3..4, PodIs::Ready);
+    workload.play(120, 70);
+    assert!(!workload.has_ever_had_a_condition());
+    workload.set(2..4, PodIs::Crashing);
+    workload.play(64, 70);
+    workload.has_only(&["PodsFailing", "2 pods cannot run", "OOMKilled", "kubectl -n ml logs --previous p2"]);
+    workload.set(2..4, PodIs::Ready);
+    workload.play(40, 70);
+    assert!(workload.conditions().is_empty());
+}
+
+#[test]
+fn the_maximum_that_is_advised_ends_the_condition_at_once() {
+    let workload = Workload::new(8, json!({"metric": "requests", "targetValue": "24"}), Value::Null);
+    workload.play(40, 51);
+    let fix = workload.status().conditions.remove(0).fix;
+    let maximum: u32 = fix.strip_prefix("raise maxReplicaCount to ").unwrap().parse().unwrap();
+    declare(&workload.world, "ml", "chat", &workload.entries, json!({"maxReplicaCount": maximum}));
+    workload.play(2, 51);
+    assert!(workload.conditions().is_empty());
+}
+
+#[test]
+fn pods_that_are_all_silent_are_one_failure_before_and_after_it_is_a_condition() {
+    let workload = usual(2);
+    for seconds in [20, 40] {
+        workload.play_with(seconds, |_| None);
+        let mut found = workload.status().without_consequences(jiff::Timestamp::UNIX_EPOCH);
+        found.retain(|finding| finding.fix.is_some());
+        assert!(found.len() == 1 && found[0].level == Level::Failure && found[0].message.contains("2 of 2 Ready pods"));
+    }
+}
+
+#[test]
+fn a_goal_on_a_server_with_no_metrics_page_is_invalid_and_the_advised_trigger_works() {
+    let mut workload = Workload::new(1, json!({"ttft": "2s"}), Value::Null);
+    let pod = json!({
+        "metadata": {"name": "p0", "uid": "ml/p0", "labels": {"app": "chat"}},
+        "spec": {"nodeName": "node-0", "containers": [{"image": "ollama/ollama"}]},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+    });
+    let now = workload.world.clock.now();
+    Pods::apply(workload.world.index.write().namespace("ml"), serde_json::from_value(pod).unwrap(), now);
+    workload.play_with(40, |_| None);
+    workload.has_only(&[
+        "InvalidTrigger/NotOffered",
+        "Ollama, which has no metrics page",
+        "use metric: gpu_utilization",
+    ]);
+    workload.entries = json!({"metric": "gpu_utilization"});
+    declare(&workload.world, "ml", "chat", &workload.entries, Value::Null);
+    workload.play(20, 50);
+    assert!(workload.conditions().is_empty() && workload.status().problems().next().is_none());
+}
+
+#[test]
+fn a_rule_that_holds_is_told_once() {
+    let workload = usual(2);
+    workload.set(0..2, PodIs::Crashing);
+    workload.play(24, 0);
+    let decision = workload.status().decision.unwrap();
+    assert_eq!(decision.working().filter(|line| line.contains("no pod is serving")).count(), 1);
 }

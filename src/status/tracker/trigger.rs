@@ -11,7 +11,7 @@ use crate::{
         error::ScalerError,
         gpu::counts::GpuCounts,
         observation::{Observation, ObservedPod},
-        scaled_object::TriggerKey,
+        scaled_object::{ScaleTarget, TriggerKey},
         time::{Moment, WallTime},
     },
     policy::{CostChange, CostPlanner},
@@ -52,7 +52,12 @@ pub struct TrackedTrigger {
     pub cost_changes: Vec<CostChange>,
     cost_planner: CostPlanner,
     last_observed: Moment,
+    /// As of the last update of its conditions.
+    setup: Option<Setup>,
 }
+
+/// What only a person changes: the trigger, its object's target and bounds, and whether all that is refused.
+type Setup = (TriggerKey, Option<(ScaleTarget, u32, u32)>, bool);
 
 impl TrackedTrigger {
     pub(super) fn new(position: Option<usize>) -> Self {
@@ -88,7 +93,8 @@ impl TrackedTrigger {
             // While the cluster cannot be read, it has probably kept its GPUs.
             None => GpuCounts { allocated: self.meter.present.allocated, ..GpuCounts::default() },
         };
-        let is_paused = scaler.workloads.scaled_object(&self.key.object).is_some_and(|object| object.paused);
+        let object = scaler.workloads.scaled_object(&self.key.object);
+        let is_paused = object.as_ref().is_some_and(|object| object.paused);
         self.cost_changes = match (observation.as_ref().filter(|own| own.staleness.is_none()), &self.subscription) {
             (Some(observation), Some(own)) if !is_paused => {
                 self.cost_planner.plan(&own.trigger, observation, decision.as_ref())
@@ -105,8 +111,13 @@ impl TrackedTrigger {
 
         // While the cluster cannot be read, nothing is known to have started or ended.
         let is_current = observation.is_some_and(|observation| observation.staleness.is_none());
-        if is_current || error.is_some_and(|error| error.is_misconfiguration()) {
-            self.conditions.update(&status.findings, time);
+        let is_refused = error.is_some_and(|error| error.is_misconfiguration());
+        if is_current || is_refused {
+            let setup =
+                (self.key.clone(), object.map(|own| (own.target, own.min_replicas, own.max_replicas)), is_refused);
+            let is_edited = self.setup.as_ref().is_some_and(|before| *before != setup);
+            self.conditions.update(&status.findings, is_edited, time);
+            self.setup = Some(setup);
         }
         status.set_conditions(self.conditions.current());
         self.note_conditions(&status, is_asked, time);

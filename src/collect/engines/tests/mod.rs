@@ -144,7 +144,8 @@ fn every_engine_gives_each_metric_that_it_has() {
 fn a_metric_that_an_engine_lacks_lists_those_it_has() {
     let reason = latest(RequestRate, &["llamacpp:requests_processing 0;llamacpp:requests_deferred 0"]).unwrap_err();
     assert!(reason.is_lasting());
-    assert_eq!(reason.to_string(), "its llama.cpp does not offer request_rate; it has requests, requests_waiting");
+    let expected = "its llama.cpp does not offer request_rate; it has requests, requests_waiting; use metric: requests";
+    assert!(reason.to_string().starts_with(expected), "{reason}");
 }
 
 #[test]

@@ -155,7 +155,7 @@ fn triton_with_vllm_names_the_hidden_queue_and_a_metric_that_works() {
         let why = load(metric, text).unwrap_err();
         assert!(
             why.is_lasting()
-                && why.to_string().ends_with("vLLM's own queue, which its page hides; it has request_rate"),
+                && why.to_string().contains("which its page hides; it has request_rate; use metric: request_rate"),
             "{why}"
         );
     }

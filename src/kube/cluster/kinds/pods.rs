@@ -22,6 +22,7 @@ use crate::{
         arguments::Arguments,
         drain::Shutdown,
         pod::{KubernetesPod, PodNetwork, PodTrouble, TroubleKind},
+        recommendation::Program,
         text::printable,
         time::Moment,
     },
@@ -132,6 +133,8 @@ impl Kind for Pods {
             group_size: group_size.unwrap_or(0),
             gpus: pod.spec.gpus(),
             batch_limit: pod.spec.containers.iter().find_map(ContainerSpec::batch_limit),
+            program: Program::among(pod.spec.containers.iter().map(|own| (&*own.image, &*own.command, &*own.args)))
+                .map(|(_, program)| program),
             node: Some(pod.spec.node_name).filter(|node| !node.is_empty()).map(Into::into),
             labels: pod.metadata.labels.iter().collect(),
             containers: containers.filter_map(|c| Some((c.name, c.id.split_once("://")?.1.to_owned()))).collect(),

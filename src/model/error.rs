@@ -10,6 +10,11 @@ use super::{
 
 pub const MAX_TRIGGERS: usize = 100_000;
 pub const MAX_TRIGGERS_PER_NAMESPACE: usize = 10_000;
+/// Of any type. Each trigger's answer depends on its object's others.
+pub const MAX_TRIGGERS_PER_OBJECT: usize = 100;
+/// The values of `…FromEnv` keys cannot be checked, so a caller could make up any number of them.
+pub const MAX_FORMS_PER_TRIGGER: usize = 8;
+pub const MAX_STREAMS: usize = 10_000;
 /// A pod counts once for each trigger that reads it.
 pub const MAX_POD_READS_PER_NAMESPACE: usize = 100_000;
 
@@ -35,6 +40,11 @@ pub enum ScalerError {
     NoCluster,
     #[error("{0} is outside the namespaces that this scaler watches; see its --namespace")]
     OtherNamespace(ObjectName),
+    #[error(
+        "no ScaledObject or ScaledJob {0} has a trigger with exactly this metadata; other questions are answered on \
+         loopback only, as through kubectl port-forward"
+    )]
+    Undeclared(ObjectName),
     #[error("{0}")]
     OverLimit(#[from] OverLimit),
     #[error(transparent)]
@@ -57,6 +67,22 @@ pub enum OverLimit {
         "the triggers in this namespace read more than {MAX_POD_READS_PER_NAMESPACE} pods, counting a pod once for each of its triggers, which is the limit; remove some triggers, or split the namespace"
     )]
     NamespacePods,
+    #[error(
+        "the answers for this namespace take more than half a core, which is the limit; remove some triggers, shorten their windows, or poll less often"
+    )]
+    NamespaceCpu,
+    #[error(
+        "this namespace has its share of the {MAX_STREAMS} streams that may be open; use type: external for triggers that never wake a workload"
+    )]
+    NamespaceStreams,
+    #[error(
+        "this object has too many triggers: the scaler reads only its first {MAX_TRIGGERS_PER_OBJECT} triggers, of any type; move this one up, or remove some"
+    )]
+    ObjectTriggers,
+    #[error(
+        "this trigger has been sent with {MAX_FORMS_PER_TRIGGER} different values from the environment in the last 2 minutes, which is the limit"
+    )]
+    TriggerForms,
     #[error(
         "this scaler already follows {MAX_TRIGGERS} triggers, which is its limit for one that no ScaledObject declares"
     )]
@@ -137,7 +163,7 @@ impl ScalerError {
             Self::Undecided(reason) => {
                 !matches!(reason, Undecided::Unsupported(_) | Undecided::GatewayMisconfigured(_))
             }
-            other => matches!(other, Self::NotFound(_) | Self::CacheStale(_)),
+            other => matches!(other, Self::NotFound(_) | Self::CacheStale(_) | Self::Undeclared(_)),
         }
     }
 }

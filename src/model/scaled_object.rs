@@ -70,6 +70,8 @@ impl fmt::Display for ScaleTarget {
 pub struct ScaledObject {
     pub target: ScaleTarget,
     pub triggers: Vec<DeclaredTrigger>,
+    /// It has more than the scaler reads.
+    pub has_unread_triggers: bool,
     pub min_replicas: u32,
     pub max_replicas: u32,
     pub idle_replicas: Option<u32>,
@@ -153,6 +155,7 @@ impl ScaledObject {
                 .flatten()
                 .map(|json| DeclaredTrigger::parse(json, catalog))
                 .collect(),
+            has_unread_triggers: false,
             min_replicas: count("minReplicaCount").unwrap_or(0),
             max_replicas: count("maxReplicaCount").unwrap_or(100),
             idle_replicas: count("idleReplicaCount"),
@@ -200,13 +203,9 @@ impl ScaledObject {
     /// have seen. The triggers that it most likely stands for then give the type.
     pub fn hpa_settings(&self, sent: &Metadata) -> Option<HpaSettings> {
         let external = || self.triggers.iter().filter(|trigger| trigger.is_external());
-        let same = |trigger: &DeclaredTrigger| {
-            fingerprint(&trigger.metadata) == fingerprint(sent)
-                && sent.keys().all(|key| trigger.metadata.contains_key(key))
-        };
         let same_scaler =
             |trigger: &DeclaredTrigger| trigger.metadata.get("scalerAddress") == sent.get("scalerAddress");
-        let likeness = |trigger| u8::from(same(trigger)) + u8::from(same_scaler(trigger));
+        let likeness = |trigger: &DeclaredTrigger| u8::from(trigger.is_sent_as(sent)) + u8::from(same_scaler(trigger));
         let best = external().map(likeness).max();
         let mut types = external().filter(|trigger| Some(likeness(trigger)) == best).map(|trigger| trigger.metric_type);
         let metric_type = types.next().unwrap_or_default();
@@ -260,13 +259,22 @@ impl DeclaredTrigger {
         matches!(self.kind.as_str(), "external" | "external-push")
     }
 
+    /// Whether KEDA could send this. It passes every entry on as it is, except that it gives a key which ends in
+    /// `FromEnv` the variable's value, or drops it. What a TriggerAuthentication has is never sent.
+    pub fn is_sent_as(&self, sent: &Metadata) -> bool {
+        let is_written = |(key, _): &(&String, &String)| !key.ends_with("FromEnv");
+        self.is_external()
+            && self.metadata.iter().filter(is_written).eq(sent.iter().filter(is_written))
+            && sent.keys().all(|key| self.metadata.contains_key(key))
+    }
+
     /// In doubt it says no: a workload kept at one replica costs money, but one that never wakes is an outage.
     pub fn works_without_pods(&self, sent: &Metadata) -> bool {
         if !self.is_external() {
             return !matches!(self.kind.as_str(), "cpu" | "memory");
         }
         // If that gateway cannot wake the workload, its own trigger keeps the workload awake.
-        if self.has_gateway && fingerprint(&self.metadata) != fingerprint(sent) {
+        if self.has_gateway && !self.is_sent_as(sent) {
             return true;
         }
         // The same scaler goes by several names: gpu-scaler.keda, gpu-scaler.keda.svc, and so on.

@@ -6,6 +6,10 @@ use super::pairs::Pairs;
 
 pub type Labels = BTreeMap<String, String>;
 
+/// Each is tested against each pod of a namespace, again and again.
+const MAX_REQUIREMENTS: usize = 64;
+const MAX_VALUES: usize = 256;
+
 /// Never empty, so it cannot select a whole namespace by accident.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selector(Vec<Requirement>);
@@ -19,7 +23,9 @@ struct Requirement {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("write a label selector as for kubectl -l, such as app=chat,tier in (gpu,big)")]
+#[error(
+    "write a label selector as for kubectl -l, such as app=chat,tier in (gpu,big), with up to {MAX_REQUIREMENTS} labels and {MAX_VALUES} values"
+)]
 pub struct BadSelector;
 
 impl Selector {
@@ -54,7 +60,10 @@ impl FromStr for Selector {
             in_set = (in_set || character == '(') && character != ')';
             character == ',' && !in_set
         };
-        text.split(between_requirements).map(|part| requirement(part.trim())).collect::<Result<_, _>>().map(Self)
+        let all: Vec<_> =
+            text.split(between_requirements).map(|part| requirement(part.trim())).collect::<Result<_, _>>()?;
+        let values = all.iter().filter_map(|own| own.values.as_ref()).flatten().count();
+        (all.len() <= MAX_REQUIREMENTS && values <= MAX_VALUES).then_some(Self(all)).ok_or(BadSelector)
     }
 }
 
@@ -107,6 +116,13 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Selector>().unwrap().matches(&labels), selected, "{text}");
         }
+    }
+
+    #[test]
+    fn a_selector_of_great_size_is_refused() {
+        let is_taken = |text: String| text.parse::<Selector>().is_ok();
+        assert_eq!([64, 65].map(|count| is_taken(vec!["!a"; count].join(","))), [true, false]);
+        assert_eq!([256, 257].map(|count| is_taken(format!("a in ({})", vec!["x"; count].join(",")))), [true, false]);
     }
 
     #[test]

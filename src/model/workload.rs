@@ -17,6 +17,11 @@ pub trait Workloads: Send + Sync {
     /// Whether it answers for this object at all. It reads the keys that it can follow, and the scaler refuses the rest.
     fn check(&self, object: &ObjectName, trigger: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError>;
 
+    /// Whether an object has this trigger. Where no object can be read, as in a sidecar, any trigger passes.
+    fn check_declared(&self, _request: &TriggerRequest, _now: Moment) -> Result<(), ScalerError> {
+        Ok(())
+    }
+
     /// The workload now, with the pods that have left it since `from`. It never waits, and changes nothing.
     fn resolve(
         &self,

@@ -5,7 +5,7 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
     io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::Pin,
     sync::{
         Arc,
@@ -49,6 +49,7 @@ pub struct Standing(Arc<StandingState>);
 
 #[derive(Default)]
 struct StandingState {
+    is_local: bool,
     is_trusted: AtomicBool,
     is_evicted: AtomicBool,
     task: AtomicWaker,
@@ -59,6 +60,15 @@ impl Standing {
     pub fn trust(extensions: &http::Extensions) {
         extensions.get::<Self>().inspect(|standing| standing.0.is_trusted.store(true, Relaxed));
     }
+
+    pub fn is_local(extensions: &http::Extensions) -> bool {
+        extensions.get::<Self>().is_some_and(|standing| standing.0.is_local)
+    }
+}
+
+/// Not the rest of the loopback range: Istio's proxy passes other pods' connections on from 127.0.0.6.
+pub fn is_local(peer: IpAddr) -> bool {
+    [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&peer.to_canonical())
 }
 
 /// It fails once it has been evicted.
@@ -103,7 +113,7 @@ impl LimitedListener {
             evicted.task.wake();
         }
         self.accepted += 1;
-        let standing = Standing::default();
+        let standing = Standing(StandingState { is_local: is_local(peer), ..StandingState::default() }.into());
         open.by_number.insert(self.accepted, (peer, standing.clone()));
         *open.count_by_peer.entry(peer).or_default() += 1;
         Some(Socket { stream, standing, number: self.accepted, open: self.open.clone() })

@@ -3,5 +3,6 @@
 pub mod backoff;
 pub mod clock;
 pub mod counters;
+pub mod cpu_budget;
 pub mod error_log;
 pub mod supervisor;

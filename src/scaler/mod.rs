@@ -14,7 +14,7 @@ pub mod tests;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 pub use self::subscription::Subscription;
 use self::table::SubscriptionTable;
@@ -25,6 +25,7 @@ use crate::{
         observation::{Observation, ObservedPod, PodReadings},
         push::{MIN_REFRESH, Sleep},
         replica::groups::Groups,
+        scaled_object::TriggerKey,
         time::Moment,
         trigger::{Aggregation, InvalidTrigger, Metadata, ScaleToZero, Signal, Trigger, TriggerRequest},
         workload::{Workload, Workloads},
@@ -41,9 +42,11 @@ pub struct Scaler {
     pub started: Moment,
     subscriptions: RwLock<SubscriptionTable>,
     /// The declared triggers that KEDA has asked about lately, and that could not be subscribed to.
-    refusals: Mutex<BTreeMap<TriggerRequest, Refusal>>,
+    refusals: Mutex<BTreeMap<TriggerKey, (TriggerRequest, Refusal)>>,
     /// Wakes the subscription loop early, for a call that is waiting.
     new_subscription: Notify,
+    /// A call needs a permit to wait for its object. A caller can name any namespace, so these count for none.
+    undeclared_calls: Semaphore,
 }
 
 impl Scaler {
@@ -57,6 +60,7 @@ impl Scaler {
             subscriptions: RwLock::default(),
             refusals: Mutex::default(),
             new_subscription: Notify::new(),
+            undeclared_calls: Semaphore::new(limits::MAX_WAITING_CALLS),
         }
     }
 

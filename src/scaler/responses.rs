@@ -49,18 +49,18 @@ impl Scaler {
 
     /// Notes why KEDA's request could not be subscribed to.
     pub fn note_refusal(&self, request: TriggerRequest, error: Arc<ScalerError>) {
-        let object = self.workloads.scaled_object(&request.object);
-        let is_declared = object.is_some_and(|object| object.positions_of(&TriggerKey::of(&request)).next().is_some());
+        let (object, key) = (self.workloads.scaled_object(&request.object), TriggerKey::of(&request));
+        let is_declared = object.is_some_and(|object| object.positions_of(&key).next().is_some());
         let mut refusals = self.refusals.lock();
-        if is_declared && (refusals.len() < MAX_REFUSALS || refusals.contains_key(&request)) {
-            refusals.insert(request, Refusal { at: self.clock.now(), error });
+        if is_declared && (refusals.len() < MAX_REFUSALS || refusals.contains_key(&key)) {
+            refusals.insert(key, (request, Refusal { at: self.clock.now(), error }));
         }
     }
 
     pub fn recent_refusals(&self) -> Vec<(TriggerRequest, Refusal)> {
         let (mut refusals, now) = (self.refusals.lock(), self.clock.now());
-        refusals.retain(|_, refusal| now.since(refusal.at) <= CALL_MEMORY);
-        refusals.clone().into_iter().collect()
+        refusals.retain(|_, (_, refusal)| now.since(refusal.at) <= CALL_MEMORY);
+        refusals.values().cloned().collect()
     }
 
     /// The triggers whose value KEDA has asked this replica for lately.

@@ -7,7 +7,8 @@ use std::{
 
 use super::{Subscription, limits::NamespaceBudget};
 use crate::model::{
-    error::{MAX_TRIGGERS, MAX_TRIGGERS_PER_NAMESPACE, OverLimit},
+    error::{MAX_FORMS_PER_TRIGGER, MAX_TRIGGERS, MAX_TRIGGERS_PER_NAMESPACE, OverLimit},
+    scaled_object::written_entries,
     time::Moment,
     trigger::TriggerRequest,
 };
@@ -41,14 +42,29 @@ impl SubscriptionTable {
         self.namespaces.get(namespace).is_some_and(|own| own.subscriptions.len() >= MAX_TRIGGERS_PER_NAMESPACE)
     }
 
-    /// For a trigger that only a caller has sent. Anyone who reaches the port can name any namespace, so the whole
-    /// table has a limit too.
+    /// For a trigger that only a caller has sent. Where no object can be read, a caller can name any namespace, so the
+    /// whole table has a limit too.
     pub fn insert_called(&mut self, subscription: Subscription, now: Moment) -> Result<Arc<Subscription>, OverLimit> {
         if self.len >= MAX_TRIGGERS {
             return Err(OverLimit::Triggers);
         }
+        if self.other_forms_of(&subscription.request) >= MAX_FORMS_PER_TRIGGER {
+            return Err(OverLimit::TriggerForms);
+        }
         subscription.state.lock().last_call = Some(now);
         self.insert(subscription)
+    }
+
+    /// The subscriptions that differ from this request only in what comes from the environment.
+    fn other_forms_of(&self, request: &TriggerRequest) -> usize {
+        let has_forms = written_entries(&request.metadata).count() < request.metadata.len();
+        let Some(namespace) = self.namespaces.get(&request.object.namespace).filter(|_| has_forms) else { return 0 };
+        let first = TriggerRequest { object: request.object.clone(), metadata: Arc::default() };
+        let requests = namespace.subscriptions.range(first..).map(|(own, _)| own);
+        requests
+            .take_while(|own| own.object == request.object)
+            .filter(|own| *own != request && written_entries(&own.metadata).eq(written_entries(&request.metadata)))
+            .count()
     }
 
     /// If another task was quicker, its subscription stays, unless that one is only a stand-in.

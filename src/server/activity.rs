@@ -58,7 +58,10 @@ impl ActivityWatcher {
                 (*schedule, self.next_decision) = (PushSchedule::default(), Instant::now() + LOOK_AT_OBJECT);
                 continue;
             }
-            let (outcome, took) = self.subscription.budget.in_turn(|| self.scaler.answer_now(&self.subscription)).await;
+            let (outcome, took) = self.subscription.budget.streams.turn().await.run(|| {
+                let began = Instant::now();
+                (self.scaler.answer_now(&self.subscription), began.elapsed())
+            });
             let message = outcome.ok().and_then(|decision| self.audience.message(&decision, sleep_state));
             let unhurried = (PAUSE_WHILE_ACTIVE * open_streams() as u32).min(self.audience.may_wait(sleep_state));
             self.next_decision = Instant::now() + (took * 20).clamp(LOOK, MAX_REST).max(unhurried);

@@ -25,6 +25,7 @@ impl From<&ScalerError> for Status {
             | ScalerError::Undecided(Undecided::Unsupported(_) | Undecided::GatewayMisconfigured(_)) => {
                 Code::FailedPrecondition
             }
+            ScalerError::Undeclared(_) => Code::PermissionDenied,
             ScalerError::OverLimit(_) => Code::ResourceExhausted,
             ScalerError::CacheStale(_) | ScalerError::NoCluster | ScalerError::Undecided(_) => Code::Unavailable,
         };

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
@@ -97,7 +97,7 @@ fn is_local(peer: IpAddr, headers: &HeaderMap) -> bool {
     let by_number = host.is_some_and(|host| {
         host.host() == "localhost" || host.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     });
-    by_number && [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&peer.to_canonical())
+    by_number && crate::net::connections::is_local(peer)
 }
 
 async fn status(

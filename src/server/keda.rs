@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
+use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 use tracing::debug;
 
-use super::streams::Streams;
+use super::{caller::Caller, streams::Streams};
 use crate::{
     kube::healer::Healer,
     model::{
@@ -14,7 +15,6 @@ use crate::{
         scaled_object::ObjectName,
         trigger::{INVALID_METRIC_NAME, InvalidTrigger, Trigger, TriggerRequest},
     },
-    net::connections::Standing,
     policy::Decision,
     scaler::{Scaler, Subscription},
     wire::keda::{external_scaler_server::ExternalScaler, *},
@@ -29,12 +29,12 @@ pub struct KedaService {
 impl KedaService {
     /// Streams end with OK when `stop` is cancelled.
     pub fn new(scaler: Arc<Scaler>, healer: Option<Arc<Healer>>, stop: tokio_util::sync::CancellationToken) -> Self {
-        Self { scaler, streams: Streams::new(stop), healer }
+        Self { streams: Streams::new(scaler.clone(), stop), scaler, healer }
     }
 
     /// Any call from KEDA shows the healer that KEDA can reach us.
-    fn note_call(&self, from_keda: bool, object: &ScaledObjectRef) {
-        if !from_keda {
+    fn note_call(&self, caller: Caller, object: &ScaledObjectRef) {
+        if !caller.is_keda {
             return;
         }
         let name = ObjectName::new(&object.namespace, &object.name);
@@ -45,16 +45,27 @@ impl KedaService {
     }
 
     fn spec_for(&self, request: &Request<ScaledObjectRef>) -> GetMetricSpecResponse {
-        self.note_call(recognize_keda(request), request.get_ref());
+        self.note_call(Caller::of(request), request.get_ref());
         spec(self.scaler.parse(&request.get_ref().scaler_metadata))
     }
 
-    fn subscribe(&self, object: ScaledObjectRef) -> Result<Arc<Subscription>, ScalerError> {
-        self.scaler.subscribe(trigger_request(object))
+    /// It comes before any look at the metadata, whose errors tell what a namespace may use.
+    async fn admit(
+        &self,
+        caller: Caller,
+        object: ScaledObjectRef,
+        called: Instant,
+    ) -> Result<TriggerRequest, ScalerError> {
+        self.note_call(caller, &object);
+        let request = trigger_request(object);
+        if !caller.is_local {
+            self.scaler.until_declared(&request, called).await?;
+        }
+        Ok(request)
     }
 
-    async fn decide(&self, subscription: &Subscription) -> Result<Decision, ScalerError> {
-        let outcome = self.scaler.answer(subscription).await;
+    async fn decide(&self, subscription: &Subscription, called: Instant) -> Result<Decision, ScalerError> {
+        let outcome = self.scaler.answer(subscription, called).await;
         match &outcome {
             Ok(decision) => debug!(object = %subscription.request.object, "{decision}"),
             Err(reason) => debug!(object = %subscription.request.object, "no answer: {reason}"),
@@ -65,16 +76,6 @@ impl KedaService {
 
 fn trigger_request(ScaledObjectRef { namespace, name, scaler_metadata }: ScaledObjectRef) -> TriggerRequest {
     TriggerRequest { object: ObjectName::new(namespace, name), metadata: scaler_metadata.into() }
-}
-
-/// KEDA sends Go's plain user agent. grpcurl and other tools put their own name first.
-/// A connection of KEDA's is the last to be closed when the port is full.
-fn recognize_keda<T>(request: &Request<T>) -> bool {
-    let is_keda = request.metadata().get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-go/"));
-    if is_keda {
-        Standing::trust(request.extensions());
-    }
-    is_keda
 }
 
 /// It cannot fail. After a failure KEDA builds the HPA without the metric, and Kubernetes puts CPU in its place.
@@ -106,23 +107,23 @@ impl ExternalScaler for KedaService {
     }
 
     async fn stream_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamMetricSpecStream> {
-        Ok(Response::new(self.streams.spec(self.spec_for(&request))))
+        let spec = self.spec_for(&request);
+        Ok(Response::new(self.streams.spec(spec, trigger_request(request.into_inner()))))
     }
 
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
-        let from_keda = recognize_keda(&request);
+        let (caller, called) = (Caller::of(&request), Instant::now());
         let object = request.into_inner().scaled_object_ref.ok_or(ScalerError::NoObject)?;
-        self.note_call(from_keda, &object);
-        let request = trigger_request(object);
+        let request = self.admit(caller, object, called).await?;
         let subscription = self.scaler.subscribe(request.clone()).map_err(|error| {
             let status = Status::from(&error);
-            if from_keda {
+            if caller.is_keda {
                 self.scaler.note_refusal(request, error.into());
             }
             status
         })?;
-        let outcome = self.decide(&subscription).await;
-        if from_keda {
+        let outcome = self.decide(&subscription, called).await;
+        if caller.is_keda {
             self.scaler.note_response(&subscription, &outcome);
         }
         let value = outcome?.value.map(|value| MetricValue {
@@ -134,15 +135,14 @@ impl ExternalScaler for KedaService {
     }
 
     async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
-        self.note_call(recognize_keda(&request), request.get_ref());
-        let subscription = self.subscribe(request.into_inner())?;
-        Ok(Response::new(IsActiveResponse { result: self.decide(&subscription).await?.activity.is_active() }))
+        let (caller, called) = (Caller::of(&request), Instant::now());
+        let subscription = self.scaler.subscribe(self.admit(caller, request.into_inner(), called).await?)?;
+        Ok(Response::new(IsActiveResponse { result: self.decide(&subscription, called).await?.activity.is_active() }))
     }
 
     async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Self::StreamIsActiveStream> {
-        let from_keda = recognize_keda(&request);
-        self.note_call(from_keda, request.get_ref());
-        let subscription = self.subscribe(request.into_inner())?;
-        Ok(Response::new(self.streams.activity(self.scaler.clone(), subscription, from_keda)?))
+        let caller = Caller::of(&request);
+        self.note_call(caller, request.get_ref());
+        Ok(Response::new(self.streams.activity(trigger_request(request.into_inner()), caller).await?))
     }
 }

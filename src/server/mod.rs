@@ -3,6 +3,7 @@
 mod activity;
 pub mod auth;
 mod background;
+mod caller;
 mod error_codes;
 pub mod grpc;
 pub mod health;

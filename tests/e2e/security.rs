@@ -9,14 +9,16 @@ use tonic::{
 
 use crate::{
     cluster::{chat, start},
+    engines::serve,
     support::{
-        api_server::SHARED,
+        api_server::{ApiServer, SHARED},
         ensure, eventually,
         keda::Keda,
         node::Node,
-        objects::{Space, keda_crd},
+        objects::{Space, crd, keda_crd},
         pki::Authority,
         process::{Process, gpu_scaler, refusal},
+        prometheus::Prometheus,
         replace_file,
     },
 };
@@ -166,6 +168,67 @@ async fn a_trigger_cannot_read_another_namespace() {
     ours.keda(&confined, "chat").await.fails(Code::Unavailable, "it has no GPU").await;
     theirs.keda(&confined, "chat").await.fails(Code::NotFound, "outside the namespaces").await;
     Process::start(&mut ours.serve(&[])).logs("forbidden").await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn another_pod_is_answered_only_what_an_object_declares() {
+    let space = Space::without_keda(&SHARED, &["namespaces={{}}"]).await;
+    space.admin.apply(&keda_crd()).await;
+    space.admin.apply(&crd("keda.sh", "ScaledJob", json!({}))).await;
+    let _sites = serve(&space, "chat", &["jobs 3;revenue 900"]).await;
+    let declare = async |series: &[&str]| {
+        let metadata = |series| json!({"series": series, "port": "http", "targetValueFromEnv": "TARGET"});
+        let triggers = series.iter().map(|own| json!({"type": "external-push", "metadata": metadata(own)}));
+        space.admin.apply(&space.scaled_object("chat", &triggers.collect::<Vec<_>>())).await;
+    };
+    declare(&["jobs"]).await;
+    let scaler = Process::start(&mut space.serve(&["--namespace", &space.name]));
+    let afar = Keda::from_afar(&scaler.address("--listen").await).about(&space.name, "chat");
+    let reading = |keda: &Keda, series| keda.only(&[("series", series), ("port", "http"), ("targetValueFromEnv", "1")]);
+    reading(&afar, "jobs").becomes(3.0).await;
+
+    let undeclared = reading(&afar, "revenue");
+    undeclared.fails(Code::PermissionDenied, "on loopback only").await;
+    // Nor does it matter that a local caller has had the series collected.
+    reading(&space.keda(&scaler, "chat").await, "revenue").becomes(900.0).await;
+    undeclared.fails(Code::PermissionDenied, "on loopback only").await;
+    undeclared.with(&[("credentials", "any")]).fails(Code::PermissionDenied, "on loopback only").await;
+    undeclared.about("other", "chat").fails(Code::NotFound, "outside the namespaces").await;
+
+    // KEDA may be quicker than the scaler's watch.
+    assert_eq!(undeclared.spec().await.unwrap().target_size, 1);
+    let mut stream = undeclared.activity().await;
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(1), stream.message()).await.is_err());
+    declare(&["jobs", "revenue"]).await;
+    assert!(stream.message().await.unwrap().unwrap().result);
+    undeclared.becomes(900.0).await;
+
+    declare(&["jobs"]).await;
+    let ending = async { while stream.message().await.unwrap().is_some() {} };
+    tokio::time::timeout(crate::support::PATIENCE, ending).await.unwrap();
+    undeclared.fails(Code::PermissionDenied, "on loopback only").await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver, helm and prometheus"]
+async fn a_scaled_job_is_answered_once_kedas_resources_exist() {
+    let server = ApiServer::start();
+    let (space, prometheus) = (Space::without_keda(&server, &[]).await, Prometheus::start(&[], &[]));
+    let scaler = Process::start(&mut space.serve(&["--prometheus-url", &prometheus.url(), "--allow-raw-queries"]));
+    let entries = [("query", "vector(5)"), ("targetValue", "1")];
+    let job = Keda::from_afar(&scaler.address("--listen").await).about(&space.name, "batch").only(&entries);
+    assert_eq!(job.spec().await.unwrap().target_size, 1);
+    job.fails(Code::Unavailable, "is KEDA installed").await;
+
+    space.admin.apply(&keda_crd()).await;
+    space.admin.apply(&crd("keda.sh", "ScaledJob", json!({}))).await;
+    job.fails(Code::PermissionDenied, "no ScaledObject or ScaledJob").await;
+    let trigger = json!({"type": "external", "metadata": std::collections::BTreeMap::from(entries)});
+    let spec = json!({"spec": {"jobTargetRef": {"template": {}}, "triggers": [trigger]}});
+    space.admin.apply(&space.object("keda.sh/v1alpha1", "ScaledJob", "batch", spec)).await;
+    job.becomes(5.0).await;
+    job.with(&[("query", "vector(6)")]).fails(Code::PermissionDenied, "exactly this metadata").await;
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 pub use self::state::ClusterState;
 use self::{
     freshness::{Outdated, TRUST},
-    kinds::{Deployments, Kind, Pods, ScaledObjects, Services, StatefulSets},
+    kinds::{Deployments, Kind, Pods, ScaledJobs, ScaledObjects, Services, StatefulSets},
     probe::Probe,
     state::{StateView, TargetKey},
 };
@@ -39,7 +39,7 @@ use crate::{
     runtime::{clock, supervisor},
 };
 
-/// An API server allows 100 streams on a connection. A namespace takes 6 for its watches, and lists need some too.
+/// An API server allows 100 streams on a connection. A namespace takes 7 for its watches, and lists need some too.
 const NAMESPACES_PER_CONNECTION: usize = 12;
 
 pub struct Cluster {
@@ -51,6 +51,8 @@ pub struct Cluster {
     unconfirmed: Mutex<BTreeMap<TargetKey, Moment>>,
     /// Services are watched from the first trigger with a gateway on, so no other install needs the right to.
     needs_services: Notify,
+    /// ScaledJobs are watched from the first trigger that no ScaledObject declares, for the same reason.
+    needs_jobs: Notify,
 }
 
 /// What one set of watches covers, with their connection and its probe.
@@ -77,6 +79,11 @@ impl Cluster {
         supervisor::spawn_essential("waits for the first gateway", async move {
             waiting.needs_services.notified().await;
             waiting.follow::<Services>();
+        });
+        let waiting = cluster.clone();
+        supervisor::spawn_essential("waits for the first ScaledJob", async move {
+            waiting.needs_jobs.notified().await;
+            waiting.follow::<ScaledJobs>();
         });
         let polling = cluster.clone();
         supervisor::spawn_restarting("polls /scale", move || scales::poll_all(polling.clone()));
@@ -108,6 +115,7 @@ impl Cluster {
             scopes,
             unconfirmed: Mutex::default(),
             needs_services: Notify::new(),
+            needs_jobs: Notify::new(),
         });
         cluster.follow::<ScaledObjects>();
         Ok(cluster)
@@ -177,6 +185,22 @@ impl Workloads for Cluster {
             self.needs_services.notify_one();
         }
         self.scope_of(&object.namespace).map(drop).ok_or_else(|| ScalerError::OtherNamespace(object.clone()))
+    }
+
+    /// What was declared when the API server was last heard still counts, so a query outlasts an outage.
+    fn check_declared(&self, request: &TriggerRequest, now: Moment) -> Result<(), ScalerError> {
+        let (object, state) = (&request.object, self.state.read());
+        let view =
+            self.view(&state, &object.namespace, now).ok_or_else(|| ScalerError::OtherNamespace(object.clone()))?;
+        let Err(refusal) = state.index.check_declared(request) else { return Ok(()) };
+        view.check_watch::<ScaledObjects>().map_err(|outdated| ScalerError::CacheStale(outdated.to_string()))?;
+        self.needs_jobs.notify_one();
+        match view.check_watch::<ScaledJobs>() {
+            Err(outdated) if refusal.is_transient() => {
+                Err(ScalerError::CacheStale(format!("no ScaledObject declares this trigger; {outdated}")))
+            }
+            _ => Err(refusal),
+        }
     }
 
     fn resolve(

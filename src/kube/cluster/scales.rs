@@ -25,6 +25,9 @@ use crate::{
 };
 
 const AT_ONCE: usize = 16;
+/// Each place of a namespace takes a request this often at most, so one namespace causes up to 200 a second.
+const AT_ONCE_FOR_NAMESPACE: usize = 8;
+const MIN_GAP: Duration = Duration::from_millis(40);
 /// The period stretches from the shortest to the longest to keep to this many requests a second.
 const REQUESTS_PER_SECOND: u32 = 50;
 const MIN_PERIOD: Duration = Duration::from_secs(1);
@@ -36,7 +39,9 @@ const LAST_RETRY: Duration = Duration::from_secs(15);
 pub async fn poll_all(cluster: Arc<Cluster>) {
     let slots = Arc::new(Semaphore::new(AT_ONCE));
     let mut tasks: BTreeMap<Key, AbortOnDropHandle<()>> = BTreeMap::new();
+    let mut own_slots: BTreeMap<String, Arc<Semaphore>> = BTreeMap::new();
     loop {
+        own_slots.retain(|_, slots| Arc::strong_count(slots) > 1);
         let wanted = wanted(&cluster);
         let unwanted: Vec<_> = tasks.extract_if(.., |key, _| !wanted.contains(key)).collect();
         for (key, task) in unwanted {
@@ -50,8 +55,10 @@ pub async fn poll_all(cluster: Arc<Cluster>) {
         }
         for key in wanted {
             tasks.entry(key.clone()).or_insert_with(|| {
-                let (cluster, slots) = (cluster.clone(), slots.clone());
-                let polling = move || poll(cluster.clone(), key.clone(), slots.clone());
+                let own =
+                    own_slots.entry(key.0.clone()).or_insert_with(|| Semaphore::new(AT_ONCE_FOR_NAMESPACE).into());
+                let (cluster, own, slots) = (cluster.clone(), own.clone(), slots.clone());
+                let polling = move || poll(cluster.clone(), key.clone(), own.clone(), slots.clone());
                 AbortOnDropHandle::new(supervisor::spawn_restarting("polls one /scale", polling))
             });
         }
@@ -81,11 +88,12 @@ fn wanted(cluster: &Cluster) -> BTreeSet<Key> {
     wanted
 }
 
-async fn poll(cluster: Arc<Cluster>, key: Key, slots: Arc<Semaphore>) {
+async fn poll(cluster: Arc<Cluster>, key: Key, own_slots: Arc<Semaphore>, slots: Arc<Semaphore>) {
     let is_confirmation = watched_resource(&key.1).is_some();
     let mut path = None;
     let mut backoff = Backoff::new(if is_confirmation { CONFIRMATION_PERIOD } else { MIN_PERIOD }, LAST_RETRY);
     loop {
+        let own_slot = own_slots.acquire().await;
         let slot = slots.acquire().await;
         if cluster.until_answering().await {
             backoff.reset();
@@ -105,7 +113,10 @@ async fn poll(cluster: Arc<Cluster>, key: Key, slots: Arc<Semaphore>) {
             Err(failure) => backoff.next(failure.retry_after).max(period),
         };
         record(&cluster, &key, outcome, asked);
-        sleep(pause).await;
+        let gap = MIN_GAP.saturating_sub(clock::now().since(asked));
+        sleep(gap).await;
+        drop(own_slot);
+        sleep(pause.saturating_sub(gap)).await;
     }
 }
 

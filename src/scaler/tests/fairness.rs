@@ -25,9 +25,33 @@ async fn one_tenants_failing_calls_cannot_fill_the_gate() {
     let scaler = world.start_scaler().scaler;
     let waits = async |namespace| {
         let began = tokio::time::Instant::now();
-        scaler.answer(&scaler.subscribe(request(namespace, "chat", &trigger)).unwrap()).await.unwrap_err();
+        scaler.answer(&scaler.subscribe(request(namespace, "chat", &trigger)).unwrap(), began).await.unwrap_err();
         !began.elapsed().is_zero()
     };
     let waited = futures::future::join_all(["heavy"; 300].into_iter().chain(["ml"]).map(waits)).await;
     assert_eq!((waited[..300].iter().filter(|waited| **waited).count(), waited[300]), (256, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_whose_cpu_time_is_taken_is_told_so_and_delays_no_other() {
+    let (world, trigger) = (World::default(), json!({}));
+    ["heavy", "ml"].into_iter().for_each(|namespace| world.deploy(namespace, 1, 1, &trigger));
+    let scaler = world.start_scaler();
+    world.run(&[&scaler], 20, |_, _| Some(50));
+    let [heavy, light] = ["heavy", "ml"].map(|own| scaler.scaler.subscribe(request(own, "chat", &trigger)).unwrap());
+    let (_endless_turn, began) = (heavy.budget.calls.turn().await, tokio::time::Instant::now());
+    assert!(scaler.scaler.answer(&light, began).await.is_ok() && began.elapsed().is_zero());
+    assert!(scaler.scaler.answer(&heavy, began).await.unwrap_err().to_string().contains("more than half a core"));
+}
+
+#[test]
+fn made_up_values_from_the_environment_crowd_out_no_other_trigger() {
+    let world = World::default();
+    world.deploy("ml", 1, 1, &json!({"targetValueFromEnv": "TARGET"}));
+    let scaler = world.start_scaler().scaler;
+    let is_taken = |entries: Value| scaler.subscribe(request("ml", "chat", &entries)).is_ok();
+    assert_eq!((1..50).filter(|target| is_taken(json!({"targetValueFromEnv": target.to_string()}))).count(), 8);
+    assert!(
+        is_taken(json!({"targetValueFromEnv": "1"})) && is_taken(json!({"targetValueFromEnv": "9", "window": "5s"}))
+    );
 }

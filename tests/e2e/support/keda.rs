@@ -25,6 +25,12 @@ impl Keda {
         Self::over(endpoint.user_agent("grpc-go/1.75.0").unwrap().connect_lazy())
     }
 
+    /// From an address that the scaler does not take for its own pod's.
+    pub fn from_afar(address: &str) -> Self {
+        let endpoint = Channel::from_shared(format!("http://{address}")).unwrap();
+        Self::over(endpoint.local_address(Some([127, 0, 0, 6].into())).connect_lazy())
+    }
+
     pub fn over(channel: Channel) -> Self {
         Self { channel, object: ScaledObjectRef::default() }.about("ml", "chat").with(&[("window", "1s")])
     }

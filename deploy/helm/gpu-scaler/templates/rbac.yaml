@@ -3,7 +3,7 @@
 {{- $self := list . "scaler" }}
 
 {{- define "gpu-scaler.workloadRules" }}
-  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
+  - {apiGroups: [keda.sh], resources: [scaledobjects, scaledjobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods, services], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
   # The replica counts of any other kind, and nothing else of it.

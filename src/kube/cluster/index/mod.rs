@@ -13,7 +13,7 @@ pub use self::pods::PodUpdate;
 use crate::{
     kube::healer::schedule::Hpa,
     model::{
-        error::{NotFound, ScalerError},
+        error::{NotFound, OverLimit, ScalerError},
         observation::Replicas,
         pod::Pod,
         preview::{Annotated, previewed},
@@ -41,6 +41,8 @@ pub struct Index(HashMap<String, Namespace>);
 #[derive(Default)]
 pub struct Namespace {
     pub objects: HashMap<String, ScaledObject>,
+    /// ScaledJobs, of which only the triggers matter. They are watched once KEDA sends what no ScaledObject declares.
+    pub jobs: HashMap<String, ScaledObject>,
     pub scales: HashMap<ScaleTarget, Scale>,
     pub previews: BTreeMap<ScaleTarget, Annotated>,
     pub hpas: HashMap<String, Hpa>,
@@ -104,6 +106,19 @@ impl Index {
         declared
     }
 
+    /// KEDA does not say which kind it asks about, and a ScaledObject and a ScaledJob may share a name.
+    pub fn check_declared(&self, request: &TriggerRequest) -> Result<(), ScalerError> {
+        let kinds = self.0.get(&request.object.namespace).into_iter().flat_map(|own| [&own.objects, &own.jobs]);
+        let mut named = kinds.filter_map(|objects| objects.get(&request.object.name));
+        if named.clone().flat_map(|object| &object.triggers).any(|trigger| trigger.is_sent_as(&request.metadata)) {
+            Ok(())
+        } else if named.any(|object| object.has_unread_triggers) {
+            Err(OverLimit::ObjectTriggers.into())
+        } else {
+            Err(ScalerError::Undeclared(request.object.clone()))
+        }
+    }
+
     pub fn previews(&self) -> Vec<Annotated> {
         self.0.values().flat_map(|namespace| namespace.previews.values().cloned()).collect()
     }
@@ -130,6 +145,7 @@ impl Index {
             namespace.pods.forget_before(now - HISTORY);
             !(namespace.pods.is_empty()
                 && namespace.objects.is_empty()
+                && namespace.jobs.is_empty()
                 && namespace.scales.is_empty()
                 && namespace.services.is_empty()
                 && namespace.hpas.is_empty())

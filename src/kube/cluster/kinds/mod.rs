@@ -14,7 +14,7 @@ pub use self::{
     apps::{Deployments, StatefulSets},
     hpas::Hpas,
     pods::{Pods, shutdown_of_template, trouble},
-    scaled_objects::ScaledObjects,
+    scaled_objects::{ScaledJobs, ScaledObjects},
     services::Services,
 };
 use super::index::Namespace;

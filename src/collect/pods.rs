@@ -36,8 +36,8 @@ impl PageReader for EngineReader {
         table::all_names(with_buckets)
     }
 
-    fn own_name(&self) -> Option<&str> {
-        self.0.as_ref().map(|series| series.name.as_str())
+    fn own_series(&self) -> Option<&SeriesSelector> {
+        self.0.as_ref()
     }
 
     fn read(&self, samples: &[Sample]) -> Result<EngineMetrics, NoSampleReason> {
@@ -69,7 +69,7 @@ pub struct ScrapeQuery {
 pub struct PodSource(Scraper<EngineReader>);
 
 impl PodSource {
-    pub fn new(allow_loopback: bool, credentials: Arc<Credentials>) -> reqwest::Result<Self> {
+    pub fn new(allow_loopback: bool, credentials: Arc<Credentials>) -> std::io::Result<Self> {
         Scraper::new(allow_loopback, credentials).map(Self)
     }
 

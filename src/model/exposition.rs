@@ -2,8 +2,13 @@
 //!
 //! Most of a page is histogram buckets that nobody wants, so a line is dropped as soon as its name is known.
 
+use std::collections::HashMap;
+
 const MAX_LINE: usize = 64 * 1024;
 const MAX_SAMPLES: usize = 10_000;
+const MAX_LABELS: usize = 64;
+/// What the allocator adds to each allocation, at most.
+const OVERHEAD: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
@@ -21,6 +26,13 @@ impl Sample {
     pub fn label(&self, name: &str) -> &str {
         self.labels.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
     }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let texts = self.labels.iter().flat_map(|(key, value)| [key, value]).chain([&self.name]);
+        let labels = self.labels.capacity() * size_of::<(String, String)>();
+        size_of::<Self>() + labels + texts.map(|text| text.capacity() + OVERHEAD).sum::<usize>()
+    }
 }
 
 /// None of these quotes the page, which is not ours to show.
@@ -30,6 +42,8 @@ pub enum BadPage {
     Malformed(usize),
     #[error("line {0} is longer than {MAX_LINE} bytes")]
     LongLine(usize),
+    #[error("line {0} has more than {MAX_LABELS} labels")]
+    ManyLabels(usize),
     #[error("it has more than {MAX_SAMPLES} of the wanted series")]
     TooMany,
 }
@@ -54,23 +68,82 @@ impl Names {
         Self { names }
     }
 
-    fn contains(&self, name: &[u8]) -> bool {
+    pub fn contains(&self, name: &[u8]) -> bool {
         let from = self.names.partition_point(|known| known.len() < name.len());
         self.names[from..].iter().take_while(|known| known.len() == name.len()).any(|known| same_name(known, name))
     }
 }
 
+/// Decides what becomes of each sample that has a wanted name.
+pub trait Filter: Send {
+    fn add(&mut self, sample: Sample, kept: &mut KeptSamples);
+
+    /// Otherwise such a line fails the page.
+    fn skips_long_lines(&self) -> bool {
+        false
+    }
+}
+
+struct KeepAll;
+
+impl Filter for KeepAll {
+    fn add(&mut self, sample: Sample, kept: &mut KeptSamples) {
+        kept.push(sample);
+    }
+}
+
+/// A name with its labels.
+type Series = (String, Vec<(String, String)>);
+
+#[derive(Default)]
+pub struct KeptSamples {
+    samples: Vec<Sample>,
+    /// The positions of those that are sums.
+    sums: HashMap<Series, usize>,
+    bytes: usize,
+}
+
+impl KeptSamples {
+    pub fn push(&mut self, sample: Sample) {
+        self.bytes += sample.bytes();
+        self.samples.push(sample);
+    }
+
+    /// Adds its value to that of an earlier one with the same name and labels.
+    pub fn add_up(&mut self, Sample { name, labels, value }: Sample) {
+        let series = (name, labels);
+        match self.sums.get(&series) {
+            Some(position) => self.samples[*position].value += value,
+            None => {
+                self.sums.insert(series.clone(), self.samples.len());
+                let sample = Sample { name: series.0, labels: series.1, value };
+                self.bytes += sample.bytes();
+                self.push(sample);
+            }
+        }
+    }
+}
+
 pub struct Parser<'a> {
     wanted: &'a Names,
+    filter: Box<dyn Filter + 'a>,
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
     line: usize,
-    samples: Vec<Sample>,
+    kept: KeptSamples,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(wanted: &'a Names) -> Self {
-        Self { wanted, partial: Vec::new(), line: 0, samples: Vec::new() }
+        Self::with_filter(wanted, Box::new(KeepAll))
+    }
+
+    pub fn with_filter(wanted: &'a Names, filter: Box<dyn Filter + 'a>) -> Self {
+        Self { wanted, filter, partial: Vec::new(), line: 0, kept: KeptSamples::default() }
+    }
+
+    pub fn bytes_kept(&self) -> usize {
+        self.kept.bytes + self.partial.capacity()
     }
 
     pub fn feed(&mut self, mut chunk: &[u8]) -> Result<(), BadPage> {
@@ -90,7 +163,7 @@ impl<'a> Parser<'a> {
 
     pub fn finish(mut self) -> Result<Vec<Sample>, BadPage> {
         self.feed(b"\n")?;
-        Ok(self.samples)
+        Ok(self.kept.samples)
     }
 
     /// One byte past the limit is enough to know that a line is too long.
@@ -115,12 +188,13 @@ impl<'a> Parser<'a> {
             // The name is among the labels. If the line cannot be read, it is likelier JSON than a metric.
             None if name.is_empty() => {}
             Some(sample) if !self.wanted.contains(sample.name.as_bytes()) => {}
+            _ if whole.len() > MAX_LINE && self.filter.skips_long_lines() => {}
             _ if whole.len() > MAX_LINE => return Err(BadPage::LongLine(self.line)),
             None => return Err(BadPage::Malformed(self.line)),
-            Some(_) if self.samples.len() == MAX_SAMPLES => return Err(BadPage::TooMany),
-            Some(sample) => self.samples.push(sample),
+            Some(sample) if sample.labels.len() > MAX_LABELS => return Err(BadPage::ManyLabels(self.line)),
+            Some(sample) => self.filter.add(sample, &mut self.kept),
         }
-        Ok(())
+        if self.kept.samples.len() > MAX_SAMPLES { Err(BadPage::TooMany) } else { Ok(()) }
     }
 }
 

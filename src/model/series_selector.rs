@@ -10,6 +10,17 @@ use regex_lite::{Regex, RegexBuilder};
 use super::exposition::{Sample, same_name, string, take, word};
 
 const LONGEST: usize = 1024;
+const MAX_PATTERNS: usize = 8;
+/// A compiled pattern may take this much, and `BYTES_PER_CHARACTER` more for each of its own. That is room for any list
+/// of names, but not for `(a{50}){40}`.
+const PATTERN_BYTES: usize = 8 << 10;
+const BYTES_PER_CHARACTER: usize = 64;
+
+#[derive(Clone)]
+enum Expected {
+    Text(String),
+    Pattern(Regex),
+}
 
 #[derive(Clone)]
 pub struct SeriesSelector {
@@ -18,7 +29,7 @@ pub struct SeriesSelector {
     pub name: String,
     pub is_rate: bool,
     /// A label, what it must match, and whether it must not instead.
-    matchers: Vec<(String, Regex, bool)>,
+    matchers: Vec<(String, Expected, bool)>,
 }
 
 impl PartialEq for SeriesSelector {
@@ -39,7 +50,7 @@ impl FromStr for SeriesSelector {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let form = r#"write name, name{label="value"} or rate(name{label=~"a|b"}), in 1024 bytes at most"#;
+        let form = r#"write name, name{label="value"} or rate(name{label=~"a|b"}), in 1024 bytes at most, with up to 8 simple patterns"#;
         (text.len() <= LONGEST).then(|| parse(text)).flatten().ok_or(form)
     }
 }
@@ -59,9 +70,8 @@ fn parse(text: &str) -> Option<SeriesSelector> {
             match ["=~", "!~", "!=", "="].into_iter().find(|operator| take(&mut rest, operator)) {
                 Some(operator) => {
                     let value = string(&mut rest)?;
-                    let pattern = if operator.ends_with('~') { value } else { regex_lite::escape(&value) };
-                    let regex = RegexBuilder::new(&format!("^(?s:{pattern})$")).size_limit(64 * 1024).build().ok()?;
-                    series.matchers.push((label, regex, operator.starts_with('!')));
+                    let expected = if operator.ends_with('~') { pattern(&value)? } else { Expected::Text(value) };
+                    series.matchers.push((label, expected, operator.starts_with('!')));
                 }
                 None if series.name.is_empty() => series.name = label,
                 None => return None,
@@ -71,12 +81,34 @@ fn parse(text: &str) -> Option<SeriesSelector> {
             }
         }
     }
-    (!series.name.is_empty() && rest.trim().is_empty()).then_some(series)
+    (!series.name.is_empty() && rest.trim().is_empty() && series.patterns() <= MAX_PATTERNS).then_some(series)
+}
+
+fn pattern(text: &str) -> Option<Expected> {
+    let limit = PATTERN_BYTES + BYTES_PER_CHARACTER * text.len();
+    RegexBuilder::new(&format!("^(?s:{text})$")).size_limit(limit).build().ok().map(Expected::Pattern)
+}
+
+impl Expected {
+    fn matches(&self, value: &str) -> bool {
+        match self {
+            Self::Text(text) => text == value,
+            Self::Pattern(pattern) => pattern.is_match(value),
+        }
+    }
 }
 
 impl SeriesSelector {
+    fn patterns(&self) -> usize {
+        self.matchers.iter().filter(|(_, expected, _)| matches!(expected, Expected::Pattern(_))).count()
+    }
+
+    pub fn has_pattern(&self) -> bool {
+        self.patterns() > 0
+    }
+
     pub fn matches(&self, sample: &Sample) -> bool {
         same_name(sample.name.as_bytes(), self.name.as_bytes())
-            && self.matchers.iter().all(|(label, regex, negated)| regex.is_match(sample.label(label)) != *negated)
+            && self.matchers.iter().all(|(label, expected, negated)| expected.matches(sample.label(label)) != *negated)
     }
 }

@@ -12,6 +12,9 @@ use reqwest::{Certificate, Client, ClientBuilder, Identity, redirect::Policy};
 /// One wrong header must not stop autoscaling for a day.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
+pub(super) const BAD_AUTHORITY: &str = "caFile holds no certificate in PEM form";
+pub(super) const BAD_IDENTITY: &str = "certFile or keyFile is not in PEM form";
+
 /// `Sun, 06 Nov 1994 08:49:37 GMT`.
 pub fn parse_date(text: &str) -> Option<SystemTime> {
     DateTimeParser::new().parse_timestamp(text).ok().map(Into::into)
@@ -34,9 +37,9 @@ pub fn client_builder(system_roots: bool) -> ClientBuilder {
 /// What a client's TLS files hold, so that a change of them shows.
 #[derive(Clone, Default, PartialEq)]
 pub struct ClientPems {
-    authority: Option<Vec<u8>>,
+    pub(super) authority: Option<Vec<u8>>,
     /// The certificate with its key.
-    identity: Option<Vec<u8>>,
+    pub(super) identity: Option<Vec<u8>>,
 }
 
 impl ClientPems {
@@ -56,11 +59,10 @@ impl ClientPems {
         let mut builder = client_builder(system_roots && self.authority.is_none());
         if let Some(ca) = &self.authority {
             let roots = Certificate::from_pem_bundle(ca).ok().filter(|roots| !roots.is_empty());
-            builder = builder.tls_certs_only(roots.ok_or("caFile holds no certificate in PEM form")?);
+            builder = builder.tls_certs_only(roots.ok_or(BAD_AUTHORITY)?);
         }
         if let Some(identity) = &self.identity {
-            builder =
-                builder.identity(Identity::from_pem(identity).map_err(|_| "certFile or keyFile is not in PEM form")?);
+            builder = builder.identity(Identity::from_pem(identity).map_err(|_| BAD_IDENTITY)?);
         }
         Ok(builder)
     }

@@ -167,8 +167,8 @@ async fn a_scrape_stays_on_its_pod_and_shows_nothing_of_the_page() {
     let location = [("location", elsewhere.url())];
     site.answer(move |_| std::future::ready((StatusCode::FOUND, location.clone())));
     fails("only one redirect on the same port is followed").await;
-    site.answer(|_| std::future::ready("#\n".repeat(64) + &"#".repeat(9 << 20)));
-    fails("larger than 8 MiB").await;
+    site.answer(|_| std::future::ready("#\n".repeat(64) + &"#".repeat(65 << 20)));
+    fails("larger than 64 MiB").await;
     let closed = spare_address();
     keda.with(&[("port", closed.split_once(':').unwrap().1)]).fails(Code::Unavailable, "allow-scrapes.yaml").await;
 

@@ -1,7 +1,6 @@
 //! Inference servers' metrics pages, whoever fetches them: what a page says, and what that means over time.
 
 mod arrivals;
-pub mod fetch;
 mod flaws;
 pub mod latency;
 pub mod models;

@@ -1,5 +1,6 @@
 //! The key `gateway`: reads the metrics pages of the pods behind a Service, beside whichever source a trigger names.
 
+mod filter;
 pub mod page;
 mod table;
 #[cfg(test)]
@@ -44,7 +45,7 @@ fn shows_own_series(history: &PageHistory<GatewayReader>) -> bool {
 }
 
 impl GatewaySource {
-    pub fn new(allow_loopback: bool, credentials: Arc<Credentials>) -> reqwest::Result<Self> {
+    pub fn new(allow_loopback: bool, credentials: Arc<Credentials>) -> std::io::Result<Self> {
         Scraper::new(allow_loopback, credentials).map(Self)
     }
 }

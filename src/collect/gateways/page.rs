@@ -2,11 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::table::{GATEWAYS, Gateway};
+use super::{
+    filter::{GatewayFilter, MAX_OTHER_MODELS, sum_name},
+    table::{GATEWAYS, Gateway},
+};
 use crate::{
-    collect::{engines::latency, scraping::PageReader},
+    collect::{
+        engines::latency,
+        scraping::{HeapSize, PageReader},
+    },
     model::{
-        exposition::Sample,
+        exposition::{Filter, Names, Sample},
         gateway::{GatewayGauges, GatewayTraits},
         histogram::Histogram,
         observation::NoSampleReason,
@@ -56,6 +62,12 @@ impl GatewayFigures {
     }
 }
 
+impl HeapSize for GatewayFigures {
+    fn heap_size(&self) -> usize {
+        self.first_token.as_ref().map_or(0, HeapSize::heap_size)
+    }
+}
+
 impl PageReader for GatewayReader {
     type Figures = GatewayFigures;
     const USUAL_PORTS: &[u16] = &[9090, 8000, 8001, 8080, 80];
@@ -69,13 +81,17 @@ impl PageReader for GatewayReader {
         })
     }
 
-    fn own_name(&self) -> Option<&str> {
-        self.series.as_ref().map(|series| series.name.as_str())
+    fn own_series(&self) -> Option<&SeriesSelector> {
+        self.series.as_ref()
+    }
+
+    fn filter<'a>(readers: &'a [Self], known_names: &'a Names) -> Box<dyn Filter + 'a> {
+        Box::new(GatewayFilter::new(readers, known_names))
     }
 
     fn fits(&self, samples: &[Sample]) -> bool {
         match &self.series {
-            Some(series) => samples.iter().any(|sample| series.matches(sample)),
+            Some(series) => sum_of(series, samples).is_some(),
             None => recognize(samples).is_some(),
         }
     }
@@ -104,9 +120,13 @@ fn unrecognized() -> NoSampleReason {
     NoSampleReason::Fault(format!("its page is not that of {}; {fix}", names.join(", ")).into())
 }
 
+fn sum_of(series: &SeriesSelector, samples: &[Sample]) -> Option<f64> {
+    let name = sum_name(series);
+    samples.iter().find(|sample| sample.name == name).map(|sample| sample.value)
+}
+
 fn read_series(series: &SeriesSelector, samples: &[Sample]) -> GatewayFigures {
-    let matching = samples.iter().filter(|sample| series.matches(sample));
-    let sum = matching.map(|sample| plausible(sample.value)).reduce(|sum, value| sum + value);
+    let sum = sum_of(series, samples);
     let (held, arrivals) = if series.is_rate { (0.0, sum) } else { (sum.unwrap_or(0.0), None) };
     let gauges = GatewayGauges::holding(held);
     GatewayFigures { gauges, arrivals, has_own_series: sum.is_some(), ..GatewayFigures::empty(UNLISTED) }
@@ -118,7 +138,8 @@ fn read_listed(gateway: &Gateway, models: &[String], samples: &[Sample]) -> Resu
     if let Some(count @ 2..) =
         gateway.served.filter(|_| models.is_empty()).map(|served| count_models(gateway, served, &by_model))
     {
-        let name = gateway.traits.name;
+        let (name, count) =
+            (gateway.traits.name, if count > MAX_OTHER_MODELS { "many".into() } else { count.to_string() });
         return Err(NoSampleReason::NotOffered(
             format!("{name} serves {count} models; name this workload's in gatewayModel").into(),
         ));

@@ -8,28 +8,32 @@ use super::{
 use crate::{
     collect::scraping::PageReader,
     model::{
-        exposition::{Names, Parser},
+        exposition::{Names, Parser, Sample},
         gateway::{GatewayGauges, GatewayReading},
         metric::EngineMetric,
         observation::{ObservedPod, PodReadings},
         pod::{KubernetesPod, Phase, PodNetwork, PodOrigin},
         time::FRESH,
-        trigger::{PageLocation, Signal},
+        trigger::{PageLocation, Port, Signal},
         units::Milli,
     },
 };
 
 const SPAN: Duration = Duration::from_secs(15);
 
+fn parse(readers: &[GatewayReader], text: &str) -> Vec<Sample> {
+    let names = Names::new(GatewayReader::known_names(true));
+    let mut parser = Parser::with_filter(&names, GatewayReader::filter(readers, &names));
+    parser.feed(text.replace(';', "\n").as_bytes()).unwrap();
+    parser.finish().unwrap()
+}
+
 /// Pages that are a second apart, of a pod that has long been Ready. A semicolon ends a line.
 fn read(model: Option<&str>, texts: &[&str]) -> GatewayReading {
     let reader =
         GatewayReader { models: model.iter().flat_map(|list| list.split(',')).map(Into::into).collect(), series: None };
-    let names = Names::new(GatewayReader::known_names(true));
     let page = |(second, text): (i64, &&str)| {
-        let mut parser = Parser::new(&names);
-        parser.feed(text.replace(';', "\n").as_bytes()).unwrap();
-        (Moment(second * 1000), reader.read(&parser.finish().unwrap()))
+        (Moment(second * 1000), reader.read(&parse(std::slice::from_ref(&reader), text)))
     };
     let pages: Vec<DatedPage> = (0..).zip(texts).map(page).collect();
     let (pod, now) = (ready_pod(), pages.last().unwrap().0);
@@ -67,6 +71,31 @@ fn every_name_on_a_pickers_page_is_its_pools_unless_the_trigger_lists_some() {
         let reading = read(models, &[page]);
         assert_eq!((held(&reading), reading.has_demand), (expected, true));
     }
+}
+
+#[test]
+fn names_that_clients_make_up_hide_no_workloads_own() {
+    let lines = |model: &str, client: usize, held: u32| {
+        let labels = format!(r#"{{model_name="{model}",target_model_name="{model}",fairness_id="{client}"}}"#);
+        format!("llm_d_epp_flow_control_queue_size{labels} {held};llm_d_epp_request_total{labels} 1;")
+    };
+    let mut page: String = (0..10_000).map(|number| lines(&format!("typo-{number}"), 0, 1)).collect();
+    page += &lines(&"x".repeat(100_000), 0, 1);
+    page.extend((0..6000).map(|client| lines("chat", client, 2)));
+
+    let reader = |models: &[&str], series: Option<&str>| GatewayReader {
+        models: models.iter().map(|model| model.to_string()).collect(),
+        series: series.map(|series| series.parse().unwrap()),
+    };
+    let readers = [
+        reader(&["chat"], None),
+        reader(&["typo-9999", "absent"], None),
+        reader(&[], None),
+        reader(&[], Some(r#"llm_d_epp_flow_control_queue_size{fairness_id!="0"}"#)),
+    ];
+    let samples = parse(&readers, &page);
+    assert!(samples.len() < 30, "{}", samples.len());
+    assert_eq!(readers.map(|own| own.read(&samples).unwrap().gauges.in_flight), [12_000.0, 1.0, 22_000.0, 11_998.0]);
 }
 
 #[test]
@@ -256,11 +285,12 @@ async fn no_credential_goes_to_pods_that_the_api_server_has_not_confirmed() {
     let network = PodNetwork { ip: Some([127, 0, 0, 1].into()), ..PodNetwork::default() };
     let origin = PodOrigin::Kubernetes(KubernetesPod { network, ..KubernetesPod::default() });
     let pods = [Arc::new(Pod { origin, ..Pod::clone(&ready_pod()) })];
-    // The test never yields, so no scrape is sent.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = Some(Port::Number(listener.local_addr().unwrap().port()));
     let is_scraped = |credentials: Option<&str>, are_pods_stale| {
         let request = PageRequest {
             namespace: "ml".into(),
-            location: PageLocation { credentials: credentials.map(Into::into), ..PageLocation::default() },
+            location: PageLocation { credentials: credentials.map(Into::into), port: port.clone(), path: None },
             reader: GatewayReader { models: Vec::new(), series: None },
             history: SPAN,
             period: STEP,

@@ -13,11 +13,12 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use tokio::{sync::Mutex, time::Instant};
 
+use super::fetch::Fetcher;
 use crate::{
-    collect::engines::fetch::Fetcher,
     model::{error::ScalerError, scaled_object::name, text::printable},
     net::{
         http::ClientPems,
+        pod_tls,
         token::{Token, jwt_claims},
     },
 };
@@ -156,10 +157,7 @@ impl Credential {
 
     fn new_fetcher(&self, pems: &ClientPems) -> Result<Fetcher, String> {
         let Some(tls) = &self.tls else { return Fetcher::new().map_err(|error| error.to_string()) };
-        // A pod is reached by its address, which no certificate names. So only the authority is checked.
-        let builder = pems.builder(false)?.tls_danger_accept_invalid_hostnames(true);
-        Fetcher::with(builder.tls_danger_accept_invalid_certs(tls.insecure_skip_verify), "https")
-            .map_err(|error| error.to_string())
+        pod_tls::client_config(pems, tls.insecure_skip_verify).map(Fetcher::with_tls)
     }
 
     /// Any token of the scaler's own ServiceAccount is refused, wherever it is mounted.

@@ -10,13 +10,15 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{PageReader, endpoints::Candidates, other_ranks::OtherRanks};
-use crate::{
-    collect::engines::fetch::{Failure, Fetcher},
-    model::{
-        exposition::{Names, Sample},
-        observation::NoSampleReason,
-    },
+use super::{
+    PageReader,
+    endpoints::Candidates,
+    fetch::{Failure, Fetcher, Visit},
+    other_ranks::OtherRanks,
+};
+use crate::model::{
+    exposition::{Parser, Sample},
+    observation::NoSampleReason,
 };
 
 /// A search makes up to two dozen requests, and each may leave a line in the server's log.
@@ -38,7 +40,9 @@ type Outcome = Result<Samples, Failure>;
 pub struct Round<'a> {
     pub fetcher: &'a Fetcher,
     pub candidates: &'a Candidates,
-    pub wanted: &'a Names,
+    /// It keeps what all of the pod's readers want.
+    pub new_parser: &'a (dyn Fn() -> Parser<'a> + Sync),
+    pub visit: Visit<'a>,
     /// How a user sets the port, the path and the credentials.
     pub keys: [&'a str; 3],
     pub pages: Mutex<HashMap<String, Arc<OnceCell<Outcome>>>>,
@@ -52,7 +56,7 @@ impl Round<'_> {
         let page = self.pages.lock().entry(url.clone()).or_default().clone();
         let timed = async || {
             let began = Instant::now();
-            self.fetcher.fetch(&url, self.wanted).await.map(Samples::from).inspect(|_| {
+            self.fetcher.fetch(&url, (self.new_parser)(), &self.visit).await.map(Samples::from).inspect(|_| {
                 let mut took = self.took.lock();
                 *took = took.max(Some(began.elapsed()));
             })
@@ -68,7 +72,8 @@ pub struct Finder {
     pub answered_at: Option<Endpoint>,
     failures: u32,
     fruitless_searches: u32,
-    last_search: Option<(Instant, Result<Samples, NoSampleReason>)>,
+    /// With why it found no page at all.
+    last_search: Option<(Instant, Option<NoSampleReason>)>,
     other_ranks: OtherRanks,
 }
 
@@ -101,7 +106,7 @@ impl Finder {
                 self.failures = if good(&outcome) { 0 } else { self.failures + 1 };
                 return outcome.map_err(|failure| explain(*port, &failure, round.keys));
             }
-            (None, Some((_, outcome))) => return outcome.clone(),
+            (None, Some((_, Some(reason)))) => return Err(reason.clone()),
             _ => {}
         }
 
@@ -131,6 +136,7 @@ impl Finder {
             _ if good(outcome) => 0,
             Err(
                 Failure::Unusable(_)
+                | Failure::OverBudget
                 | Failure::Tls(_)
                 | Failure::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN),
             ) => 1,
@@ -155,14 +161,16 @@ impl Finder {
             }
             reason => reason,
         });
-        self.last_search.insert((Instant::now(), outcome)).1.clone()
+        self.last_search = Some((Instant::now(), outcome.as_ref().err().cloned()));
+        outcome
     }
 }
 
 pub fn explain(port: u16, failure: &Failure, [port_key, path_key, credentials_key]: [&str; 3]) -> NoSampleReason {
     let fix = match failure {
         Failure::Late => format!("; the server is stuck, or another one has that port: check {port_key}"),
-Failure::Unreachable | Failure::Refused => format!(
+        Failure::OverBudget => "; make the pages smaller, or scrape fewer pods".into(),
+        Failure::Unreachable | Failure::Refused => format!(
             "; check {port_key}, and let the scaler in as in deploy/examples/allow-scrapes.yaml (NetworkPolicy) or \
              allow-scrapes-istio.yaml"
         ),

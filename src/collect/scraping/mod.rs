@@ -2,27 +2,44 @@
 //!
 //! A page is scraped once, however many triggers read it.
 
+pub mod budget;
+pub mod connection;
 mod credentials;
 mod endpoints;
+pub mod fetch;
+mod filter;
 mod finder;
+mod history;
 mod other_ranks;
 pub mod pace;
 mod target;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
 
-pub use self::{credentials::Credentials, finder::Endpoint, target::PageHistory};
 use self::{
+    budget::ScrapeBudget,
     endpoints::Candidates,
-    target::{ScrapeClient, ScrapeSlots, ScrapeTarget},
+    filter::ReadersFilter,
+    target::{ScrapeClient, ScrapeTarget},
+};
+pub use self::{
+    credentials::Credentials,
+    finder::Endpoint,
+    history::{HeapSize, PageHistory},
 };
 use crate::model::{
-    error::ScalerError, exposition::Sample, fair_share::fair_share, observation::NoSampleReason, pod::Pod,
-    time::Moment, trigger::PageLocation,
+    error::ScalerError,
+    exposition::{Filter, Names, Sample},
+    fair_share::fair_share,
+    observation::NoSampleReason,
+    pod::Pod,
+    series_selector::SeriesSelector,
+    time::Moment,
+    trigger::PageLocation,
 };
 
 /// Under this limit, each namespace gets a fair share.
@@ -31,7 +48,7 @@ const MAX_LOCATIONS_PER_POD: usize = 4;
 
 /// What a trigger makes of a page. Triggers with equal readers share one history.
 pub trait PageReader: Clone + PartialEq + Send + Sync + 'static {
-    type Figures: Send + 'static;
+    type Figures: HeapSize + Send + 'static;
     /// They are tried after those that the pod declares.
     const USUAL_PORTS: &[u16];
     /// For one page.
@@ -41,8 +58,13 @@ pub trait PageReader: Clone + PartialEq + Send + Sync + 'static {
 
     fn known_names(with_buckets: bool) -> impl Iterator<Item = &'static str>;
     /// A series that the trigger names itself.
-    fn own_name(&self) -> Option<&str>;
+    fn own_series(&self) -> Option<&SeriesSelector>;
     fn read(&self, samples: &[Sample]) -> Result<Self::Figures, NoSampleReason>;
+
+    /// What is kept of a page for all these readers.
+    fn filter<'a>(readers: &'a [Self], known_names: &'a Names) -> Box<dyn Filter + 'a> {
+        Box::new(ReadersFilter::new(readers, known_names))
+    }
 
     /// Whether this is the page to stay with.
     fn fits(&self, samples: &[Sample]) -> bool {
@@ -89,14 +111,14 @@ pub struct Scraper<Reader: PageReader> {
 
 struct NamespaceTargets<Reader: PageReader> {
     by_pod: HashMap<Arc<str>, Vec<ScrapeTarget<Reader>>>,
-    slots: Arc<ScrapeSlots>,
+    budget: Arc<ScrapeBudget>,
     /// Its share of `MAX_TARGETS`, while it wants more than that.
     limited_to: Option<usize>,
 }
 
-impl<Reader: PageReader> Default for NamespaceTargets<Reader> {
-    fn default() -> Self {
-        Self { by_pod: HashMap::new(), slots: Arc::default(), limited_to: None }
+impl<Reader: PageReader> NamespaceTargets<Reader> {
+    fn shared(budget: Arc<ScrapeBudget>) -> Arc<RwLock<Self>> {
+        Arc::new(Self { by_pod: HashMap::new(), budget, limited_to: None }.into())
     }
 }
 
@@ -130,7 +152,7 @@ impl<'a, Reader> WantedPages<'a, Reader> {
 }
 
 impl<Reader: PageReader> Scraper<Reader> {
-    pub fn new(allow_loopback: bool, credentials: Arc<Credentials>) -> reqwest::Result<Self> {
+    pub fn new(allow_loopback: bool, credentials: Arc<Credentials>) -> io::Result<Self> {
         Ok(Self {
             client: ScrapeClient::new::<Reader>(credentials)?.into(),
             allow_loopback,
@@ -162,7 +184,9 @@ impl<Reader: PageReader> Scraper<Reader> {
         let namespaces = {
             let mut namespaces = self.namespaces.write();
             namespaces.retain(|name, targets| wanted.contains_key(name.as_str()) || !targets.read().by_pod.is_empty());
-            wanted.keys().for_each(|name| _ = namespaces.entry((*name).into()).or_default());
+            for name in wanted.keys() {
+                namespaces.entry((*name).into()).or_insert_with(|| NamespaceTargets::shared(ScrapeBudget::of(name)));
+            }
             namespaces.clone()
         };
         for (name, targets) in namespaces {
@@ -178,7 +202,8 @@ impl<Reader: PageReader> Scraper<Reader> {
         pods: &[Arc<Pod>],
         summarize: impl Fn(&Pod, &PageHistory<Reader>) -> T,
     ) -> Vec<Result<Option<T>, String>> {
-        let targets = self.namespaces.read().get(&request.namespace).cloned().unwrap_or_default();
+        let targets = self.namespaces.read().get(&request.namespace).cloned();
+        let targets = targets.unwrap_or_else(|| NamespaceTargets::shared(Arc::default()));
         let targets = targets.read();
         let read_pod = |pod: &Arc<Pod>| match self.target_of(pod, &request.location, &targets)? {
             Some(target) => target.read(&request.reader, |history| summarize(pod, history)),
@@ -216,7 +241,7 @@ impl<Reader: PageReader> Scraper<Reader> {
             }
             if let Some(target) = of_pod.iter_mut().find(|target| target.location == **location) {
                 target.want(pod, candidates, requests, *is_urgent, now);
-                target.keep_scraping(&self.client, &targets.slots);
+                target.keep_scraping(&self.client, &targets.budget);
             }
         }
         targets.by_pod.retain(|_, of_pod| {

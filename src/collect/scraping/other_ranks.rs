@@ -43,7 +43,8 @@ impl OtherRanks {
         if unknown.is_empty() && !self.are_known() {
             return Ok(samples);
         }
-        let (mut seen, mut all) = (ranks::on_page(&samples), samples.to_vec());
+        // The copies are made after the last wait, so that only one scrape of a namespace has any.
+        let (mut seen, mut ranks) = (ranks::on_page(&samples), Vec::new());
         for (port, page) in
             self.ports.iter().zip(join_all(self.ports.iter().map(|port| round.fetch(*port, path))).await)
         {
@@ -53,7 +54,7 @@ impl OtherRanks {
                     format!("port {port} no longer shows a data-parallel rank of its own").into(),
                 ));
             }
-            all.extend(on_port(&page, *port));
+            ranks.push((*port, page));
         }
 
         unknown.retain(|_| !seen.is_empty());
@@ -66,10 +67,10 @@ impl OtherRanks {
                 && ranks::adds_to(&mut seen, &page)
             {
                 self.ports.push(port);
-                all.extend(on_port(&page, port));
+                ranks.push((port, page));
             }
         }
-        Ok(all.into())
+        Ok(samples.iter().cloned().chain(ranks.iter().flat_map(|(port, page)| on_port(page, *port))).collect())
     }
 }
 

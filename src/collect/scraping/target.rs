@@ -1,31 +1,33 @@
 //! One page of one pod: the task that scrapes it, and its recent contents.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{io, sync::Arc, sync::OnceLock, time::Duration};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, Semaphore},
+    runtime::{Builder, Handle, Runtime},
+    sync::Notify,
     time::{Instant, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Credentials, PageReader, PageRequest,
+    Credentials, PageHistory, PageReader, PageRequest,
+    budget::{Allowance, ScrapeBudget},
+    connection::IdleConnections,
     endpoints::Candidates,
+    fetch::{Fetcher, Visit},
     finder::{Endpoint, Finder, Round},
     pace::Pace,
 };
 use crate::{
-    collect::engines::{
-        fetch::Fetcher,
-        latency::{BUCKET_PERIOD, SLOW_BUCKET_PERIOD},
-    },
+    collect::engines::latency::{BUCKET_PERIOD, SLOW_BUCKET_PERIOD},
     model::{
-        exposition::Names,
+        exposition::{Names, Parser},
         observation::NoSampleReason,
         pod::{Phase, Pod},
-        time::{FRESH, Moment, STEP},
+        series_selector::SeriesSelector,
+        time::{Moment, STEP},
         trigger::PageLocation,
     },
     runtime::{clock, supervisor},
@@ -33,7 +35,15 @@ use crate::{
 
 const URGENT_PERIOD: Duration = Duration::from_millis(250);
 
+/// Scrapes have threads of their own, so that no page delays a call from KEDA.
+fn scraping_threads() -> io::Result<Handle> {
+    static RUNTIME: OnceLock<io::Result<Runtime>> = OnceLock::new();
+    let start = || Builder::new_multi_thread().worker_threads(2).thread_name("scrapes").enable_all().build();
+    RUNTIME.get_or_init(start).as_ref().map(|runtime| runtime.handle().clone()).map_err(io::Error::other)
+}
+
 pub struct ScrapeClient {
+    threads: Handle,
     fetcher: Fetcher,
     pub credentials: Arc<Credentials>,
     known_names: Arc<Names>,
@@ -41,36 +51,26 @@ pub struct ScrapeClient {
 }
 
 impl ScrapeClient {
-    pub fn new<Reader: PageReader>(credentials: Arc<Credentials>) -> reqwest::Result<Self> {
+    pub fn new<Reader: PageReader>(credentials: Arc<Credentials>) -> io::Result<Self> {
         let [known_names, known_names_with_buckets] =
             [false, true].map(|with_buckets| Names::new(Reader::known_names(with_buckets)).into());
-        Ok(Self { fetcher: Fetcher::new()?, credentials, known_names, known_names_with_buckets })
+        let (threads, fetcher) = (scraping_threads()?, Fetcher::new()?);
+        Ok(Self { threads, fetcher, credentials, known_names, known_names_with_buckets })
     }
 
-    fn names_for<Reader: PageReader>(&self, readers: &[Reader], with_buckets: bool) -> Arc<Names> {
-        if readers.iter().all(|reader| reader.own_name().is_none()) {
-            return if with_buckets { &self.known_names_with_buckets } else { &self.known_names }.clone();
+    /// The known names, and all that the readers want.
+    fn names_for<Reader: PageReader>(&self, readers: &[Reader], with_buckets: bool) -> (&Names, Arc<Names>) {
+        let known = if with_buckets { &self.known_names_with_buckets } else { &self.known_names };
+        if readers.iter().all(|reader| reader.own_series().is_none()) {
+            return (known, known.clone());
         }
-        let own_names = readers.iter().filter_map(Reader::own_name);
-        Arc::new(Names::new(own_names.chain(Reader::known_names(with_buckets).map(|name| name as &str))))
+        let own_names = readers.iter().filter_map(Reader::own_series).map(|series| series.name.as_str());
+        (known, Arc::new(Names::new(own_names.chain(Reader::known_names(with_buckets).map(|name| name as &str)))))
     }
 
     async fn fetcher(&self, credentials: Option<&str>) -> Result<Fetcher, NoSampleReason> {
         let Some(name) = credentials else { return Ok(self.fetcher.clone()) };
         self.credentials.fetcher(name).await.map_err(|problem| NoSampleReason::Fault(problem.into()))
-    }
-}
-
-/// How many of one namespace's scrapes may be under way. A pod that was slow last time waits among its like, and
-/// delays no other.
-pub struct ScrapeSlots {
-    quick: Semaphore,
-    slow: Semaphore,
-}
-
-impl Default for ScrapeSlots {
-    fn default() -> Self {
-        Self { quick: Semaphore::new(512), slow: Semaphore::new(128) }
     }
 }
 
@@ -92,22 +92,6 @@ struct TargetState<Reader: PageReader> {
     period: Duration,
     /// Ends the wait for the next scrape, when that has become shorter.
     hurry: Arc<Notify>,
-}
-
-pub struct PageHistory<Reader: PageReader> {
-    reader: Reader,
-    /// The last round of subscriptions that asked for it.
-    subscribed: Moment,
-    is_wanted: bool,
-    keep_for: Duration,
-    /// Oldest first.
-    pub pages: VecDeque<(Moment, Result<Reader::Figures, NoSampleReason>)>,
-    /// How long a page stands for the present.
-    pub fresh: Duration,
-    /// When a page could first be read, however long ago.
-    pub first_read: Option<Moment>,
-    /// Where the latest page came from.
-    pub endpoint: Option<Endpoint>,
 }
 
 impl<Reader: PageReader> ScrapeTarget<Reader> {
@@ -152,11 +136,12 @@ impl<Reader: PageReader> ScrapeTarget<Reader> {
         (self.is_wanted, self.pod) = (true, Some(pod.clone()));
     }
 
-    pub fn keep_scraping(&mut self, client: &Arc<ScrapeClient>, slots: &Arc<ScrapeSlots>) {
+    pub fn keep_scraping(&mut self, client: &Arc<ScrapeClient>, budget: &Arc<ScrapeBudget>) {
         self.task.get_or_insert_with(|| {
-            let (state, client, slots) = (self.state.clone(), client.clone(), slots.clone());
+            let _threads = client.threads.enter();
+            let (state, client, budget) = (self.state.clone(), client.clone(), budget.clone());
             let credentials = self.location.credentials.clone();
-            let scraping = move || scrape(state.clone(), client.clone(), slots.clone(), credentials.clone());
+            let scraping = move || scrape(state.clone(), client.clone(), budget.clone(), credentials.clone());
             AbortOnDropHandle::new(supervisor::spawn_restarting("scrapes a pod", scraping))
         });
     }
@@ -195,19 +180,7 @@ impl<Reader: PageReader> TargetState<Reader> {
                 history.keep_for = if history.is_wanted { history.keep_for.max(keep_for) } else { keep_for };
                 (history.subscribed, history.is_wanted) = (now, true);
             }
-            None if has_room => {
-                let (reader, pages) = (request.reader.clone(), VecDeque::new());
-                self.histories.push(PageHistory {
-                    reader,
-                    subscribed: now,
-                    is_wanted: true,
-                    keep_for,
-                    pages,
-                    fresh: FRESH,
-                    first_read: None,
-                    endpoint: None,
-                });
-            }
+            None if has_room => self.histories.push(PageHistory::new(request.reader.clone(), keep_for, now)),
             None => {}
         }
     }
@@ -225,14 +198,16 @@ impl<Reader: PageReader> TargetState<Reader> {
         if self.histories.iter().any(is_eager) { self.period.min(STEP) } else { self.period }
     }
 
-    fn record(&mut self, reader: &Reader, page: Result<Reader::Figures, NoSampleReason>, endpoint: &Option<Endpoint>) {
-        let now = clock::now();
+    fn record(
+        &mut self,
+        reader: &Reader,
+        page: Result<Reader::Figures, NoSampleReason>,
+        endpoint: &Option<Endpoint>,
+        budget: &ScrapeBudget,
+    ) {
         if let Some(history) = self.histories.iter_mut().find(|history| history.reader == *reader) {
-            let keep_for = history.keep_for + history.fresh;
-            while history.pages.pop_front_if(|(at, _)| now.since(*at) > keep_for).is_some() {}
             history.endpoint.clone_from(endpoint);
-            history.first_read = history.first_read.or(page.is_ok().then_some(now));
-            history.pages.push_back((now, page));
+            history.record((clock::now(), page), &budget.history);
         }
     }
 }
@@ -240,16 +215,16 @@ impl<Reader: PageReader> TargetState<Reader> {
 async fn scrape<Reader: PageReader>(
     state: Arc<Mutex<TargetState<Reader>>>,
     client: Arc<ScrapeClient>,
-    slots: Arc<ScrapeSlots>,
+    budget: Arc<ScrapeBudget>,
     credentials: Option<String>,
 ) {
     // Each series may be on a page of its own.
     let mut finders: Vec<(Reader, Finder)> = Vec::new();
     let (mut was_slow, mut next, mut buckets_read) = (false, None, None);
     let (mut pace, hurry) = (Pace::default(), state.lock().hurry.clone());
-    let mut period = STEP;
+    let (mut period, mut connections, mut connected_with) = (STEP, IdleConnections::default(), None);
     loop {
-        let slot = if was_slow { &slots.slow } else { &slots.quick }.acquire().await;
+        let slot = if was_slow { &budget.slow_scrapes } else { &budget.quick_scrapes }.acquire().await;
         let Some((candidates, readers)) = state.lock().next_round() else { return };
         finders.retain(|(reader, _)| readers.contains(reader));
         for reader in &readers {
@@ -264,13 +239,18 @@ async fn scrape<Reader: PageReader>(
         if with_buckets {
             buckets_read = Some(began);
         }
-        let names = client.names_for(&readers, with_buckets);
+        let (known_names, names) = client.names_for(&readers, with_buckets);
         match client.fetcher(credentials.as_deref()).await {
             Ok(fetcher) => {
+                if connected_with.replace(fetcher.tls.clone()).is_some_and(|old| !Arc::ptr_eq(&old, &fetcher.tls)) {
+                    connections = IdleConnections::default();
+                }
+                let new_parser = || Parser::with_filter(&names, Reader::filter(&readers, known_names));
                 let round = Round {
                     fetcher: &fetcher,
                     candidates: &candidates,
-                    wanted: &names,
+                    new_parser: &new_parser,
+                    visit: Visit { connections: &connections, allowance: Allowance::new(&budget) },
                     keys: Reader::KEYS,
                     pages: Mutex::default(),
                     took: Mutex::default(),
@@ -279,10 +259,11 @@ async fn scrape<Reader: PageReader>(
                 for (reader, finder) in &mut finders {
                     scrapes.push(scrape_for(&state, &round, reader, finder));
                 }
-                join_all(scrapes).await;
+                let has_pattern = readers.iter().filter_map(Reader::own_series).any(SeriesSelector::has_pattern);
+                budget.cpu.meter(has_pattern, join_all(scrapes)).await;
                 round.took.into_inner().into_iter().for_each(|took| pace.note(took));
             }
-            Err(why) => readers.iter().for_each(|reader| state.lock().record(reader, Err(why.clone()), &None)),
+            Err(why) => readers.iter().for_each(|reader| state.lock().record(reader, Err(why.clone()), &None, &budget)),
         }
         was_slow = began.elapsed() >= STEP / 2;
         drop(slot);
@@ -310,5 +291,5 @@ async fn scrape_for<Reader: PageReader>(
 ) {
     let samples = finder.scrape(round, reader).await;
     let page = samples.and_then(|samples| reader.read(&samples));
-    state.lock().record(reader, page, &finder.answered_at);
+    state.lock().record(reader, page, &finder.answered_at, round.visit.allowance.budget);
 }

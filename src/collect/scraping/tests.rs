@@ -1,6 +1,7 @@
 //! The pod source against servers on loopback.
 
 use std::{
+    io::Write,
     net::SocketAddr,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
@@ -16,15 +17,19 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::*;
+use super::{
+    budget::Allowance,
+    connection::IdleConnections,
+    fetch::{Failure, Fetcher, Visit},
+    *,
+};
 use crate::{
     collect::{
         MetricSource, Subscriber,
-        engines::fetch::Fetcher,
         pods::{PodSource, ScrapeQuery},
     },
     model::{
-        exposition::Names,
+        exposition::Parser,
         observation::PodReadings,
         pod::{KubernetesPod, PodNetwork, PodOrigin},
         scaled_object::ObjectName,
@@ -64,6 +69,13 @@ async fn serve_after(delay: Duration, page: String) -> (u16, Arc<AtomicU32>) {
     (serve(Router::new().fallback(handler)).await, count)
 }
 
+/// The samples named `a`.
+async fn fetch(fetcher: &Fetcher, port: u16, connections: &IdleConnections) -> Result<Vec<Sample>, Failure> {
+    let (budget, names) = (ScrapeBudget::default(), Names::new(["a"].into_iter()));
+    let visit = Visit { connections, allowance: Allowance::new(&budget) };
+    fetcher.fetch(&format!("http://127.0.0.1:{port}/metrics"), Parser::new(&names), &visit).await
+}
+
 struct Scraped {
     source: PodSource,
     query: ScrapeQuery,
@@ -77,14 +89,16 @@ impl Scraped {
         let metadata = keys.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         let trigger = Trigger::parse(&metadata, &sources::built_in()).unwrap();
         let source = PodSource::new(true, Arc::default()).unwrap();
-        let query = source.check(&ObjectName::new("ml", "chat"), &trigger, &mut trigger.optional_keys()).unwrap();
+        // Each has a budget of its own.
+        let namespace = &format!("ml-{}", fastrand::u64(..));
+        let query = source.check(&ObjectName::new(namespace, "chat"), &trigger, &mut trigger.optional_keys()).unwrap();
         let ports = ports.iter().map(|port| ("http".into(), *port)).collect();
         let network = PodNetwork { ip: Some([127, 0, 0, 1].into()), ports, ..PodNetwork::default() };
         let mut pod =
             Pod { origin: PodOrigin::Kubernetes(KubernetesPod { network, ..Default::default() }), ..Pod::default() };
         pod.ready.set(true, Moment(-60_000));
         let workload = Workload::alone(vec![pod.into()]);
-        source.subscribe(&[Subscriber { namespace: "ml", query: &query, workload: Some(&workload) }], clock::now());
+        source.subscribe(&[Subscriber { namespace, query: &query, workload: Some(&workload) }], clock::now());
         Self { source, query, workload }
     }
 
@@ -174,7 +188,7 @@ async fn a_server_that_cannot_check_a_token_is_told_which_right_it_lacks() {
     let port = serve(Router::new().fallback(async || StatusCode::INTERNAL_SERVER_ERROR)).await;
     let names_the_right = async |token: Option<&str>| {
         let fetcher = Fetcher::new().unwrap().with_token(token.map(Into::into));
-        let failure = fetcher.fetch(&format!("http://127.0.0.1:{port}/metrics"), &Names::default()).await.unwrap_err();
+        let failure = fetch(&fetcher, port, &IdleConnections::default()).await.unwrap_err();
         finder::explain(port, &failure, [""; 3]).to_string().contains("system:auth-delegator")
     };
     assert!(names_the_right(Some("token")).await && !names_the_right(None).await);
@@ -195,4 +209,75 @@ async fn a_port_that_drops_packets_is_unreachable_and_one_that_refuses_is_not() 
         assert!(connections.len() < 100);
     }
     assert!(matches!(outcome().await, Err(NoSampleReason::Unreachable(_))));
+}
+
+#[tokio::test]
+async fn a_page_that_would_take_too_much_memory_is_refused_by_name() {
+    let long_lines = format!("a{{l=\"{}\"}} 1\n", "x".repeat(60_000)).repeat(300);
+    let long_header = async || ([("x-padding", "x".repeat(100_000))], "a 1");
+    for (port, cause) in [
+        (serve_after(Duration::ZERO, long_lines).await.0, "its wanted series take more than 16 MiB"),
+        (serve(Router::new().fallback(long_header)).await, "its headers are larger than 16 KiB"),
+    ] {
+        let failure = fetch(&Fetcher::new().unwrap(), port, &IdleConnections::default()).await.unwrap_err();
+        assert!(failure.to_string().contains(cause), "{failure}");
+    }
+}
+
+#[tokio::test]
+async fn a_compressed_page_is_read_unless_it_is_cut_short() {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    packed.write_all(format!("a 1\n{}a 2", "# padding\n".repeat(100_000)).as_bytes()).unwrap();
+    let packed = packed.finish().unwrap();
+    let values_in = async |page: Vec<u8>| {
+        let port = serve(Router::new().fallback(async || ([("content-encoding", "gzip")], page))).await;
+        let samples = fetch(&Fetcher::new().unwrap(), port, &IdleConnections::default()).await;
+        samples.map(|all| all.iter().map(|sample| sample.value).collect::<Vec<_>>()).map_err(|why| why.to_string())
+    };
+    assert_eq!(values_in(packed.clone()).await, Ok(vec![1.0, 2.0]));
+    assert!(values_in(packed[..packed.len() / 2].into()).await.unwrap_err().contains("cut short"));
+}
+
+#[tokio::test]
+async fn a_connection_is_used_again_and_replaced_once_the_server_has_closed_it() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    // Each connection shows its number twice.
+    supervisor::spawn_for_request(async move {
+        for number in 1..9 {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            for _ in 0..2 {
+                while lines.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+                let answer = format!("HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\na {number}");
+                lines.get_mut().write_all(answer.as_bytes()).await.unwrap();
+            }
+        }
+    });
+    let (fetcher, connections) = (Fetcher::new().unwrap(), IdleConnections::default());
+    for expected in [1.0, 1.0, 2.0, 2.0, 3.0] {
+        assert_eq!(fetch(&fetcher, port, &connections).await.unwrap()[0].value, expected);
+    }
+}
+
+#[tokio::test]
+async fn series_that_no_trigger_matches_are_not_kept() {
+    let page = (0..12_000).map(|number| format!("jobs{{queue=\"q{number}\"}} {number}\n")).collect();
+    let keys = &[("series", r#"jobs{queue=~"q1[01]"}"#), ("targetValue", "1"), ("port", "http")];
+    assert_eq!(Scraped::new(keys, &[serve_after(Duration::ZERO, page).await.0]).first().await, Ok(21.0));
+}
+
+#[tokio::test]
+async fn pages_are_read_while_the_callers_thread_is_busy() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let scraped = Scraped::new(ON_ITS_PORT, &[listener.local_addr().unwrap().port()]);
+    // Nothing here yields to the test's own runtime.
+    let (mut socket, page) = (listener.accept().unwrap().0, vllm(0, 7, 0));
+    assert!(std::io::Read::read(&mut socket, &mut [0; 1024]).unwrap() > 0);
+    write!(socket, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{page}", page.len()).unwrap();
+    let began = Instant::now();
+    while !scraped.readings().has_had_page {
+        assert!(began.elapsed() < Duration::from_secs(14));
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }

@@ -228,6 +228,9 @@ fn a_wanted_line_that_cannot_be_read_fails_the_page() {
     let long = |name| format!("{name}{{l=\"{}\"}} 1\n", "x".repeat(70_000));
     assert_eq!(parse_with(&names, &long("b")), Ok(vec![]));
     assert_eq!(parse_with(&names, &long("a")), Err(BadPage::LongLine(1)));
+    let with_labels = |count| format!("a{{{}}} 1", "l=\"\",".repeat(count));
+    assert!(parse_with(&names, &with_labels(64)).is_ok());
+    assert_eq!(parse_with(&names, &with_labels(13_000)), Err(BadPage::ManyLabels(1)));
     assert_eq!(parse_with(&names, &"a 1\n".repeat(10_001)), Err(BadPage::TooMany));
 }
 

@@ -74,7 +74,8 @@ fn parse_a_trigger(bencher: Bencher<'_, '_>) {
 fn decode_and_keep_a_snapshot_of_8_gpus(bencher: Bencher<'_, '_>, form: &str) {
     let (mut encoder, mut decoder, mut snapshots, mut at) =
         (Encoder::default(), Decoder::default(), SnapshotStore::subscribed_only(), 0);
-    let [whole, numbers] = [(); 2].map(|()| encoder.encode(wire::snapshot::encode(&snapshot(0))));
+    let [whole, numbers] =
+        [(); 2].map(|()| encoder.encode(model::metric::MetricSet::ALL, wire::snapshot::encode(&snapshot(0))));
     assert!(decoder.decode(Some(whole.clone())).is_ok());
     let bytes = Report { stopwatch_ms: 0, body: Some(if form == "whole" { whole } else { numbers }) }.encode_to_vec();
     bencher.bench_local(|| {

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// As a real agent's.
-const PING_PERIOD: Duration = Duration::from_secs(5);
+const PING_PERIOD: Duration = Duration::from_secs(15);
 /// One node in this many has news in every reading, and so holds nothing back.
 const RESTLESS_NODES: usize = 10;
 /// NVML gives utilization and the others in this list in whole numbers. The rest have fractions, and take more memory.
@@ -85,7 +85,7 @@ fn snapshot(fleet: &Fleet, node: usize) -> Snapshot {
 }
 
 /// The same readings, as an agent sends them while the holders stay the same.
-fn cells(snapshot: &Snapshot) -> Vec<u64> {
+fn cells(snapshot: &Snapshot, metrics: &[i32]) -> Vec<u64> {
     let users = snapshot.devices.iter().flat_map(|device| &device.users).map(|user| &user.readings);
     let rows: Vec<_> = snapshot.devices.iter().map(|device| &device.readings).chain(users).collect();
     let cell = |row: &[Reading], metric| match row
@@ -96,7 +96,19 @@ fn cells(snapshot: &Snapshot) -> Vec<u64> {
         Some(reading::Result::Value(value)) => u64::from(value) + 8,
         _ => Missing::Unsupported as u64,
     };
-    (1..=12).flat_map(|metric| rows.iter().map(move |row| cell(row, metric))).collect()
+    let sent = (1..=12).filter(|metric| metrics.is_empty() || metrics.contains(metric));
+    sent.flat_map(|metric| rows.iter().map(move |row| cell(row, metric))).collect()
+}
+
+/// When a snapshot was taken, and the metrics to send of it. None stands for all.
+type Taken = (Instant, Vec<i32>);
+
+fn send(sender: &UnboundedSender<Taken>, times: &[Instant], terms: &Welcome) -> Result<()> {
+    for (number, at) in times.iter().enumerate() {
+        let is_partial = terms.keeps_only_wanted && number + 1 < times.len();
+        sender.send((*at, if is_partial { terms.wanted.clone() } else { Vec::new() }))?;
+    }
+    Ok(())
 }
 
 /// Returns the way to send the snapshot as taken at some time, and the scaler's wishes.
@@ -104,16 +116,16 @@ async fn open(
     endpoint: &Endpoint,
     name: &str,
     snapshot: Snapshot,
-) -> Result<(UnboundedSender<Instant>, Streaming<Welcome>)> {
+) -> Result<(UnboundedSender<Taken>, Streaming<Welcome>)> {
     let mut client = ingest_client::IngestClient::new(endpoint.connect().await?);
-    let (began, (taken, times)) = (Instant::now(), unbounded_channel::<Instant>());
+    let (began, (taken, times)) = (Instant::now(), unbounded_channel::<Taken>());
     let stamp = move |body| Report { stopwatch_ms: began.elapsed().as_millis() as u64, body: Some(body) };
-    let (cells, mut whole) = (cells(&snapshot), Some(snapshot));
-    let snapshots = UnboundedReceiverStream::new(times).map(move |at| {
+    let mut whole = Some(snapshot.clone());
+    let snapshots = UnboundedReceiverStream::new(times).map(move |(at, metrics)| {
         let age_ms = at.elapsed().as_millis() as u32;
         match whole.take() {
             Some(whole) => Body::Snapshot(Snapshot { age_ms, ..whole }),
-            None => Body::Numbers(Numbers { age_ms, cells: cells.clone() }),
+            None => Body::Numbers(Numbers { age_ms, cells: cells(&snapshot, &metrics), metrics }),
         }
     });
     let hello = Body::Hello(Hello { reporter: name.into(), ..Hello::default() });
@@ -137,7 +149,7 @@ pub async fn run(endpoint: Endpoint, fleet: Arc<Fleet>, node: usize) -> Result<(
     let (mut ticks, mut served) = (interval_at(last + second, second), Welcome::default());
     let (mut held, is_restless) = (Vec::new(), node.is_multiple_of(RESTLESS_NODES));
     // Real agents do not all start to hold in the same second.
-    let mut last_sent = last - second * (node % 3) as u32;
+    let mut last_sent = last - second * (node % 9) as u32;
     loop {
         tokio::select! {
             at = ticks.tick() => {
@@ -145,14 +157,15 @@ pub async fn run(endpoint: Endpoint, fleet: Arc<Fleet>, node: usize) -> Result<(
                 held.push(at);
                 if is_restless || at - last_sent >= Duration::from_millis(served.hold_ms.into()) {
                     last_sent = at;
-                    held.drain(..).try_for_each(|at| taken.send(at))?;
+                    send(&taken, &std::mem::take(&mut held), &served)?;
                 }
             }
             welcome = welcomes.message() => {
                 let Some(welcome) = welcome.with_context(|| name.clone())? else { bail!("the scaler ended the stream of {name}") };
                 if welcome.history_ms > served.history_ms || welcome.wanted.iter().any(|metric| !served.wanted.contains(metric)) {
                     held.clear();
-                    (0..welcome.history_ms / 1000).rev().try_for_each(|age| taken.send(last - second * age))?;
+                    let history: Vec<_> = (0..welcome.history_ms / 1000).rev().map(|age| last - second * age).collect();
+                    send(&taken, &history, &welcome)?;
                 }
                 served = welcome;
             }

@@ -1,6 +1,6 @@
 //! The recent snapshots, kept so that a new receiver is warm at once.
 
-use std::{collections::VecDeque, future::ready, sync::Arc, time::Duration};
+use std::{collections::VecDeque, future::ready, iter::repeat_n, sync::Arc};
 
 use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
@@ -12,8 +12,9 @@ use crate::{
     model::{
         gpu::{
             snapshot::Snapshot,
-            subscription::{GpuSubscription, RecentSubscriptions},
+            subscription::{GpuSubscription, RecentSubscriptions, Terms},
         },
+        metric::MetricSet,
         time::{HISTORY, Moment},
     },
     runtime::clock,
@@ -23,14 +24,6 @@ use crate::{
 
 /// Encoded, which is a tenth of the size.
 type Entry = (Moment, Arc<[u8]>);
-
-/// What a receiver has asked for in its latest Welcome.
-#[derive(Clone, Copy)]
-pub struct Terms {
-    pub subscription: GpuSubscription,
-    /// How long snapshots that bring no news may be held back.
-    pub hold: Duration,
-}
 
 #[derive(Clone, Default)]
 pub struct Journal {
@@ -58,12 +51,16 @@ impl Journal {
             served: None,
             batcher: Batcher::default(),
         };
-        let batches = stream::unfold(reader, async |mut reader| Some((stream::iter(reader.next().await?), reader)));
+        let batches = stream::unfold(reader, async |mut reader| {
+            let (entries, wanted) = reader.next().await?;
+            let earlier = repeat_n(wanted, entries.len().saturating_sub(1));
+            Some((stream::iter(entries.into_iter().zip(earlier.chain([MetricSet::ALL]))), reader))
+        });
         let mut encoder = Encoder::default();
-        batches.flatten().filter_map(move |(at, bytes)| {
+        batches.flatten().filter_map(move |((at, bytes), metrics)| {
             let age_ms = clock::now().since(at).as_millis().try_into().unwrap_or(u32::MAX);
             let snapshot = pb::Snapshot::decode(&*bytes).ok();
-            ready(snapshot.map(|snapshot| stamp(encoder.encode(pb::Snapshot { age_ms, ..snapshot }))))
+            ready(snapshot.map(|snapshot| stamp(encoder.encode(metrics, pb::Snapshot { age_ms, ..snapshot }))))
         })
     }
 }
@@ -77,7 +74,8 @@ struct Reader {
 }
 
 impl Reader {
-    async fn next(&mut self) -> Option<Vec<Entry>> {
+    /// With the metrics that the receiver needs of all but the last.
+    async fn next(&mut self) -> Option<(Vec<Entry>, MetricSet)> {
         let mut held = Vec::new();
         loop {
             let has_new_entry = tokio::select! {
@@ -85,20 +83,20 @@ impl Reader {
                 changed = self.entries.changed(), if self.served.is_some() => changed.map(|()| true),
             };
             let (now, has_new_entry) = (clock::now(), has_new_entry.ok()?);
-            let Terms { subscription, hold } = (*self.terms.borrow_and_update())?;
+            let Terms { subscription, hold, keeps_only_wanted } = (*self.terms.borrow_and_update())?;
+            let needed = if keeps_only_wanted { subscription.metrics } else { MetricSet::ALL };
             self.subscriptions.lock().add(subscription, now);
             if self.served.replace(subscription).is_none_or(|served| subscription.exceeds(served)) {
                 let entries = self.entries.borrow_and_update();
-                return Some(
-                    entries.iter().filter(|(at, _)| now.since(*at) <= subscription.history).cloned().collect(),
-                );
+                let history = entries.iter().filter(|(at, _)| now.since(*at) <= subscription.history);
+                return Some((history.cloned().collect(), needed));
             }
             if has_new_entry {
                 let (at, bytes) = self.entries.borrow_and_update().back()?.clone();
                 let snapshot = pb::Snapshot::decode(&*bytes).ok().and_then(|sent| wire::snapshot::decode(sent).ok());
                 held.push((at, bytes));
                 if snapshot.is_none_or(|snapshot| self.batcher.is_due(at, snapshot, subscription.metrics, hold)) {
-                    return Some(held);
+                    return Some((held, needed));
                 }
             }
         }

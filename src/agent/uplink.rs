@@ -9,21 +9,21 @@ use tonic::{
     transport::{Certificate, ClientTlsConfig, Endpoint},
 };
 
-use super::journal::{Journal, Terms, stamp};
+use super::journal::{Journal, stamp};
 use crate::{
     model::text::with_causes,
     net::token::Token,
     wire::{
-        agent::{Hello, Welcome, ingest_client::IngestClient, report::Body},
-        snapshot::decode_subscription,
+        agent::{Hello, ingest_client::IngestClient, report::Body},
+        snapshot::decode_terms,
     },
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// Together with the receiver's time to check our token.
 const WELCOME_TIME: Duration = Duration::from_secs(12);
-/// A path that has gone dead is given up within the sum of these two.
-const PING_PERIOD: Duration = Duration::from_secs(5);
+/// A path that has gone dead is given up within the sum of these two. Each ping wakes the receiver as a snapshot does.
+const PING_PERIOD: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Uplink {
@@ -58,10 +58,10 @@ impl Uplink {
             Ok::<_, Status>((welcome, replies))
         };
         let (welcome, mut replies) = timeout(WELCOME_TIME, opening).await.map_err(|_| late("the greeting"))??;
-        set_terms.send_replace(Some(terms_of(&welcome)));
+        set_terms.send_replace(Some(decode_terms(&welcome)));
         welcomed(welcome.receiver);
         while let Some(welcome) = replies.message().await? {
-            set_terms.send_replace(Some(terms_of(&welcome)));
+            set_terms.send_replace(Some(decode_terms(&welcome)));
         }
         Ok(())
     }
@@ -76,10 +76,6 @@ impl Uplink {
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(server_name);
         endpoint.tls_config(tls).map_err(|error| with_causes(&error))
     }
-}
-
-fn terms_of(welcome: &Welcome) -> Terms {
-    Terms { subscription: decode_subscription(welcome), hold: Duration::from_millis(welcome.hold_ms.into()) }
 }
 
 fn late(step: &str) -> Status {

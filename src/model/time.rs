@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub const STEP: Duration = Duration::from_secs(1);
 /// How long a reading stands for the present.
 pub const FRESH: Duration = Duration::from_secs(5);
+/// The same for an agent's latest, which it follows up at once if a reading takes a step.
+pub const AGENT_FRESH: Duration = Duration::from_secs(12);
 pub const MAX_WINDOW: Duration = Duration::from_secs(300);
 /// How far back any trigger can look.
 pub const HISTORY: Duration = MAX_WINDOW.saturating_add(FRESH);

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, stream, stream::BoxStream};
+use futures::{StreamExt, future::OptionFuture, stream, stream::BoxStream};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
@@ -13,9 +13,9 @@ use tracing::debug;
 
 use super::auth::Auth;
 use crate::{
-    collect::agents::store::{HOLD, SharedSnapshots},
+    collect::agents::store::SharedSnapshots,
     model::{
-        gpu::subscription::GpuSubscription,
+        gpu::subscription::Terms,
         text::quoted,
         time::{HISTORY, Moment},
     },
@@ -79,10 +79,7 @@ impl ingest_server::Ingest for Ingest {
             decoder: Decoder::default(),
         };
         let replies = stream::try_unfold((sender, self.id.clone()), async |(mut sender, id)| {
-            Ok(sender
-                .next_subscription()
-                .await?
-                .map(|subscription| (snapshot::encode_subscription(subscription, HOLD, &id), (sender, id))))
+            Ok(sender.next_terms().await?.map(|terms| (snapshot::encode_terms(terms, &id), (sender, id))))
         });
         Ok(Response::new(replies.take_until(self.stop.clone().cancelled_owned()).boxed()))
     }
@@ -95,21 +92,29 @@ struct Sender {
     stream: u64,
     stopwatch: Stopwatch,
     expires: Option<Moment>,
-    told: Option<GpuSubscription>,
+    told: Option<Terms>,
     decoder: Decoder,
 }
 
 impl Sender {
     /// Takes in snapshots until there is something new to ask for. `None` ends the stream with OK, as when the
     /// credentials expire, so that the sender comes back at once with new ones.
-    async fn next_subscription(&mut self) -> Result<Option<GpuSubscription>, Status> {
+    async fn next_terms(&mut self) -> Result<Option<Terms>, Status> {
         let idle = |_| Status::deadline_exceeded(format!("nothing was sent for {IDLE:?}"));
         loop {
-            let subscription = Some(self.snapshots.read().subscription(&self.reporter, clock::now()));
-            if std::mem::replace(&mut self.told, subscription) != subscription {
-                return Ok(subscription);
+            let (terms, wants_more) = {
+                let snapshots = self.snapshots.read();
+                let wants_more = snapshots.of(&self.reporter).map(|own| own.wants_more.clone().notified_owned());
+                (Some(snapshots.terms(&self.reporter, clock::now())), OptionFuture::from(wants_more))
+            };
+            if std::mem::replace(&mut self.told, terms) != terms {
+                return Ok(terms);
             }
-            let report = timeout(IDLE, self.messages.message()).await.map_err(idle)??;
+            let report = tokio::select! {
+                biased;
+                report = timeout(IDLE, self.messages.message()) => report.map_err(idle)??,
+                Some(()) = wants_more => continue,
+            };
             let now = clock::now();
             let Some(report) = report.filter(|_| self.expires.is_none_or(|at| now < at)) else { return Ok(None) };
             let decoded =

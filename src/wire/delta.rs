@@ -13,7 +13,7 @@ use crate::model::{
         packed::Packed,
         snapshot::{Missing, Snapshot},
     },
-    metric::GpuMetric,
+    metric::MetricSet,
 };
 
 /// A cell below this is a `Missing`.
@@ -26,7 +26,8 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn encode(&mut self, snapshot: pb::Snapshot) -> Body {
+    /// A change of holders is still sent with every metric.
+    pub fn encode(&mut self, wanted: MetricSet, snapshot: pb::Snapshot) -> Body {
         let mut shape = pb::Snapshot { age_ms: 0, ..snapshot.clone() };
         let mut rows: Vec<_> = shape.devices.iter_mut().map(|device| std::mem::take(&mut device.readings)).collect();
         let users = shape.devices.iter_mut().flat_map(|device| &mut device.users);
@@ -36,8 +37,10 @@ impl Encoder {
             return Body::Snapshot(snapshot);
         }
         let column = |metric| rows.iter().map(move |row| cell(row.iter().find(|reading| reading.metric == metric)));
-        let cells = (1..=GpuMetric::ALL.len() as i32).flat_map(column).collect();
-        Body::Numbers(pb::Numbers { age_ms: snapshot.age_ms, cells })
+        let mut metrics = snapshot::encode_metrics(wanted);
+        let cells = metrics.iter().copied().flat_map(column).collect();
+        metrics.retain(|_| wanted != MetricSet::ALL);
+        Body::Numbers(pb::Numbers { age_ms: snapshot.age_ms, cells, metrics })
     }
 }
 
@@ -69,7 +72,9 @@ impl Decoder {
                     };
                     snapshot::decode_reading(metric, result)
                 };
-                (sent.age_ms, Packed::from_cells(shape.clone(), read))
+                let metrics =
+                    if sent.metrics.is_empty() { MetricSet::ALL } else { snapshot::decode_metrics(&sent.metrics) };
+                (sent.age_ms, Packed::from_cells(shape.clone(), metrics, read))
             }
             _ => return Ok(None),
         };
@@ -81,7 +86,10 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::gpu::snapshot::{Device, Readings, User};
+    use crate::model::{
+        gpu::snapshot::{Device, Readings, User},
+        metric::GpuMetric,
+    };
 
     fn node(value: u32, owner: &str) -> Snapshot {
         let device = |gpu: u32| {
@@ -100,7 +108,8 @@ mod tests {
         let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
         for (value, owner, whole) in [(1, "a", true), (2, "a", false), (0, "a", false), (3, "b", true), (4, "b", false)]
         {
-            let body = encoder.encode(pb::Snapshot { age_ms: value, ..snapshot::encode(&node(value, owner)) });
+            let body =
+                encoder.encode(MetricSet::ALL, pb::Snapshot { age_ms: value, ..snapshot::encode(&node(value, owner)) });
             assert_eq!(matches!(body, Body::Snapshot(_)), whole);
             let (age, packed) = decoder.decode(Some(body)).unwrap().unwrap();
             assert_eq!((age.as_millis(), packed.to_snapshot()), (value.into(), node(value, owner)));
@@ -108,9 +117,21 @@ mod tests {
     }
 
     #[test]
+    fn a_metric_that_is_left_out_is_pending() {
+        let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
+        let wanted = [GpuMetric::Utilization, GpuMetric::PowerWatts].into_iter().collect();
+        let mut send = |value| decoder.decode(Some(encoder.encode(wanted, snapshot::encode(&node(value, "a")))));
+        send(1).unwrap();
+        let (_, packed) = send(5).unwrap().unwrap();
+        let read =
+            [GpuMetric::Utilization, GpuMetric::Decoder, GpuMetric::PowerWatts].map(|own| packed.reading(5, own));
+        assert_eq!(read, [Ok(10), Err(Missing::Pending), Ok(700_007)]);
+    }
+
+    #[test]
     fn numbers_that_are_absent_or_out_of_range_never_become_zero() {
         let mut decoder = Decoder::default();
-        let numbers = || Some(Body::Numbers(pb::Numbers { age_ms: 0, cells: vec![7, 100_009, u64::MAX] }));
+        let numbers = || Some(Body::Numbers(pb::Numbers { cells: vec![7, 100_009, u64::MAX], ..Default::default() }));
         assert!(decoder.decode(numbers()).unwrap().is_none());
         decoder.decode(Some(Body::Snapshot(snapshot::encode(&node(1, "a"))))).unwrap();
         let (_, packed) = decoder.decode(numbers()).unwrap().unwrap();

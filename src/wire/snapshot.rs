@@ -10,9 +10,9 @@ use super::{
 use crate::model::{
     gpu::{
         snapshot::{Claim, Device, Missing, PodState, Reading, Readings, Snapshot, User},
-        subscription::GpuSubscription,
+        subscription::{GpuSubscription, Terms},
     },
-    metric::{GpuMetric, Metric},
+    metric::{GpuMetric, Metric, MetricSet},
     text::printable,
 };
 
@@ -143,21 +143,31 @@ fn metric(number: i32) -> Option<GpuMetric> {
     GpuMetric::ALL.get(usize::try_from(number).ok()?.checked_sub(1)?).copied()
 }
 
-pub fn encode_subscription(subscription: GpuSubscription, hold: Duration, receiver: &str) -> pb::Welcome {
-    let wanted = subscription.metrics.iter().map(|metric| metric as i32 + 1).collect();
+pub fn encode_metrics(metrics: MetricSet) -> Vec<i32> {
+    metrics.iter().map(|metric| metric as i32 + 1).collect()
+}
+
+pub fn decode_metrics(numbers: &[i32]) -> MetricSet {
+    numbers.iter().copied().filter_map(metric).collect()
+}
+
+pub fn encode_terms(terms: Terms, receiver: &str) -> pb::Welcome {
     pb::Welcome {
-        hold_ms: hold.as_millis() as u32,
+        hold_ms: terms.hold.as_millis() as u32,
+        keeps_only_wanted: terms.keeps_only_wanted,
         receiver: receiver.into(),
         version: super::VERSION.into(),
-        history_ms: subscription.history.as_millis() as u32,
-        wanted,
+        history_ms: terms.subscription.history.as_millis() as u32,
+        wanted: encode_metrics(terms.subscription.metrics),
     }
 }
 
-pub fn decode_subscription(welcome: &pb::Welcome) -> GpuSubscription {
-    GpuSubscription {
-        metrics: welcome.wanted.iter().copied().filter_map(metric).collect(),
-        history: Duration::from_millis(welcome.history_ms.into()),
+pub fn decode_terms(welcome: &pb::Welcome) -> Terms {
+    let history = Duration::from_millis(welcome.history_ms.into());
+    Terms {
+        subscription: GpuSubscription { metrics: decode_metrics(&welcome.wanted), history },
+        hold: Duration::from_millis(welcome.hold_ms.into()),
+        keeps_only_wanted: welcome.keeps_only_wanted,
     }
 }
 

@@ -136,7 +136,7 @@ fn agent_messages() {
         .map(|devices| snapshot::encode(&Snapshot { devices, pod: None, page: None }));
     let mut encoder = delta::Encoder::default();
     let seeds = [good.clone(), good.clone(), hung].map(|snapshot| {
-        let body = encoder.encode(snapshot);
+        let body = encoder.encode(crate::model::metric::MetricSet::ALL, snapshot);
         pb::Report { stopwatch_ms: u64::MAX - 1, body: Some(body) }.encode_to_vec()
     });
     fuzz(&seeds, |input| {

@@ -17,7 +17,7 @@ use crate::{
         observation::{NoSampleReason, PodReadings},
         pod::Pod,
         scaled_object::ObjectName,
-        time::Moment,
+        time::{AGENT_FRESH, Moment},
         trigger::{KeyReader, SourceKind, Trigger, sources},
         window,
     },
@@ -48,7 +48,7 @@ impl MetricSource for AgentSource {
     }
 
     fn read(&self, query: &GpuQuery, pods: &[Arc<Pod>], span: Duration, now: Moment) -> SourceReadings {
-        let (snapshots, from) = (self.0.read(), window::horizon(now, span));
+        let (snapshots, from) = (self.0.read(), window::horizon(now, span).min(now - AGENT_FRESH));
         pods.iter().map(|pod| pod_readings(query, pod, &snapshots, from).unwrap_or_default()).collect()
     }
 }
@@ -65,6 +65,7 @@ fn pod_readings(query: &GpuQuery, pod: &Pod, snapshots: &SnapshotStore, from: Mo
         snapshots.of(node).map(|history| holder.samples(history.since(from), query.metric, query.aggregation));
     Some(PodReadings {
         samples: samples.unwrap_or_default(),
+        fresh: AGENT_FRESH,
         silence_reason: NoSampleReason::NoAgent(node.clone()),
         ..PodReadings::default()
     })

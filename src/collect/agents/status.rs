@@ -91,6 +91,9 @@ fn gpu(device: &Device, history: &SenderHistory, now: Moment) -> GpuStatus {
         }
     }
     let utilization = percent(device, GpuMetric::Utilization);
+    // The agent is holding these seconds back, since they are like its latest.
+    let held = history.silence(now).div_duration_f64(STEP) as usize;
+    past.iter_mut().rev().take(held).for_each(|slot| *slot = utilization);
     let missing = |why| GpuMetric::ALL.into_iter().filter(move |metric| device.readings[*metric] == Err(why));
     let coding = [GpuMetric::Encoder, GpuMetric::Decoder].into_iter().filter_map(|metric| percent(device, metric));
     let mut holders: Vec<_> = device.claims.iter().map(|claim| format!("{}/{}", claim.namespace, claim.pod)).collect();

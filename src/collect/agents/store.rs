@@ -7,24 +7,23 @@ use std::{
 };
 
 use parking_lot::RwLock;
+use tokio::sync::Notify;
 
 use crate::model::{
     gpu::{
         packed::Packed,
         snapshot::PodState,
-        subscription::{GpuSubscription, RecentSubscriptions},
+        subscription::{GpuSubscription, RecentSubscriptions, Terms},
     },
     metric::MetricSet,
-    time::{FRESH, HISTORY, Moment, STEP},
+    time::{AGENT_FRESH, FRESH, HISTORY, Moment, STEP},
 };
 
 /// Snapshots closer than this are one and the same: history sent again, or two agents during a roll-out.
 /// It also bounds what a sender can make us keep.
 const SPACING: Duration = Duration::from_millis(450);
-/// How long a sender may wait with readings that bring no news. It leaves 2 s of `FRESH` for delays on the way.
-pub const HOLD: Duration = Duration::from_secs(3);
-/// A stream that was heard this recently is still there.
-const OVERLAP: Duration = HOLD.saturating_add(STEP);
+/// Readings that bring no news may wait until this long before the last ones expire. That is for delays on the way.
+const DELAY: Duration = Duration::from_secs(3);
 /// How much of each GPU's utilization `top` can show.
 pub const RECENT: Duration = Duration::from_secs(60);
 /// Every metric is kept for this long, so that a new trigger has a value at once.
@@ -52,6 +51,14 @@ pub struct SenderHistory {
     /// When readings last came, and on which stream.
     healthy: Option<(Moment, u64)>,
     subscriptions: RecentSubscriptions,
+    /// Wakes its streams when more is wanted.
+    pub wants_more: Arc<Notify>,
+    is_agent: bool,
+}
+
+/// How long a sender's latest snapshot stands. A sibling's also carries a page, which is news every second.
+fn fresh_for(is_agent: bool) -> Duration {
+    if is_agent { AGENT_FRESH } else { FRESH }
 }
 
 impl SnapshotStore {
@@ -68,12 +75,19 @@ impl SnapshotStore {
     ) {
         for sender in senders {
             if let Some(history) = self.histories.get_mut(&**sender) {
+                if subscription.exceeds(history.subscriptions.current(now)) {
+                    history.wants_more.notify_waiters();
+                }
                 history.subscriptions.add(subscription, now);
             }
         }
     }
 
-    /// What to ask of a sender.
+    pub fn terms(&self, sender: &str, now: Moment) -> Terms {
+        let hold = fresh_for(self.subscribed_only) - DELAY;
+        Terms { subscription: self.subscription(sender, now), hold, keeps_only_wanted: self.subscribed_only }
+    }
+
     pub fn subscription(&self, sender: &str, now: Moment) -> GpuSubscription {
         let subscription =
             self.of(sender).map_or(GpuSubscription::DEFAULT, |history| history.subscriptions.current(now));
@@ -113,10 +127,13 @@ impl SnapshotStore {
 impl SenderHistory {
     fn record(&mut self, stream: u64, at: Moment, snapshot: impl Into<Packed>, subscribed_only: bool) {
         let mut packed: Packed = snapshot.into();
+        self.is_agent = subscribed_only;
+        // A stream that was heard this recently is still there.
+        let overlap = fresh_for(self.is_agent) - STEP;
         let leaving = packed.shape.pod == Some(PodState::Leaving) && !self.has_left();
         if packed.shape.devices.is_ok() {
             self.healthy = self.healthy.max(Some((at, stream)));
-        } else if !leaving && self.healthy.is_some_and(|(when, other)| other != stream && at.since(when) < OVERLAP) {
+        } else if !leaving && self.healthy.is_some_and(|(when, other)| other != stream && at.since(when) < overlap) {
             // A new agent that is still starting must not talk over the one that it is about to replace.
             return;
         }
@@ -171,7 +188,7 @@ impl SenderHistory {
     }
 
     pub fn fresh(&self, now: Moment) -> Option<&Packed> {
-        self.entries.back().filter(|(at, _)| now.since(*at) <= FRESH).map(|(_, packed)| packed)
+        self.entries.back().filter(|(at, _)| now.since(*at) <= fresh_for(self.is_agent)).map(|(_, packed)| packed)
     }
 
     pub fn silence(&self, now: Moment) -> Duration {

@@ -68,17 +68,17 @@ impl From<Snapshot> for Packed {
     fn from(snapshot: Snapshot) -> Self {
         let shape = Arc::new(snapshot);
         let rows: Vec<_> = rows(&shape).collect();
-        Self::from_cells(shape.clone(), |metric, place| rows[place % rows.len()][metric])
+        Self::from_cells(shape.clone(), MetricSet::ALL, |metric, place| rows[place % rows.len()][metric])
     }
 }
 
 impl Packed {
     /// `read` gets each place in the columns, counted through all of them.
-    pub fn from_cells(shape: Arc<Snapshot>, read: impl Fn(GpuMetric, usize) -> Reading) -> Self {
+    pub fn from_cells(shape: Arc<Snapshot>, metrics: MetricSet, read: impl Fn(GpuMetric, usize) -> Reading) -> Self {
         let height = rows(&shape).count();
-        let mut cells = Vec::with_capacity(GpuMetric::ALL.len() * height * WIDE_BYTES);
+        let mut cells = Vec::with_capacity(metrics.iter().count() * height * WIDE_BYTES);
         let (mut column, mut wide) = (Vec::with_capacity(height), MetricSet::EMPTY);
-        for (number, metric) in GpuMetric::ALL.into_iter().enumerate() {
+        for (number, metric) in metrics.iter().enumerate() {
             column.clear();
             column.extend((0..height).map(|row| read(metric, number * height + row)));
             if column.iter().any(needs_wide_cell) {
@@ -89,7 +89,7 @@ impl Packed {
                 cells.extend(column.iter().map(narrow));
             }
         }
-        Self { shape, metrics: MetricSet::ALL, wide, height: height as u32, cells: cells.into() }
+        Self { shape, metrics, wide, height: height as u32, cells: cells.into() }
     }
 
     /// Gives up a shape that nothing else uses for a neighbour's, if that is the same.

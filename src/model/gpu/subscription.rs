@@ -30,6 +30,16 @@ impl GpuSubscription {
     }
 }
 
+/// What a receiver asks of a sender.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Terms {
+    pub subscription: GpuSubscription,
+    /// How long snapshots that bring no news may be held back.
+    pub hold: Duration,
+    /// Other metrics are of use only in the latest snapshot.
+    pub keeps_only_wanted: bool,
+}
+
 /// What has been subscribed to lately. It outlasts a short outage of the API server, after which every agent would
 /// otherwise send its history again.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{DEFAULT_WINDOW, Signal, SourceCatalog, SourceKind};
-use crate::model::time::FRESH;
+use crate::model::time::AGENT_FRESH;
 
 /// The longest that one of Prometheus's scrapes can stand for the present.
 pub const MAX_SCRAPE_AGE: Duration = Duration::from_secs(125);
@@ -11,7 +11,7 @@ pub const MAX_SCRAPE_AGE: Duration = Duration::from_secs(125);
 pub static NVML: SourceKind = SourceKind {
     name: "nvml",
     default_window: DEFAULT_WINDOW,
-    max_sample_age: FRESH,
+    max_sample_age: AGENT_FRESH,
     measures: Signal::is_from_gpus,
     read_keys: |keys| _ = (keys.aggregation(), keys.container()),
 };

@@ -1,6 +1,6 @@
 //! From a cluster's facts and its nodes' snapshots to a decision.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
 use serde_json::json;
@@ -8,7 +8,10 @@ use serde_json::json;
 use crate::{
     collect::{
         Sources,
-        agents::{AgentSource, store::SharedSnapshots},
+        agents::{
+            AgentSource,
+            store::{SharedSnapshots, SnapshotStore},
+        },
     },
     kube::cluster::index::{Index, PodUpdate, Scale},
     model::{
@@ -105,10 +108,14 @@ impl TestCluster {
     }
 
     fn decide(&self, name: &str, entries: &[(&str, &str)]) -> Result<Decision, String> {
+        self.decide_at(NOW, name, entries)
+    }
+
+    fn decide_at(&self, now: Moment, name: &str, entries: &[(&str, &str)]) -> Result<Decision, String> {
         let clock = Arc::new(ManualClock::default());
         let sources = Sources::new(|_| unreachable!()).with(AgentSource(self.snapshots.clone()));
         let scaler = Scaler::new(self.index.clone(), sources, clock.clone());
-        clock.set(NOW);
+        clock.set(now);
         let request = TriggerRequest { object: ObjectName::new("ml", name), metadata: metadata(entries).into() };
         let answer = scaler.answer_now(&scaler.subscribe(request).unwrap());
         answer.map_err(|error| error.to_string())
@@ -130,6 +137,16 @@ fn pods_on_three_nodes_add_up() {
         .node("b", vec![gpu(10, &["chat-1"], None)])
         .node("c", vec![gpu(10, &["chat-2"], None)]);
     assert_eq!(cluster.decide("chat", &[]).unwrap().value.unwrap().exact, Milli::whole(110));
+}
+
+#[test]
+fn a_quiet_agents_reading_stands_for_its_hold_and_a_lost_one_is_noticed_within_15_seconds() {
+    let hold = SnapshotStore::subscribed_only().terms("a", NOW).hold;
+    let load_after = |silence: Duration| {
+        let cluster = chat(&["a"]).node("a", vec![gpu(90, &["chat-0"], None)]);
+        cluster.decide_at(NOW + silence, "chat", &[("window", "1s")]).ok().and_then(|decision| decision.load)
+    };
+    assert_eq!((load_after(hold), load_after(Duration::from_secs(15))), (Some(Milli::whole(90)), None));
 }
 
 #[test]

@@ -56,8 +56,10 @@ fn a_look_at_a_trigger_changes_nothing_that_agents_are_asked_for() {
     let looked_up = scaler.look_up(&request("ml", "chat", &json!({"source": "nvml", "window": "1m"}))).unwrap();
     assert_eq!(scaler.observe(&looked_up, Duration::from_secs(60)).unwrap().pods.len(), 1);
     assert_eq!(asked_of_agent(), GpuSubscription::DEFAULT);
+    let stream = snapshots.read().of("a").unwrap().wants_more.clone().notified_owned();
     scaler.subscribe(request("ml", "chat", &json!({"source": "nvml", "window": "1m"}))).unwrap();
     assert_eq!(asked_of_agent().history, Duration::from_secs(65));
+    assert!(futures::FutureExt::now_or_never(stream).is_some(), "the agent is told at once");
 }
 
 #[test]

@@ -1,9 +1,7 @@
 //! ScalingReports in the API server. `status::reports` says what is in them.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use super::{
     api::{client::Api, event::SCALED_OBJECT, failure::Failure},
@@ -28,15 +26,10 @@ fn collection(object: &ObjectName) -> String {
 }
 
 pub async fn read(api: &Api, object: &ObjectName) -> Result<Option<Value>, Failure> {
-    // Field by field, so that a status which is nested too deeply to be parsed can still be replaced.
-    let fields: BTreeMap<String, Box<RawValue>> =
-        match api.get(&format!("{}/{}", collection(object), object.name)).await {
-            Err(Failure { code: Some(404), .. }) => return Ok(None),
-            other => other?,
-        };
-    let parse =
-        |(name, field): (String, Box<RawValue>)| (name, serde_json::from_str(field.get()).unwrap_or(Value::Null));
-    Ok(Some(Value::Object(fields.into_iter().map(parse).collect())))
+    match api.get(&format!("{}/{}", collection(object), object.name)).await {
+        Err(Failure { code: Some(404), .. }) => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 /// Fails with 409 if anyone has written since `stored` was read.
@@ -50,6 +43,8 @@ pub async fn write(
     let exists = stored.is_some();
     let new = || json!({"apiVersion": API_VERSION, "kind": "ScalingReport", "metadata": {"name": object.name}});
     let mut json = stored.unwrap_or_else(new);
+    // The API server keeps its own when none are sent, and those that were read may have been cut short.
+    json["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
     // With blockOwnerDeletion, the scaler would need the right to update the ScaledObject's finalizers.
     json["metadata"]["ownerReferences"] =
         json!([{"apiVersion": owner.kind[0], "kind": owner.kind[1], "name": owner.name, "uid": owner.uid}]);

@@ -15,7 +15,8 @@ use crate::model::time::{Moment, WallTime};
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub fn now() -> Moment {
-    Moment::default() + START.elapsed()
+    // tokio's clock is the system's, unless a test has paused it.
+    Moment::default() + tokio::time::Instant::now().into_std().saturating_duration_since(*START)
 }
 
 pub trait Clock: Send + Sync {

@@ -20,6 +20,9 @@ class Api:
     def answer(self, target: str, connection: socket.socket) -> bytes | None:
         path, _, query = target.partition("?")
         resource = path.rpartition("/")[2]
+        if "timeoutSeconds" in query:
+            # The scaler asks whether its watch has missed anything. Every event is sent at once, so it has not.
+            return b""
         if "watch=true" in query:
             connection.sendall(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
             self.watches[resource] = connection

@@ -22,7 +22,7 @@ use tokio_util::{
 };
 use tracing::warn;
 
-use super::{connection, failure::Failure};
+use super::{connection, failure::Failure, json::parse};
 
 const REQUEST_TIME: Duration = Duration::from_secs(4);
 
@@ -85,6 +85,10 @@ impl Api {
 
     /// It has a connection of its own.
     pub fn for_watches(&self) -> anyhow::Result<Self> {
+        #[cfg(test)]
+        if self.purpose == Purpose::Command {
+            return Ok(self.clone());
+        }
         Self::new(self.config.clone(), Purpose::Watches)
     }
 
@@ -195,9 +199,4 @@ impl Api {
         let (head, body) = response.into_parts();
         Err(Failure::of_response(&head, &body.collect().await?.to_bytes()))
     }
-}
-
-fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(json)
-        .map_err(|error| Failure::other(format!("cannot read the API server's answer: {error}")))
 }

@@ -30,6 +30,10 @@ impl Failure {
         Self::other("the API server does not answer in time")
     }
 
+    pub fn behind() -> Self {
+        Self::other("the watch is behind the API server, or has stalled")
+    }
+
     pub fn unreachable(error: &dyn std::error::Error) -> Self {
         Self::other(format!("cannot reach the API server ({})", with_causes(error)))
     }

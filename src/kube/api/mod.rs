@@ -6,4 +6,5 @@ pub mod client;
 pub mod connection;
 pub mod event;
 pub mod failure;
+mod json;
 pub mod token_review;

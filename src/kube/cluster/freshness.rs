@@ -6,6 +6,8 @@ use crate::{kube::api::failure::Failure, model::time::Moment};
 
 /// What was last confirmed longer ago than this is stale.
 pub const TRUST: Duration = Duration::from_secs(10);
+/// So is what comes from a watch that last had all its events longer ago than this.
+const MAX_LAG: Duration = Duration::from_secs(28);
 /// A hold starts no `fallback`, so after this long it becomes an error.
 const MAX_STALENESS: Duration = Duration::from_secs(300);
 
@@ -53,28 +55,38 @@ pub struct Proof {
     pub failure: Option<Failure>,
 }
 
-/// One resource in one scope. It is current as of the last probe that was sent while it was listed and watched.
+/// One resource in one scope. It is current as of the last probe that was sent while it was listed and watched,
+/// as long as its events keep up.
 #[derive(Default)]
 pub struct WatchFreshness {
     /// As of the last list, or the last time that the watch ended.
     settled: Freshness,
     is_listed: bool,
     watched_since: Option<Moment>,
+    /// It has had every event up to this time.
+    caught_up_at: Option<Moment>,
 }
 
 impl WatchFreshness {
     pub fn as_of(&self, proof: &Proof) -> Freshness {
         let is_live = |asked: &Moment| self.is_listed && self.watched_since.is_some_and(|since| since <= *asked);
-        Freshness {
-            current_at: self.settled.current_at.max(proof.asked.filter(is_live)),
-            failure: proof.failure.clone().or_else(|| self.settled.failure.clone()),
-        }
+        let answered = self.settled.current_at.max(proof.asked.filter(is_live));
+        let current_at = answered.min(self.caught_up_at.map(|at| at + (MAX_LAG - TRUST)));
+        let failure = proof.failure.clone().or_else(|| self.settled.failure.clone());
+        Freshness { current_at, failure: failure.or_else(|| (current_at < answered).then(Failure::behind)) }
     }
 
     /// The index holds every object, as they were at `asked` or later.
     pub fn listed(&mut self, asked: Moment) {
         self.is_listed = true;
+        self.caught_up(Some(asked));
         self.settled = Freshness { current_at: self.settled.current_at.max(Some(asked)), failure: None };
+    }
+
+    /// Returns the latest such time.
+    pub fn caught_up(&mut self, at: Option<Moment>) -> Option<Moment> {
+        self.caught_up_at = self.caught_up_at.max(at);
+        self.caught_up_at
     }
 
     /// The watch's place in the history is lost, and the objects have to be listed again.
@@ -118,6 +130,8 @@ mod tests {
         watch.watch_opened(second(1));
         assert_eq!(watch.as_of(&proof(50)).current_at, None);
         watch.listed(second(0));
+        assert_eq!(watch.as_of(&proof(80)).current_at, Some(second(18)));
+        watch.caught_up(Some(second(100)));
         assert_eq!(watch.as_of(&proof(80)).current_at, Some(second(80)));
 
         watch.watch_ended(&proof(100), second(95));

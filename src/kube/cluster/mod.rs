@@ -6,8 +6,11 @@ pub mod index;
 pub mod kinds;
 mod listing;
 mod probe;
+mod progress;
 pub mod scales;
 mod state;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -19,7 +22,7 @@ pub use self::state::ClusterState;
 use self::{
     freshness::{Outdated, TRUST},
     kinds::{Deployments, Kind, Pods, ScaledJobs, ScaledObjects, Services, StatefulSets},
-    probe::Probe,
+    probe::{Probe, Probed, probed},
     state::{StateView, TargetKey},
 };
 use crate::{
@@ -67,11 +70,12 @@ struct Scope {
 impl Cluster {
     /// Follows ScaledObjects alone, which is all that healing needs.
     pub fn of_objects(api: Api, namespaces: Vec<String>) -> anyhow::Result<Arc<Self>> {
-        Self::start::<ScaledObjects>(api, namespaces)
+        Self::start(api, namespaces, &[probed::<ScaledObjects>()])
     }
 
     pub fn of_workloads(api: Api, namespaces: Vec<String>) -> anyhow::Result<Arc<Self>> {
-        let cluster = Self::start::<Pods>(api, namespaces)?;
+        let probed = [probed::<Pods>(), probed::<Deployments>(), probed::<ScaledObjects>(), probed::<StatefulSets>()];
+        let cluster = Self::start(api, namespaces, &probed)?;
         cluster.follow::<Pods>();
         cluster.follow::<Deployments>();
         cluster.follow::<StatefulSets>();
@@ -91,8 +95,8 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// The probe reads `Probed`, which must be something that this process may list.
-    fn start<Probed: Kind>(api: Api, mut namespaces: Vec<String>) -> anyhow::Result<Arc<Self>> {
+    /// The probe reads each of `probed` in turn.
+    fn start(api: Api, mut namespaces: Vec<String>, probed: &[Probed]) -> anyhow::Result<Arc<Self>> {
         namespaces.sort();
         namespaces.dedup();
         if namespaces.is_empty() {
@@ -106,8 +110,10 @@ impl Cluster {
             scopes.extend(sharing.iter().map(scope));
 
             let namespace = if sharing[0].is_empty() { "default" } else { &sharing[0] };
-            let list = format!("{}/namespaces/{namespace}/{}", Probed::API, Probed::RESOURCE);
-            supervisor::spawn_restarting("probes the API server", move || probe.clone().run(api.clone(), list.clone()));
+            let (namespace, probed) = (namespace.to_owned(), probed.to_vec());
+            supervisor::spawn_restarting("probes the API server", move || {
+                probe.clone().run(api.clone(), namespace.clone(), probed.clone())
+            });
         }
         let cluster = Arc::new(Self {
             state: RwLock::default(),

@@ -6,7 +6,8 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use serde::de::IgnoredAny;
+use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, sleep_until},
@@ -15,6 +16,8 @@ use tokio::{
 use super::{
     evidence::{Evidence, Verdict},
     freshness::Proof,
+    kinds::Kind,
+    progress::Checkpoints,
 };
 use crate::{
     kube::api::{client::Api, failure::Failure},
@@ -29,8 +32,16 @@ const ANSWER_TIME: Duration = Duration::from_secs(30);
 /// Watches that open together share one probe.
 const MIN_GAP: Duration = Duration::from_millis(250);
 
+/// An API's path, and a resource in it.
+pub type Probed = (&'static str, &'static str);
+
+pub fn probed<K: Kind>() -> Probed {
+    (K::API, K::RESOURCE)
+}
+
 #[derive(Default)]
 pub struct Probe {
+    checkpoints: Mutex<Checkpoints>,
     proof: watch::Sender<Proof>,
     is_wanted_early: Notify,
     /// Wakes the watches when their connections have to be taken for dead.
@@ -40,6 +51,11 @@ pub struct Probe {
 impl Probe {
     pub fn proof(&self) -> Proof {
         self.proof.borrow().clone()
+    }
+
+    /// When the last probe was sent that saw this version of the resource, or an earlier one.
+    pub fn last_passed(&self, resource: &str, version: &str) -> Option<Moment> {
+        self.checkpoints.lock().last_passed(resource, version)
     }
 
     /// For a watch that has just opened.
@@ -55,9 +71,8 @@ impl Probe {
     }
 
     /// Probes overlap, so that a slow API server gets no more of them than a healthy one, and no fewer.
-    pub async fn run(self: Arc<Self>, api: Api, list: String) {
-        // With a namespace and a name, a list is a read of one key.
-        let path = format!("{list}?fieldSelector=metadata.name%3Dgpu-scaler-probe");
+    pub async fn run(self: Arc<Self>, api: Api, namespace: String, probed: Vec<Probed>) {
+        let mut turns = probed.into_iter().cycle();
         let mut error_log = ErrorLog::about("probing the API server");
         let mut backoff = Backoff::new(MIN_GAP, PERIOD / 2);
         let (mut under_way, mut last_sent, mut due) = (FuturesUnordered::new(), Instant::now(), Instant::now());
@@ -72,7 +87,7 @@ impl Probe {
                         evidence.doubt_watches(now);
                     }
                     evidence.sent(now);
-                    under_way.push(send(&api, &path, now));
+                    under_way.extend(turns.next().map(|probed| self.send(&api, &namespace, probed, now)));
                 }
                 () = self.is_wanted_early.notified(), if self.proof().failure.is_none() => {
                     due = due.min(last_sent + MIN_GAP);
@@ -106,18 +121,26 @@ impl Probe {
             }
         }
     }
+
+    async fn send(&self, api: &Api, namespace: &str, probed: Probed, asked: Moment) -> (Moment, Result<(), Failure>) {
+        let (root, resource) = probed;
+        // With a namespace and a name, a list is a read of one key.
+        let path = format!("{root}/namespaces/{namespace}/{resource}?fieldSelector=metadata.name%3Dgpu-scaler-probe");
+        match api.get_within::<Value>(&path, ANSWER_TIME).await {
+            Ok(list) => {
+                let version = list["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+                self.checkpoints.lock().add(resource, version, asked);
+                (asked, Ok(()))
+            }
+            // A missing permission or CRD is for the watches to report, each with its own resource.
+            Err(Failure { code: Some(403 | 404), .. }) => (asked, Ok(())),
+            Err(failure) => (asked, Err(failure)),
+        }
+    }
 }
 
 /// A server that answers with an error is asked no more often than a healthy one. A connection that fails costs it nothing.
 fn pause_after(failure: &Failure, backoff: &mut Backoff) -> Duration {
     let pause = backoff.next(failure.retry_after);
     if failure.code.is_some() { pause.max(PERIOD) } else { pause }
-}
-
-async fn send(api: &Api, path: &str, asked: Moment) -> (Moment, Result<(), Failure>) {
-    match api.get_within::<IgnoredAny>(path, ANSWER_TIME).await {
-        // A missing permission or CRD is for the watches to report, each with its own resource.
-        Ok(_) | Err(Failure { code: Some(403 | 404), .. }) => (asked, Ok(())),
-        Err(failure) => (asked, Err(failure)),
-    }
 }

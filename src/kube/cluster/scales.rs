@@ -66,7 +66,7 @@ pub async fn poll_all(cluster: Arc<Cluster>) {
     }
 }
 
-fn watched_resource(target: &ScaleTarget) -> Option<&'static str> {
+pub(super) fn watched_resource(target: &ScaleTarget) -> Option<&'static str> {
     match target.apps_kind()? {
         Deployments::KIND => Some(Deployments::RESOURCE),
         StatefulSets::KIND => Some(StatefulSets::RESOURCE),

@@ -6,6 +6,7 @@ use super::{
     freshness::{Freshness, Outdated, Proof, WatchFreshness},
     index::{Index, Scale},
     kinds::{Deployments, Kind, Pods, ScaledObjects, Services, StatefulSets},
+    scales::watched_resource,
 };
 use crate::model::{
     error::ScalerError,
@@ -24,6 +25,18 @@ pub struct ClusterState {
     /// When the first list of pods was complete.
     pub(super) pods_known_since: Option<Moment>,
     pub(super) polled: BTreeMap<TargetKey, PolledScale>,
+}
+
+impl ClusterState {
+    /// Whether `check_object` looks at this resource for any object in the scope that a scaler may be asked about.
+    pub(super) fn decides_replicas(&self, resource: &str, scope: &str) -> bool {
+        let is_for_all = [ScaledObjects::RESOURCE, Pods::RESOURCE].contains(&resource);
+        self.index.objects().any(|(namespace, _, object)| {
+            (scope.is_empty() || scope == namespace)
+                && (is_for_all || watched_resource(&object.target) == Some(resource))
+                && object.triggers.iter().any(|trigger| trigger.is_external())
+        })
+    }
 }
 
 /// The last read of a target's `/scale`.

@@ -25,8 +25,8 @@ use crate::{
 
 /// The API server itself gives up on a request after a minute.
 const REQUEST_TIME: Duration = Duration::from_secs(70);
-/// The API server sends a bookmark about once a minute. A watch that alone has stalled is reopened after this long,
-/// which is well within the 5 minutes that an HPA waits, by default, before it removes a replica.
+/// The API server sends a bookmark about once a minute. A watch with none for this long is reopened, even if no
+/// replica count rests on it.
 const MAX_SILENCE: Duration = Duration::from_secs(130);
 /// For the events that were missed to arrive, before a watch counts as open.
 const CATCH_UP: Duration = Duration::from_millis(200);
@@ -40,21 +40,31 @@ struct Page<T> {
     items: Option<Vec<T>>,
 }
 
-struct Watch {
-    cluster: Arc<Cluster>,
-    scope: Scope,
+pub(super) struct Watch {
+    pub cluster: Arc<Cluster>,
+    pub scope: Scope,
     resource: &'static str,
     path: String,
     error_log: Mutex<ErrorLog>,
     /// While a list is under way.
     listing: Mutex<Option<Listing>>,
+    /// Its place in the history: that of the list, or of the last event or bookmark.
+    version: Mutex<String>,
 }
 
 pub async fn follow<K: Kind>(cluster: Arc<Cluster>, scope: Scope) {
     let within = if scope.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", scope.namespace) };
     let path = format!("{}{within}/{}", K::API, K::RESOURCE);
     let error_log = ErrorLog::about(format!("watching {path}")).into();
-    let watch = Watch { cluster, scope, resource: K::RESOURCE, path, error_log, listing: Mutex::default() };
+    let watch = Watch {
+        cluster,
+        scope,
+        resource: K::RESOURCE,
+        path,
+        error_log,
+        listing: Mutex::default(),
+        version: Mutex::default(),
+    };
     let mut backoff = Backoff::new(FIRST_RETRY, LAST_RETRY);
     loop {
         watch.note(WatchFreshness::lost);
@@ -73,8 +83,12 @@ fn needs_new_list(failure: &Failure) -> bool {
 }
 
 impl Watch {
-    fn note(&self, change: impl FnOnce(&mut WatchFreshness)) {
-        change(self.cluster.state.write().watches.entry((self.resource, self.scope.namespace.clone())).or_default());
+    pub fn version(&self) -> String {
+        self.version.lock().clone()
+    }
+
+    pub fn note<T>(&self, change: impl FnOnce(&mut WatchFreshness) -> T) -> T {
+        change(self.cluster.state.write().watches.entry((self.resource, self.scope.namespace.clone())).or_default())
     }
 
     async fn pause_after(&self, failure: Failure, backoff: &mut Backoff) {
@@ -95,10 +109,10 @@ impl Watch {
     async fn list_and_watch<K: Kind>(&self) -> Result<Infallible, Failure> {
         let (asked, first_page) = self.page::<K>(None).await?;
         let version = first_page.metadata.resource_version.clone();
-        let version = version.ok_or_else(|| Failure::other("the list has no resourceVersion"))?;
+        *self.version.lock() = version.ok_or_else(|| Failure::other("the list has no resourceVersion"))?;
         *self.listing.lock() = Some(Listing::default());
         let listing = self.list::<K>(first_page, asked);
-        let ((), never) = futures::try_join!(listing, self.keep_watching::<K>(version))?;
+        let ((), never) = futures::try_join!(listing, self.keep_watching::<K>())?;
         Ok(never)
     }
 
@@ -145,11 +159,11 @@ impl Watch {
         }
     }
 
-    async fn keep_watching<K: Kind>(&self, mut version: String) -> Result<Infallible, Failure> {
+    async fn keep_watching<K: Kind>(&self) -> Result<Infallible, Failure> {
         let mut backoff = Backoff::new(FIRST_RETRY, LAST_RETRY);
         loop {
             let began = Instant::now();
-            let outcome = self.while_connected(self.watch::<K>(&mut version)).await;
+            let outcome = self.while_connected(self.watch::<K>()).await;
             let is_broken = outcome.as_ref().is_err_and(|failure| failure.code.is_none());
             let last_sure = if is_broken { clock::now() - DETECTION_TIME } else { clock::now() };
             let proof = self.scope.probe.proof();
@@ -175,13 +189,19 @@ impl Watch {
         }
     }
 
-    /// It names no timeout, so the API server ends it after 30 to 60 minutes.
-    async fn watch<K: Kind>(&self, version: &mut String) -> Result<(), Failure> {
+    pub fn watch_path<K: Kind>(&self, version: &str, option: (&str, &str)) -> String {
         let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true"), ("resourceVersion", version)])
+            .extend_pairs([("watch", "true"), option, ("resourceVersion", version)])
             .extend_pairs(K::FIELD_SELECTOR.map(|selector| ("fieldSelector", selector)))
             .finish();
-        let events = self.scope.api.events::<Item<K>>(format!("{}?{query}", self.path), REQUEST_TIME).await?;
+        format!("{}?{query}", self.path)
+    }
+
+    /// It names no timeout, so the API server ends it after 30 to 60 minutes.
+    async fn watch<K: Kind>(&self) -> Result<(), Failure> {
+        let path = self.watch_path::<K>(&self.version(), ("allowWatchBookmarks", "true"));
+        let events = self.scope.api.events::<Item<K>>(path, REQUEST_TIME).await?;
+        let mut confirming = pin!(self.keep_confirming::<K>());
         let (mut events, mut caught_up, mut is_open) = (pin!(events), pin!(sleep(CATCH_UP)), false);
         loop {
             let event = tokio::select! {
@@ -194,26 +214,27 @@ impl Watch {
                     self.scope.probe.send_early();
                     continue;
                 }
+                failure = &mut confirming, if is_open => return Err(failure),
             };
             match event {
                 Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                    self.note_event::<K>(&object, version);
+                    self.note_event::<K>(&object);
                     self.apply::<K>(object);
                 }
                 Some(WatchEvent::Deleted(object)) => {
-                    self.note_event::<K>(&object, version);
+                    self.note_event::<K>(&object);
                     let mut state = self.cluster.state.write();
                     K::remove(state.index.namespace(&object.metadata.namespace), K::key(&object), clock::now());
                 }
-                Some(WatchEvent::Bookmark(mark)) => *version = mark.metadata.resource_version,
+                Some(WatchEvent::Bookmark(mark)) => *self.version.lock() = mark.metadata.resource_version,
                 Some(WatchEvent::Error(status)) => return Err((*status).into()),
                 None => return Ok(()),
             }
         }
     }
 
-    fn note_event<K: Kind>(&self, object: &Item<K>, version: &mut String) {
-        version.clone_from(&object.metadata.resource_version);
+    fn note_event<K: Kind>(&self, object: &Item<K>) {
+        self.version.lock().clone_from(&object.metadata.resource_version);
         if let Some(listing) = self.listing.lock().as_mut() {
             listing.note_watched::<K>(object);
         }

@@ -9,16 +9,16 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    cluster::chat,
+    cluster::{chat, start},
     service::next,
     support::{
-        api_server::SHARED,
+        api_server::{ApiServer, SHARED},
         ensure, eventually,
         front::{Condition, Front, is_watch},
         keda::Keda,
         node::Node,
         objects::Space,
-        process::Process,
+        process::{Process, gpu_scaler},
     },
 };
 
@@ -120,13 +120,16 @@ async fn a_list_that_outlasts_its_version_still_catches_up() {
 
 #[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and helm"]
-async fn an_idle_scaler_sends_only_its_probe() {
+async fn an_idle_scaler_sends_little_but_its_probe() {
     let Setup { front, scaler, .. } = &Setup::start(&[65], |_| {}).await;
     eventually(async || ensure(scaler.page("/readyz").await.1, |page| page.contains("[+] kubernetes"))).await;
     sleep(Duration::from_secs(2)).await;
-    let is_probe = |path: &String| path == "/api/v1/namespaces/kube-system/pods";
-    let are_probes = |requests: &Vec<String>| (2..=3).contains(&requests.len()) && requests.iter().all(is_probe);
-    eventually(async || ensure(front.requests_during(9).await, are_probes)).await;
+    // Besides, each of the three quiet watches that `chat` rests on is checked once in 18 s.
+    let are_few = |requests: &Vec<String>| {
+        let probes = requests.iter().filter(|path| path.contains("/namespaces/kube-system/")).count();
+        (2..=3).contains(&probes) && requests.len() <= probes + 3
+    };
+    eventually(async || ensure(front.requests_during(9).await, are_few)).await;
 }
 
 #[tokio::test]
@@ -142,4 +145,35 @@ async fn keda_is_pushed_only_while_a_workload_has_to_wake() {
     space.admin.patch(&space.scaled_object("chat", &[]), json!({"spec": {"minReplicaCount": 1}})).await;
     eventually(async || timeout(Duration::from_secs(1), keda.activity().await.message()).await.err().ok_or("a push"))
         .await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and helm"]
+async fn an_object_that_is_nested_300_levels_deep_spoils_no_command() {
+    let server = ApiServer::start();
+    let space = Space::new(&server).await;
+    let _node = chat(&space, &[65]).await;
+    let (scaler, _) = start(&space, &[]).await;
+    let deep = (0..300).fold(json!({}), |inner, _| json!({"f:a": inner}));
+    let managed = json!([{
+        "manager": "tenant", "operation": "Update", "apiVersion": "keda.sh/v1alpha1",
+        "fieldsType": "FieldsV1", "fieldsV1": deep,
+    }]);
+    let trigger = [json!({"type": "external", "metadata": {"scalerAddress": "gpu-scaler.keda:6000"}})];
+    space.admin.apply(&space.scaled_object("chat", &trigger)).await;
+    let mut object = space.scaled_object("deep", &trigger);
+    space.admin.apply(&object).await;
+    object["metadata"]["managedFields"] = managed;
+    let path = format!("/apis/keda.sh/v1alpha1/namespaces/{}/scaledobjects/deep", space.name);
+    // The answer is the object, which this client cannot read.
+    let answer = space.admin.send("PATCH", &path, "merge-patch+json", &object).await;
+    assert!(answer.unwrap_err().to_string().contains("recursion limit"));
+
+    let (address, kubeconfig) = (scaler.address("--http-listen").await, server.kubeconfig(&server.address, "admin"));
+    for command in ["top", "doctor"] {
+        let mut command = gpu_scaler(&[command, "-A", "--address", &address]);
+        command.arg("--kubeconfig").arg(&kubeconfig);
+        let has_both = |text: &String| text.contains("/chat") && text.contains("/deep") && !text.contains("recursion");
+        eventually(async || ensure(String::from_utf8(command.output().unwrap().stdout).unwrap(), has_both)).await;
+    }
 }

@@ -54,7 +54,6 @@ pub fn decide(trigger: &Trigger, observation: &Observation, demand: Option<&Dema
     };
     match &observation.staleness {
         None => decision,
-        // Pods that are all silent may only be pods that have been replaced.
         Some(staleness) => stale::lower_nothing(
             decision.map_err(|_| Undecided::Stale(staleness.reason.clone()))?,
             observation,
@@ -167,6 +166,8 @@ impl<'a> Case<'a> {
         Err(match (&counts.unsupported, self.load, counts.example.clone()) {
             _ if self.formula.spec_replicas == 0 => return Ok(()),
             (Some(unsupported), ..) => Undecided::Unsupported(unsupported.clone()),
+            // They may only be pods that have been replaced, or whose addresses are too old to send credentials to.
+            _ if self.observation.staleness.is_some() && !modifiers => return Ok(()),
             (_, None, Some(example)) if counts.serving > counts.settling => {
                 Undecided::AllSilent { ready: counts.serving, example }
             }

@@ -18,7 +18,9 @@ pub fn lower_nothing(
     if observation.hpa_settings.scaling_modifiers || decision.activity == Activity::AtZero {
         return Err(Undecided::Stale(staleness.reason.clone()));
     }
-    let adds_replicas = decision.proposal.is_some_and(|proposal| proposal > decision.formula.spec_replicas);
+    let is_unmeasured = decision.measured == 0 && decision.silent > 0;
+    let adds_replicas =
+        !is_unmeasured && decision.proposal.is_some_and(|proposal| proposal > decision.formula.spec_replicas);
     if !decision.activity.is_active() {
         decision.activity = Activity::Stale;
     }

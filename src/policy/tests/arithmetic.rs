@@ -276,6 +276,17 @@ fn a_stale_workload_only_grows_and_only_from_a_count_that_was_just_read() {
 }
 
 #[test]
+fn pods_that_go_unread_while_the_api_server_is_out_hold_their_replicas() {
+    for keys in [&[][..], &[("ttft", "2s"), ("credentials", "token")]] {
+        let unread = observation(&[(4, silent())]);
+        assert!(matches!(decide(&trigger(keys), &unread), Err(Undecided::AllSilent { .. })));
+        let staleness = Some(Staleness { reason: "the API server is down".into(), are_replicas_current: true });
+        let decision = decide(&trigger(keys), &Observation { staleness, ..unread }).unwrap();
+        assert!(decision.value.is_none() && decision.is_held && decision.activity.is_active());
+    }
+}
+
+#[test]
 fn a_goal_never_feeds_the_replica_count_into_a_formula() {
     let mut unlearned = observation(&[(4, ready(10.0))]);
     unlearned.hpa_settings.scaling_modifiers = true;

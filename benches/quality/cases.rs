@@ -66,7 +66,7 @@ pub struct Case<'a> {
 
 impl Trace {
     pub fn read(path: &str) -> Result<Self> {
-        let (Pattern::Rates { each, end }, _) = file::read(&std::fs::read_to_string(path)?)? else {
+        let Pattern::Rates { each, end } = file::read(&std::fs::read_to_string(path)?, None)?.pattern else {
             bail!("it has no rates")
         };
         anyhow::ensure!(end >= 3.0 * DAY, "it is shorter than three days");

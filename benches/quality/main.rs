@@ -52,7 +52,8 @@ fn main() -> Result<()> {
     let paths = options.traces.iter().chain(&options.held_out);
     let traces: Vec<Trace> =
         paths.map(|path| Trace::read(path).with_context(|| path.clone())).collect::<Result<_>>()?;
-    let read_sizes = |path: &String| file::read_sizes(&std::fs::read_to_string(path)?).with_context(|| path.clone());
+    let read_sizes =
+        |path: &String| Ok(file::read_sizes(&std::fs::read_to_string(path)?).with_context(|| path.clone())?.0);
     let mixes: Vec<_> = options.sizes.iter().map(read_sizes).collect::<Result<_>>()?;
     let cases = cases::all(&traces, &mixes.try_into().map_err(|_| anyhow!("give --sizes once"))?);
 

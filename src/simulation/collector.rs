@@ -150,7 +150,16 @@ impl Collector {
             let parts = [(query.running, metrics.running), (query.waiting, metrics.waiting)];
             parts.into_iter().filter(|(used, _)| *used).map(|(_, part)| part).sum::<Option<f64>>()
         };
+        // Like Prometheus, it needs two samples, and extends them by no more than a step.
+        let rate = |record: &ReplicaRecord| {
+            let pages = record.pages.iter().filter(|(taken, _)| is_within(taken));
+            let mut counts = pages.filter_map(|(taken, page)| Some((*taken, page.as_ref().ok()?.requests?)));
+            let ((from, before), (until, after)) = counts.next().zip(counts.next_back())?;
+            let (seen, step) = (until.since(from), self.scrape_interval.unwrap_or(STEP));
+            Some((after - before) / seen.as_secs_f64() * (seen + step).div_duration_f64(span).min(1.0))
+        };
         let of_pod = |record: &ReplicaRecord| match query.utilization {
+            _ if query.finished => rate(record),
             true => mean(record.utilization.iter().filter(|(taken, _)| is_within(taken)).map(|(_, percent)| *percent)),
             false => {
                 mean(record.pages.iter().filter(|(taken, _)| is_within(taken)).filter_map(|(_, page)| requests(page)))

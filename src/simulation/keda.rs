@@ -44,7 +44,7 @@ impl Autoscaler for SimulatedKeda<'_> {
         self.cluster.advance(fleet, has_demand, now);
         self.cluster.write_deletion_costs(&mut self.cost_planner, fleet, now);
         let second = now.since(Moment(0)).as_secs();
-        if self.manifest.object.min_replicas == 0 {
+        if self.manifest.can_sleep() {
             self.poll(fleet, now, second.is_multiple_of(self.manifest.polling.as_secs()));
             self.cluster.publish(fleet, now);
         }
@@ -101,7 +101,7 @@ impl<'a> SimulatedKeda<'a> {
         is_held || scraped > before_window
     }
 
-    /// KEDA's own part: from zero to one, and back. A stream can wake the workload between two polls.
+    /// KEDA's own part: from zero to the minimum, and back. A stream can wake the workload between two polls.
     fn poll(&mut self, fleet: &mut Fleet<'_>, now: Moment, is_due: bool) {
         let asleep = fleet.size() == 0;
         let asked = self.manifest.triggers.iter().filter(|scaling| is_due || asleep && scaling.pushes);
@@ -110,7 +110,7 @@ impl<'a> SimulatedKeda<'a> {
             now.since(self.last_active) > self.manifest.cooldown && now > Moment(0) + self.manifest.first_cooldown;
         if states.contains(&Some(true)) || is_due && self.scheduled_replicas(now).is_some() {
             self.last_active = now;
-            fleet.resize(fleet.size().max(1), now, self.model.start_up);
+            fleet.resize(fleet.size().max(self.manifest.object.min_replicas.max(1)), now, self.model.start_up);
         } else if is_due && !states.contains(&None) && cooled {
             fleet.resize(0, now, self.model.start_up);
         }

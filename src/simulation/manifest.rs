@@ -25,8 +25,9 @@ use crate::{
 };
 
 pub const MAX_REPLICAS: u32 = 10_000;
-const FOLLOWED: [&str; 9] = [
+const FOLLOWED: [&str; 10] = [
     "scaleTargetRef",
+    "idleReplicaCount",
     "minReplicaCount",
     "maxReplicaCount",
     "pollingInterval",
@@ -115,13 +116,19 @@ impl Manifest {
         let spec = &object["spec"];
         let count = |key: &str, usual: u32| Ok::<_, anyhow::Error>(field(spec, key)?.unwrap_or(usual));
         // A cluster would have refused counts that are not numbers, which the parser leaves at their defaults.
-        ["minReplicaCount", "maxReplicaCount"].into_iter().try_for_each(|key| count(key, 0).map(drop))?;
+        ["idleReplicaCount", "minReplicaCount", "maxReplicaCount"]
+            .into_iter()
+            .try_for_each(|key| count(key, 0).map(drop))?;
         let mut parsed = ScaledObject::parse(object, &sources::lenient());
         let (min, max) = (parsed.min_replicas, parsed.max_replicas);
         ensure!(
             (min.max(1)..=MAX_REPLICAS).contains(&max),
             "maxReplicaCount must be from {} to {MAX_REPLICAS}",
             min.max(1)
+        );
+        ensure!(
+            parsed.idle_replicas.is_none_or(|idle| idle == 0 && min > 0),
+            "KEDA supports idleReplicaCount only as 0, with a minReplicaCount above that"
         );
         ensure!(spec["advanced"]["scalingModifiers"].is_null(), "scalingModifiers cannot be simulated");
         if let Some(key) =
@@ -231,6 +238,10 @@ impl Manifest {
         self.triggers.iter().find_map(|scaling| scaling.trigger.signal.goal().copied())
     }
 
+    pub fn can_sleep(&self) -> bool {
+        self.object.idle_replicas.unwrap_or(self.object.min_replicas) == 0
+    }
+
     pub fn has_gateway(&self) -> bool {
         self.triggers.iter().any(|scaling| scaling.trigger.has_gateway())
     }
@@ -240,6 +251,7 @@ impl Scaling {
     /// What it shows for a replica that is just full, which a sweep of targets goes by.
     pub fn at_full_load(&self, model: &super::Model) -> f64 {
         match (&self.trigger.signal, self.query) {
+            (_, Some(Query { finished: true, .. })) => model.capacity,
             (_, Some(Query { utilization: false, .. })) => model.concurrency.into(),
             (Signal::Engine(EngineMetric::Requests | EngineMetric::RequestsWaiting), _) => model.concurrency.into(),
             (Signal::Engine(EngineMetric::RequestRate), _) => model.capacity,

@@ -29,7 +29,8 @@ pub trait Autoscaler {
 
 /// Plays a ScaledObject. `progress` is told the share that is done, now and then.
 pub fn run(manifest: &Manifest, load: &Load, model: &Model, progress: &dyn Fn(f64)) -> Outcome {
-    let mut fleet = first_fleet(load, model, manifest.object.min_replicas..=manifest.object.max_replicas);
+    let fewest = if manifest.can_sleep() && model.replicas == Some(0) { 0 } else { manifest.object.min_replicas };
+    let mut fleet = first_fleet(load, model, fewest..=manifest.object.max_replicas);
     fleet.shutdown = manifest.shutdown.clone();
     let mut keda = SimulatedKeda::new(manifest, model, &fleet);
     let outcome = play(&mut keda, fleet, progress);

@@ -14,7 +14,7 @@ use super::{
 #[serde(rename_all = "camelCase")]
 pub struct SleepSummary {
     pub asleep_percent: f64,
-    /// Of the same run with `minReplicaCount: 1`.
+    /// Of the same run with a `minReplicaCount` of at least 1, and no `idleReplicaCount`.
     pub gpu_hours_if_awake: f64,
     pub late_percent_if_awake: f64,
     pub wakings: usize,
@@ -38,7 +38,7 @@ impl SleepSummary {
             return None;
         }
         let mut awake = manifest.clone();
-        awake.object.min_replicas = 1;
+        (awake.object.min_replicas, awake.object.idle_replicas) = (manifest.object.min_replicas.max(1), None);
         let if_awake = run(&awake, load, model, progress).summary(model);
 
         // A request can arrive in the very second in which the workload wakes.

@@ -76,3 +76,46 @@ fn a_cron_trigger_wakes_the_workload_in_office_hours_only() {
     assert_eq!(changes("2026-03-02T04:00"), [(3, 1), (15, 0)]);
     assert_eq!(changes("2026-03-07T04:00"), []);
 }
+
+#[test]
+fn sizes_that_no_replica_could_serve_are_refused() {
+    for (sizes, cause) in [("6000000/6000000", "raise --kv-cache"), ("1000/200,6000000/6000000", "a queue of")] {
+        let mut command = gpu_scaler(&["simulate", "llm.yaml", "--load=steps:10", "--sizes", sizes]);
+        let said = refusal(command.current_dir(in_project("deploy/examples")));
+        assert!(said.contains(cause), "{said}");
+    }
+}
+
+#[test]
+fn a_trace_is_played_in_the_unit_that_is_asked_for_with_a_note_of_what_is_left_out() {
+    let (folder, manifest) = (tempfile::tempdir().unwrap(), in_project("deploy/examples/forecast.yaml"));
+    fs::write(folder.path().join("load.csv"), "timestamp,tokens\n0,10\n500,\n59500,10\n").unwrap();
+    let command = |args| simulate(folder.path(), manifest.to_str().unwrap(), args);
+    assert!(refusal(&mut command("--load=load.csv")).contains("--time-unit"));
+    let text = printed(&mut command("--load=load.csv --time-unit=ms"));
+    assert!(text.contains("2 requests in 1m,") && text.contains("left out 1 row with no token count"), "{text}");
+}
+
+#[test]
+fn yaml_that_its_aliases_blow_up_is_refused_wherever_it_is_given() {
+    let folder = tempfile::tempdir().unwrap();
+    let (long, aliases) = ("x".repeat(100_000), "*a,".repeat(100_000));
+    let list = format!("[&a {long},{aliases}]");
+    for (args, yaml) in [
+        ("simulate --load=steps:1 --capacity=1", format!("kind: ScaledObject\nspec: {list}")),
+        ("doctor -f", format!("kind: ScaledObject\nspec: {list}")),
+        ("serve --scrape-config", format!("credentials: [{{name: a, namespaces: {list}}}]")),
+        (
+            "serve --prometheus-config",
+            format!("servers: [{{name: &a {long}, url: a}}{}]", ", {name: *a, url: a}".repeat(20_000)),
+        ),
+        ("top --kubeconfig", format!("users: [{{name: a, user: {{as-groups: {list}}}}}]")),
+    ] {
+        fs::write(folder.path().join("big.yaml"), yaml).unwrap();
+        let mut command = gpu_scaler(&args.split(' ').collect::<Vec<_>>());
+        let output = command.arg("big.yaml").current_dir(&folder).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        let names_the_cause = said.contains("aliases") || said.contains("budget");
+        assert!(!output.status.success() && names_the_cause && said.len() < 2000, "{args}: {said:.2000}");
+    }
+}

@@ -69,8 +69,8 @@ fn load_tables() {
         r#"{"status": "success", "data": {"resultType": "matrix", "result": [{"metric": {}, "values": [[0, "1"], [15, "2"]]}]}}"#,
     ];
     fuzz(&seeds, |input| {
-        let read = load_file::read(&String::from_utf8_lossy(input));
-        let Ok((pattern, _)) = read.inspect_err(|error| assert_printable(&format!("{error:#}"))) else { return false };
+        let read = load_file::read(&String::from_utf8_lossy(input), None).map(|file| file.pattern);
+        let Ok(pattern) = read.inspect_err(|error| assert_printable(&format!("{error:#}"))) else { return false };
         let (Pattern::Requests { each, .. } | Pattern::Rates { each, .. }) = pattern;
         assert!(each.is_sorted_by_key(|(at, _)| *at));
         assert!(each.iter().all(|(at, amount)| at.is_finite() && *at >= 0.0 && amount.is_finite() && *amount >= 0.0));

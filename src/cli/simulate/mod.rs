@@ -3,7 +3,7 @@
 mod options;
 mod report;
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -11,10 +11,10 @@ pub use self::options::Options;
 use self::report::{Scenario, Single, Swept};
 use super::progress::Progress;
 use crate::{
-    model::text,
     simulation,
     simulation::{
-        load::{Load, Shape, SizeMix, file},
+        Model,
+        load::{LONGEST, Load, Shape, SizeMix, file, file::LoadFile},
         manifest::Manifest,
         plot,
         sleep::SleepSummary,
@@ -22,8 +22,6 @@ use crate::{
     },
     status::files,
 };
-
-const MAX_FILE_BYTES: u64 = 2 << 30;
 
 pub fn run(options: Options) -> Result<()> {
     let manifest = manifest(&options.manifest)?;
@@ -36,7 +34,7 @@ pub fn run(options: Options) -> Result<()> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         ensure!(folder.is_none_or(Path::is_dir), "--svg: the folder for {} does not exist", path.display());
     }
-    let (load, columns) = load(&options)?;
+    let (load, columns, notes) = load(&options)?;
     let goal = manifest.goal();
     ensure!(
         goal.is_none() || options.capacity.is_none(),
@@ -45,7 +43,8 @@ pub fn run(options: Options) -> Result<()> {
     ensure!(goal.is_none() || !options.sweep, "a latency goal has no target to sweep; remove --sweep");
     let model = options.model(&load, &manifest);
     ensure!(model.warm_up.as_secs() < load.seconds.into(), "--warm-up leaves nothing of the load's {}s", load.seconds);
-    let scenario = Scenario::new(&manifest, &load, columns, &model);
+    check_size(&model, &load, manifest.object.max_replicas)?;
+    let scenario = Scenario::new(&manifest, &load, columns, notes, &model);
 
     let picture = if options.sweep {
         let targets = sweep::targets(&manifest, &model);
@@ -84,19 +83,24 @@ fn manifest(path: &Path) -> Result<Manifest> {
     Manifest::pick(&objects).with_context(|| path.display().to_string())
 }
 
-/// The requests to play, and the names of the columns that they came from.
-fn load(options: &Options) -> Result<(Load, Vec<String>)> {
-    let (pattern, columns) = match Shape::parse(&options.load).filter(|_| !Path::new(&options.load).exists()) {
-        Some(shape) => (shape.and_then(|shape| shape.pattern(options.duration)).context("--load")?, Vec::new()),
+/// The requests to play, the names of the columns that they came from, and what was left out.
+fn load(options: &Options) -> Result<(Load, Vec<String>, Vec<String>)> {
+    let shape = Shape::parse(&options.load).filter(|_| !Path::new(&options.load).exists());
+    let LoadFile { pattern, columns, mut notes } = match shape {
+        Some(shape) => {
+            let pattern = shape.and_then(|shape| shape.pattern(options.duration)).context("--load")?;
+            LoadFile { pattern, columns: Vec::new(), notes: Vec::new() }
+        }
         None => read_file(&options.load, Shape::EXAMPLES)
-            .and_then(|text| file::read(&text))
+            .and_then(|text| file::read(&text, options.time_unit))
             .with_context(|| options.load.clone())?,
     };
-    let mixes: Vec<SizeMix> = options
-        .sizes
-        .iter()
-        .map(|sizes| size_mix(sizes).with_context(|| format!("--sizes {sizes}")))
-        .collect::<Result<_>>()?;
+    let mut mixes = Vec::new();
+    for sizes in &options.sizes {
+        let (mix, own_notes) = size_mix(sizes).with_context(|| format!("--sizes {sizes}"))?;
+        mixes.push(mix);
+        notes.extend(own_notes.iter().map(|note| format!("--sizes {sizes}: {note}")));
+    }
     ensure!(mixes.is_empty() || !pattern.has_tokens(), "the load has token counts of its own; remove --sizes");
     ensure!(
         options.capacity.is_some() || pattern.has_tokens() || !mixes.is_empty(),
@@ -107,20 +111,36 @@ fn load(options: &Options) -> Result<(Load, Vec<String>)> {
     if !mixes.is_empty() {
         load.draw_sizes(&mixes, options.seed);
     }
-    Ok((load, columns))
+    Ok((load, columns, notes))
 }
 
-fn size_mix(sizes: &str) -> Result<SizeMix> {
-    SizeMix::parse(sizes)
-        .unwrap_or_else(|| file::read_sizes(&read_file(sizes, "INPUT/OUTPUT in tokens, such as 1000/200")?))
+/// Refuses requests that no server would take, and a backlog that would take too long to play to its end.
+fn check_size(model: &Model, load: &Load, max_replicas: u32) -> Result<()> {
+    let Some(batching) = &model.batching else { return Ok(()) };
+    let (mean, cache) = (load.first_mean_tokens(), batching.kv_cache_tokens);
+    ensure!(
+        mean.input + mean.output <= cache,
+        "an average request has {} tokens, and a replica's KV cache holds {cache}; check the sizes, or raise --kv-cache",
+        mean.input + mean.output
+    );
+    let work = load.mean_tokens().map(|(count, mean)| count as f64 / batching.capacity(mean, model.concurrency));
+    let backlog = work.sum::<f64>() / f64::from(max_replicas) - f64::from(load.seconds);
+    ensure!(
+        backlog <= LONGEST.as_secs_f64(),
+        "at maxReplicaCount, the load would leave a queue of {:.0} days; check the sizes and the rate",
+        backlog / 86_400.0
+    );
+    Ok(())
+}
+
+fn size_mix(sizes: &str) -> Result<(SizeMix, Vec<String>)> {
+    match SizeMix::parse(sizes) {
+        Some(mix) => Ok((mix?, Vec::new())),
+        None => file::read_sizes(&read_file(sizes, "INPUT/OUTPUT in tokens, such as 1000/200")?),
+    }
 }
 
 /// `alternatives` are what else the flag takes.
 fn read_file(path: &str, alternatives: &str) -> Result<String> {
-    let mut bytes = Vec::new();
-    let opened = File::open(path).map_err(|error| anyhow!("{error}; give a CSV or JSON file, or {alternatives}"))?;
-    let too_large = || format!("it is larger than {} GiB; cut out a part", MAX_FILE_BYTES >> 30);
-    ensure!(opened.metadata()?.len() <= MAX_FILE_BYTES, too_large());
-    ensure!(opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE_BYTES, too_large());
-    Ok(text::decode(&bytes)?)
+    file::text_of(File::open(path).map_err(|error| anyhow!("{error}; give a CSV or JSON file, or {alternatives}"))?)
 }

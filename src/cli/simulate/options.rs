@@ -24,6 +24,9 @@ pub struct Options {
     /// A CSV or JSON file, or a shape in requests a second: steps:2,10,4, ramp:1,20, bursts:2,20 or daily:1,20
     #[arg(long, env = "GPU_SCALER_LOAD", value_name = "LOAD", help_heading = "Load")]
     pub load: String,
+    /// For a file whose times are plain numbers that it names no unit for: ns, us, ms, s, min or h
+    #[arg(long, env = "GPU_SCALER_TIME_UNIT", value_name = "UNIT", value_parser = time_unit, help_heading = "Load")]
+    pub time_unit: Option<f64>,
     /// For a load without token counts: INPUT/OUTPUT, such as 1000/200, or a file of them. Several share the run in equal parts
     #[arg(long, env = "GPU_SCALER_SIZES", value_name = "SIZES", value_delimiter = ',', help_heading = "Load")]
     pub sizes: Vec<String>,
@@ -123,6 +126,12 @@ impl Options {
             ..replicas
         }
     }
+}
+
+/// In seconds.
+fn time_unit(text: &str) -> Result<f64, &'static str> {
+    let unit = time::parse(&format!("1{}", text.trim())).filter(|_| text.trim().starts_with(char::is_alphabetic));
+    unit.map(|unit| unit.as_secs_f64()).ok_or("write ns, us, ms, s, min or h")
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {

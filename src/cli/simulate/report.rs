@@ -28,6 +28,9 @@ pub struct Scenario {
     seconds: u32,
     /// Those of the file that were read.
     columns: Vec<String>,
+    /// The rows of the files that were not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
     max_replicas: u32,
     /// What the manifest's pod template gives a removed replica.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,7 +64,7 @@ pub struct Swept<'a> {
 }
 
 impl Scenario {
-    pub fn new(manifest: &Manifest, load: &Load, columns: Vec<String>, model: &Model) -> Self {
+    pub fn new(manifest: &Manifest, load: &Load, columns: Vec<String>, notes: Vec<String>, model: &Model) -> Self {
         let describe = |scaling: &Scaling| {
             let trigger = &scaling.trigger;
             let policy = if trigger.policy == Policy::Forecast { ", by forecast" } else { "" };
@@ -77,6 +80,7 @@ impl Scenario {
             triggers: manifest.triggers.iter().map(describe).chain(schedules).collect(),
             seconds: load.seconds,
             columns,
+            notes,
             max_replicas: manifest.object.max_replicas,
             drain_seconds: manifest.shutdown.as_ref().map(|own| own.drain_time().as_secs()),
             requests: load.requests.len(),
@@ -100,6 +104,7 @@ impl Scenario {
             load += &format!("; the figures leave out the first {}", long(warm_up));
         }
         screen.labelled("  Load     ", Style::Bold, &load);
+        self.notes.iter().for_each(|note| screen.labelled("  Note     ", Style::Yellow, note));
         let work = match &self.model.batching {
             Some(batching) => format!(
                 "batches of up to {concurrency}, a KV cache of {} tokens, and about {} requests a second at first",
@@ -186,7 +191,7 @@ fn draw_sleep(screen: &mut Screen, sleep: &SleepSummary, gpu_hours: f64) {
     let SleepSummary { asleep_percent, gpu_hours_if_awake, late_percent_if_awake, .. } = sleep;
     let saved = gpu_hours_if_awake - gpu_hours;
     let saving = format!(
-        "{asleep_percent:.0}% of the time, which saves {saved:.2} GPU-hours. With minReplicaCount: 1 it costs \
+        "{asleep_percent:.0}% of the time, which saves {saved:.2} GPU-hours. If it never sleeps it costs \
          {gpu_hours_if_awake:.2}, and {late_percent_if_awake:.2}% are late"
     );
     screen.labelled("  Asleep   ", Style::Bold, &saving);

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
+use csv::StringRecord;
 
-use super::{Pattern, cells, column::Column, columns, roles::Role, table::Table};
+use super::{cells, column::Column, file::LoadFile, left_out::LeftOut, roles::Role, series, table::Table};
 use crate::model::text::{quoted, some_of};
 
 /// Beside other series, one with such a word in its name would be counted twice, or is no traffic at all.
@@ -17,106 +18,122 @@ struct ValueColumn {
     named_by: Option<usize>,
 }
 
+/// What a column's cells have.
+#[derive(Clone, Default)]
+struct Content {
+    units: bool,
+    bare_numbers: bool,
+}
+
 /// `None` for a table that is no such export.
-pub fn read(table: &Table<'_>) -> Option<Result<(Pattern, Vec<String>)>> {
-    let time = table.names.iter().position(|name| Role::of(name) == Some(Role::Time(None)))?;
-    let values = match table.position_of("series").zip(table.position_of("value")) {
+pub fn read(table: &Table<'_>, time_unit: Option<f64>) -> Option<Result<LoadFile>> {
+    let time = table.names.iter().position(|name| matches!(Role::of(name), Some(Role::Time(_))))?;
+    value_columns(table, &contents(table, table.first_rows())).first()?;
+    let contents = contents(table, table.rows().map_while(Result::ok).map(|(_, row)| row));
+    let values = value_columns(table, &contents);
+    Some(refuse_bare_numbers(table, time, &values, &contents).and_then(|()| add_up(table, time, &values, time_unit)))
+}
+
+fn contents(table: &Table<'_>, rows: impl Iterator<Item = StringRecord>) -> Vec<Content> {
+    let mut contents = vec![Content::default(); table.names.len()];
+    for row in rows {
+        for (content, cell) in contents.iter_mut().zip(&row) {
+            content.units = content.units || cells::rate_with_unit(cell).is_some();
+            content.bare_numbers = content.bare_numbers || cells::number(cell).iter().flatten().any(|own| *own != 0.0);
+        }
+    }
+    contents
+}
+
+fn value_columns(table: &Table<'_>, contents: &[Content]) -> Vec<ValueColumn> {
+    match table.position_of("series").zip(table.position_of("value")) {
         Some((series, value)) => vec![ValueColumn { position: value, named_by: Some(series) }],
-        None => (0..table.names.len())
-            .filter(|position| holds_rates(table, *position))
+        None => (0..contents.len())
+            .filter(|position| contents[*position].units || series::names_a_rate(&table.names[*position]))
             .map(|position| ValueColumn { position, named_by: None })
             .collect(),
-    };
-    (!values.is_empty()).then(|| add_up(table, time, &values))
-}
-
-fn is_absent(cell: &str) -> bool {
-    ["", "null", "undefined"].contains(&cell)
-}
-
-fn any_cell(table: &Table<'_>, position: usize, test: fn(&str) -> bool) -> bool {
-    table.first_rows().any(|row| row.get(position).is_some_and(test))
-}
-
-fn has_unit(cell: &str) -> bool {
-    cells::rate_with_unit(cell).is_some()
-}
-
-fn is_bare_number(cell: &str) -> bool {
-    cells::number(cell).into_iter().flatten().any(|number| number != 0.0)
-}
-
-fn holds_rates(table: &Table<'_>, position: usize) -> bool {
-    columns::names_a_rate(&table.names[position]) || any_cell(table, position, has_unit)
+    }
 }
 
 /// A number with no unit could be in any, unless its whole column is known to be requests a second.
-fn refuse_bare_numbers(table: &Table<'_>, time: usize, values: &[ValueColumn]) -> Result<()> {
-    let is_read =
-        |position| values.iter().any(|column| column.position == position || column.named_by == Some(position));
-    for (position, name) in table.names.iter().enumerate().filter(|(position, _)| *position != time) {
-        let is_in_doubt = !is_read(position) || any_cell(table, position, has_unit);
+fn refuse_bare_numbers(table: &Table<'_>, time: usize, values: &[ValueColumn], contents: &[Content]) -> Result<()> {
+    let read: BTreeSet<_> =
+        values.iter().flat_map(|column| [Some(column.position), column.named_by]).flatten().collect();
+    for (position, content) in contents.iter().enumerate().filter(|(position, _)| *position != time) {
         ensure!(
-            !is_in_doubt || !any_cell(table, position, is_bare_number),
+            !content.bare_numbers || read.contains(&position) && !content.units,
             "{} has numbers with no unit beside rates; export with formatted data, or remove that column",
-            quoted(name)
+            quoted(&table.names[position])
         );
     }
     Ok(())
 }
 
-/// Series are added up at equal times, so they have to share their steps.
-fn refuse_shifted_series(times: &[f64], series: &[String]) -> Result<()> {
-    let shortest_step = |mut times: Vec<f64>| {
-        times.sort_by(f64::total_cmp);
-        times.windows(2).map(|pair| pair[1] - pair[0]).filter(|step| *step > 0.0).reduce(f64::min)
-    };
-    let mut by_series: BTreeMap<&String, Vec<f64>> = BTreeMap::new();
-    series.iter().zip(times).for_each(|(name, at)| by_series.entry(name).or_default().push(*at));
-    let within_series = by_series.into_values().filter_map(shortest_step).reduce(f64::min);
-    let is_shifted = shortest_step(times.to_vec()).zip(within_series).is_some_and(|(all, own)| all < own * 0.99);
-    ensure!(!is_shifted, "its series have their values at different times; export their sum as one series");
+/// A series' name, and its column.
+type SeriesKey = (String, usize);
+
+/// Series are added up at equal times, so they have to share their steps. Each comes with the numbers of its rows.
+fn check_times(series: &BTreeMap<SeriesKey, Vec<usize>>, times: &[f64], lines: &[u64]) -> Result<()> {
+    let mut shortest_step = f64::INFINITY;
+    for ((name, _), rows) in series {
+        let mut rows = rows.clone();
+        rows.sort_by(|a, b| times[*a].total_cmp(&times[*b]));
+        for pair in rows.windows(2) {
+            let (step, line) = (times[pair[1]] - times[pair[0]], lines[pair[1]]);
+            ensure!(step > 0.0, "line {line}: {} has a value for that time already; export times in UTC", quoted(name));
+            shortest_step = shortest_step.min(step);
+        }
+    }
+    let mut times = times.to_vec();
+    times.sort_by(f64::total_cmp);
+    let is_short = |pair: &[f64]| pair[1] > pair[0] && pair[1] - pair[0] < shortest_step * 0.99;
+    ensure!(
+        shortest_step.is_infinite() || !times.windows(2).any(is_short),
+        "its series have their values at different times; export their sum as one series"
+    );
     Ok(())
 }
 
-fn add_up(table: &Table<'_>, time: usize, values: &[ValueColumn]) -> Result<(Pattern, Vec<String>)> {
-    refuse_bare_numbers(table, time, values)?;
-    let mut times = Column::new(&table.names[time], time, Role::Time(None));
+fn add_up(table: &Table<'_>, time: usize, values: &[ValueColumn], time_unit: Option<f64>) -> Result<LoadFile> {
+    let mut times = Column::new(&table.names[time], time, Role::of(&table.names[time]).unwrap_or(Role::Time(None)));
     let mut rates = Column::new(&table.names[values[0].position], values[0].position, Role::Rate(1.0));
-    let (mut factors, mut series, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    rates.has_semicolons = table.has_semicolons();
+    // For each rate, the number of its row and its factor to requests a second.
+    let (mut places, mut lines, mut left_out) = (Vec::new(), Vec::new(), LeftOut::default());
+    let mut series: BTreeMap<SeriesKey, Vec<usize>> = BTreeMap::new();
     for row in table.rows() {
         let (line, row) = row?;
         let cell = |position| row.get(position).unwrap_or_default();
-        for column in values.iter().filter(|column| !is_absent(cell(column.position))) {
-            let name = column.named_by.map_or(&table.names[column.position], cell);
-            if !seen.insert((name.to_owned(), column.position, cell(time).to_owned())) {
-                bail!(
-                    "line {line}: {} has a value for {} already; export times in UTC",
-                    quoted(name),
-                    quoted(cell(time))
-                );
-            }
-            let (number, factor) = cells::rate_with_unit(cell(column.position)).unwrap_or((cell(column.position), 1.0));
-            times.push(line, cell(time))?;
-            rates.push(line, number)?;
-            factors.push(factor);
-            series.push(name.to_owned());
+        let has_value = |column: &&ValueColumn| !["", "null", "undefined"].contains(&cell(column.position));
+        if table.leaves_out(line, &row, &mut left_out) || !values.iter().any(|column| has_value(&column)) {
+            continue;
         }
+        for column in values.iter().filter(has_value) {
+            let name = column.named_by.map_or(&table.names[column.position], cell);
+            let (number, factor) = cells::rate_with_unit(cell(column.position)).unwrap_or((cell(column.position), 1.0));
+            rates.push(line, number)?;
+            places.push((lines.len(), factor));
+            series.entry((name.into(), column.position)).or_default().push(lines.len());
+        }
+        times.push(line, cell(time))?;
+        lines.push(line);
     }
-    ensure!(!times.is_empty(), "it has no rows");
-    let seconds = times.seconds()?;
-    refuse_shifted_series(&seconds, &series)?;
-    let names: BTreeSet<String> = series.into_iter().collect();
+    ensure!(!times.is_empty(), left_out.no_rows());
+    let seconds = times.seconds(time_unit, None)?;
+    check_times(&series, &seconds, &lines)?;
     let is_odd = |name: &&String| {
         name.to_lowercase()
             .split(|c: char| !c.is_alphanumeric() && c != '_' && c != '(')
             .any(|word| ODD_WORDS.contains(&word))
     };
-    if let Some(name) = names.iter().find(is_odd).filter(|_| names.len() > 1) {
+    if let Some(name) = series.keys().map(|(name, _)| name).find(is_odd).filter(|_| series.len() > 1) {
         bail!("{} should not be added to the other series; export only those that make up the traffic", quoted(name));
     }
-    let rates = rates.values()?.into_iter().zip(factors).map(|(rate, factor)| rate * factor);
-    let pattern = columns::measured_rates(seconds.into_iter().zip(rates).collect())?;
-    let names: Vec<String> = names.iter().map(|name| quoted(name)).collect();
-    Ok((pattern, vec![times.name, format!("requests a second in {}", some_of(&names))]))
+    let points = rates.values()?.into_iter().zip(places).map(|(rate, (row, factor))| (seconds[row], rate * factor));
+    let names: Vec<String> = series.keys().map(|(name, _)| quoted(name)).collect();
+    Ok(LoadFile {
+        pattern: series::measured_rates(points.collect())?,
+        columns: vec![times.name, format!("requests a second in {}", some_of(&names))],
+        notes: left_out.notes(),
+    })
 }

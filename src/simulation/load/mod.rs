@@ -6,7 +6,9 @@ mod columns;
 pub mod file;
 mod grafana;
 mod json;
+mod left_out;
 mod roles;
+mod series;
 mod shapes;
 mod sizes;
 mod table;
@@ -26,7 +28,6 @@ use crate::model::time::Moment;
 
 pub const MAX_REQUESTS: f64 = 50e6;
 pub const LONGEST: Duration = Duration::from_secs(31 * 86_400);
-/// Less than this is most likely a time column in some other unit.
 const SHORTEST: Duration = Duration::from_secs(10);
 /// Copies of a request are spread over this many seconds, so that they do not come as one block.
 const SPREAD: f64 = 2.0;
@@ -77,10 +78,7 @@ impl Pattern {
         let end = limit.map_or(own, |limit| own.min(limit.as_secs_f64().ceil()));
         ensure!(limit.is_none_or(|limit| limit >= SHORTEST), "--duration is under {SHORTEST:?}");
         ensure!(end <= LONGEST.as_secs_f64(), "the load lasts {:.0} days, and the limit is 31", end / 86_400.0);
-        ensure!(
-            end >= SHORTEST.as_secs_f64(),
-            "the load lasts under {SHORTEST:?}; a time that is a number must be in seconds"
-        );
+        ensure!(end >= SHORTEST.as_secs_f64(), "the load lasts under {SHORTEST:?}, which is too short to scale in");
 
         let (mut random, mut requests) = (Rng::with_seed(seed), Vec::new());
         let mut add = |at: f64, size: f64, tokens: Tokens| {
@@ -147,11 +145,17 @@ impl Load {
     }
 
     pub fn first_mean_tokens(&self) -> Tokens {
-        let first = &self.requests[..self.requests.len().min(1000)];
-        let mean = |part: fn(&LoadRequest) -> u32| {
-            (first.iter().map(|request| u64::from(part(request))).sum::<u64>() / first.len().max(1) as u64) as u32
-        };
-        Tokens { input: mean(|request| request.tokens.input), output: mean(|request| request.tokens.output) }
+        self.mean_tokens().next().map(|(_, mean)| mean).unwrap_or_default()
+    }
+
+    /// For each thousand requests, or the rest: how many they are, and their mean.
+    pub fn mean_tokens(&self) -> impl Iterator<Item = (usize, Tokens)> {
+        self.requests.chunks(1000).map(|some| {
+            let mean = |part: fn(&Tokens) -> u32| {
+                (some.iter().map(|request| u64::from(part(&request.tokens))).sum::<u64>() / some.len() as u64) as u32
+            };
+            (some.len(), Tokens { input: mean(|tokens| tokens.input), output: mean(|tokens| tokens.output) })
+        })
     }
 
     /// In requests of average size a second.

@@ -30,16 +30,41 @@ const NAMES: &[(Role, &[&str])] = &[
             "arrivedat",
             "createdat",
             "starttime",
+            "starttimes",
+            "times",
+            "timestamps",
             "timelocal",
         ],
     ),
-    (Role::Time(Some(1.0)), &["second", "seconds", "times", "timeseconds", "timestamps"]),
+    (Role::Time(Some(1.0)), &["second", "seconds", "timeseconds"]),
     (Role::Time(Some(0.001)), &["ms", "milliseconds", "timems", "timestampms"]),
     (Role::Time(Some(60.0)), &["minute", "minutes", "timemin"]),
     (Role::Time(Some(3600.0)), &["hour", "hours"]),
     (Role::Date, &["date", "day"]),
-    (Role::Input, &["contexttokens", "inputtokens", "prompttokens", "requesttokens", "inputlength"]),
-    (Role::Output, &["generatedtokens", "outputtokens", "completiontokens", "responsetokens", "outputlength"]),
+    (
+        Role::Input,
+        &[
+            "contexttokens",
+            "inputtokens",
+            "prompttokens",
+            "requesttokens",
+            "inputlength",
+            "inputlens",
+            "numprefilltokens",
+        ],
+    ),
+    (
+        Role::Output,
+        &[
+            "generatedtokens",
+            "outputtokens",
+            "completiontokens",
+            "responsetokens",
+            "outputlength",
+            "outputlens",
+            "numdecodetokens",
+        ],
+    ),
     (Role::Tokens, &["tokens", "totaltokens"]),
     (
         Role::Rate(1.0),
@@ -69,7 +94,11 @@ impl Role {
     pub fn of(name: &str) -> Option<Self> {
         let plain = plain_name(name);
         let plain = plain.strip_suffix("utc").unwrap_or(&plain);
-        NAMES.iter().find(|(_, names)| names.contains(&plain)).map(|(role, _)| *role)
+        let role = NAMES.iter().find(|(_, names)| names.contains(&plain)).map(|(role, _)| *role)?;
+        // `time (s)` names a unit, and `times` does not.
+        let last_word = name.rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty());
+        let is_in_seconds = role == Self::Time(None) && last_word.is_some_and(|word| word.eq_ignore_ascii_case("s"));
+        Some(if is_in_seconds { Self::Time(Some(1.0)) } else { role })
     }
 
     pub fn tells_time(self) -> bool {
@@ -78,6 +107,10 @@ impl Role {
 
     pub fn counts_tokens_apart(self) -> bool {
         matches!(self, Self::Input | Self::Output)
+    }
+
+    pub fn counts_tokens(self) -> bool {
+        self.counts_tokens_apart() || self == Self::Tokens
     }
 
     pub fn is_amount(self) -> bool {

@@ -1,12 +1,17 @@
 //! A load from a CSV file, however it was saved. Where a file could mean two things, it is refused.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
 use super::{
-    Pattern, cells,
-    column::Column,
-    columns, grafana,
+    cells,
+    column::{Column, SINCE_1970},
+    columns::Columns,
+    file::LoadFile,
+    grafana,
+    left_out::LeftOut,
     roles::{Role, plain_name},
 };
 use crate::model::text::quoted;
@@ -14,47 +19,51 @@ use crate::model::text::quoted;
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// Titles and notes may stand above the header.
 const HEADER_WITHIN: usize = 50;
-/// A larger number is a time since 1970.
-const EPOCH: f64 = 1e9;
+/// The labels of the rows that a spreadsheet adds.
+const SUMMARIES: [&str; 7] = ["total", "totals", "grandtotal", "subtotal", "sum", "average", "mean"];
 
 /// The rows below a header.
 pub struct Table<'a> {
     text: &'a str,
     separator: u8,
     header_line: u64,
+    time: Option<usize>,
     pub names: StringRecord,
 }
 
-/// The pattern, and the names of the columns that it came from.
-pub fn read(text: &str) -> Result<(Pattern, Vec<String>)> {
+pub fn read(text: &str, time_unit: Option<f64>) -> Result<LoadFile> {
     let table = Table::new(text, time_header(text)?)?;
-    if let Some(export) = grafana::read(&table) {
+    if let Some(export) = grafana::read(&table, time_unit) {
         return export;
     }
     // k6 writes a row for each metric of each request.
     if let Some(metric) = table.position_of("metric_name") {
         let times = table.columns(Role::tells_time, |row| row.get(metric) == Some("http_reqs"))?;
-        ensure!(!times.iter().any(Column::is_empty), "it has a metric_name column, as from k6, but no http_reqs rows");
-        return Ok((columns::pattern(&times, &[])?.0, vec!["the times of http_reqs".into()]));
+        ensure!(
+            !times.read.iter().any(Column::is_empty),
+            "it has a metric_name column, as from k6, but no http_reqs rows"
+        );
+        let load = Columns { unread: Vec::new(), ..times }.load(time_unit)?;
+        return Ok(LoadFile { columns: vec!["the times of http_reqs".into()], ..load });
     }
     // Locust's history has a row for each endpoint, and one more for their sum.
     let endpoint = table.position_of("name");
     let is_sum = |row: &StringRecord| endpoint.and_then(|position| row.get(position)) == Some("Aggregated");
     let has_sums = table.first_rows().any(|row| is_sum(&row));
-    let unread = table.names.iter().filter(|name| !name.is_empty() && Role::of(name).is_none());
-    columns::pattern(&table.columns(|_| true, |row| !has_sums || is_sum(row))?, &unread.map(quoted).collect::<Vec<_>>())
+    table.columns(|_| true, |row| !has_sums || is_sum(row))?.load(time_unit)
 }
 
 /// The file needs no times.
-pub fn read_token_columns(text: &str) -> Result<Vec<Column>> {
-    let Some(header) = find_header(text, |role| role == Role::Input) else { return Ok(Vec::new()) };
+pub fn read_token_columns(text: &str) -> Result<Columns> {
+    let Some(header) = find_header(text, |role| role == Role::Input) else { return Ok(Columns::default()) };
     Table::new(text, header)?.columns(Role::counts_tokens_apart, |_| true)
 }
 
 impl<'a> Table<'a> {
     fn new(text: &'a str, (separator, header): (u8, Header)) -> Result<Self> {
         refuse_error_cells(text)?;
-        Ok(Self { text, separator, header_line: header.line, names: header.names })
+        let time = header.names.iter().position(|name| Role::of(name).is_some_and(Role::tells_time));
+        Ok(Self { text, separator, header_line: header.line, time, names: header.names })
     }
 
     pub fn position_of(&self, name: &str) -> Option<usize> {
@@ -81,24 +90,43 @@ impl<'a> Table<'a> {
         })
     }
 
-    fn columns(&self, is_wanted: fn(Role) -> bool, keeps: impl Fn(&StringRecord) -> bool) -> Result<Vec<Column>> {
-        let mut columns = columns::named(self.names.iter(), self.header_line, is_wanted)?;
+    pub fn has_semicolons(&self) -> bool {
+        self.separator == b';'
+    }
+
+    /// Whether the row has a summary's label and no time. It is then added to `left_out`.
+    pub fn leaves_out(&self, line: u64, row: &StringRecord, left_out: &mut LeftOut) -> bool {
+        let has_time = self.time.and_then(|time| row.get(time)).is_some_and(|time| time.contains(char::is_numeric));
+        let is_label = |cell: &str| cell.starts_with(char::is_alphabetic) && SUMMARIES.contains(&&*plain_name(cell));
+        let is_summary = !has_time && row.iter().any(is_label);
+        if is_summary {
+            left_out.add("of totals or averages", Some(line));
+        }
+        is_summary
+    }
+
+    fn columns(&self, is_wanted: fn(Role) -> bool, keeps: impl Fn(&StringRecord) -> bool) -> Result<Columns> {
+        let mut columns = Columns::named(self.names.iter(), self.header_line, is_wanted)?;
+        columns.read.iter_mut().for_each(|column| column.has_semicolons = self.has_semicolons());
         // A date and a clock time in two columns are one time.
-        let date = columns.iter().position(|column| column.role == Role::Date);
-        let date = date.filter(|_| columns.iter().any(|column| matches!(column.role, Role::Time(_))));
-        let date = date.map(|date| columns.remove(date).position);
+        let date = columns.read.iter().position(|column| column.role == Role::Date);
+        let date = date.filter(|_| columns.read.iter().any(|column| matches!(column.role, Role::Time(_))));
+        let date = date.map(|date| columns.read.remove(date).position);
 
         for row in self.rows() {
             let (line, row) = row?;
-            for column in columns.iter_mut().filter(|_| keeps(&row)) {
+            if !keeps(&row) || self.leaves_out(line, &row, &mut columns.left_out) {
+                continue;
+            }
+            let cell = |column: &Column| {
                 let cell = row.get(column.position).unwrap_or_default();
                 match date.and_then(|date| row.get(date)).filter(|_| column.role.tells_time()) {
-                    Some(date) => {
-                        column.push(line, &dated(date, cell, column.role).with_context(|| format!("line {line}"))?)?
-                    }
-                    None => column.push(line, cell)?,
+                    Some(date) => dated(date, cell, column.role).map(Cow::from).with_context(|| format!("line {line}")),
+                    None => Ok(cell.into()),
                 }
-            }
+            };
+            let cells: Vec<_> = columns.read.iter().map(cell).collect::<Result<_>>()?;
+            columns.push(line, &cells)?;
         }
         Ok(columns)
     }
@@ -117,7 +145,7 @@ fn refuse_error_cells(text: &str) -> Result<()> {
 
 /// A time joined to its row's date, unless it has one of its own.
 fn dated(date: &str, time: &str, role: Role) -> Result<String> {
-    let since_midnight = cells::number(time)[0].filter(|number| *number < EPOCH);
+    let since_midnight = cells::number(time)[0].filter(|number| *number < SINCE_1970.start);
     Ok(match since_midnight {
         None if time.find(':').is_some_and(|colon| colon <= 2) => format!("{date} {time}"),
         None => time.into(),

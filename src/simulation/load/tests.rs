@@ -1,14 +1,21 @@
 use super::*;
 
+/// As with `--time-unit s`, wherever the file leaves the unit open.
+fn read(text: &str) -> Result<Pattern> {
+    let read = file::read(text, None);
+    let asks = read.as_ref().is_err_and(|error| error.to_string().contains("give --time-unit"));
+    Ok(if asks { file::read(text, Some(1.0)) } else { read }?.pattern)
+}
+
 fn requests(text: &str) -> Vec<(f64, f64)> {
-    match file::read(text).unwrap_or_else(|error| panic!("{text:?}: {error}")).0 {
+    match read(text).unwrap_or_else(|error| panic!("{text:?}: {error}")) {
         Pattern::Requests { each, .. } => each,
         rates => panic!("{text:?} gave {rates:?}"),
     }
 }
 
 fn refusal(text: &str) -> String {
-    format!("{:#}", file::read(text).err().unwrap_or_else(|| panic!("{text:?} was accepted")))
+    format!("{:#}", read(text).err().unwrap_or_else(|| panic!("{text:?} was accepted")))
 }
 
 #[test]
@@ -54,7 +61,9 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("\nwhen,size\n1,2\n", "line 2: no header names a column of times"),
         ("time,tokens\n1,2\n\n\nsoon,3\n", "line 5: \"soon\" in \"time\" is no time"),
         ("time,tokens\r\n1,2\r\n2,-3", "line 3: \"-3\" in \"tokens\" is no whole number"),
-        ("time,tokens\n1,2\n2\n", "line 3: the cell for \"tokens\" is empty"),
+        ("time,rate\n1,2\n2\n", "line 3: the cell for \"rate\" is empty"),
+        ("time,tokens\n1,\n", "no rows; left out 1 row with no token count, on line 2"),
+        ("seconds;rate\n0;1.250\n60;2\n", "decimals or thousands"),
         ("time,tokens\n1,2,000\n", "line 2: it has 3 cells"),
         ("time,rate\n1,2\n#N/A,3\n", "line 3: #N/A is a spreadsheet's error"),
         ("time,rate\n1,NaN\n", "line 2: \"NaN\""),
@@ -84,7 +93,7 @@ fn a_series_gives_as_many_requests_as_it_says() {
         "minute,rpm\n3,6000\n2,6000\n1,0\n0,3000\n",
         "time,requests\n10:00,3000\n10:02,2000\n10:02,4000\n10:03,6000\n",
     ] {
-        let load = file::read(text).unwrap().0.play(1.0, None, 1).unwrap();
+        let load = read(text).unwrap().play(1.0, None, 1).unwrap();
         let in_minute = |minute| load.requests.iter().filter(|request| request.at().0 / 60_000 == minute).count();
         assert_eq!(
             (load.seconds, [0, 1, 2, 3].map(|minute| (in_minute(minute) + 250) / 500)),
@@ -96,7 +105,7 @@ fn a_series_gives_as_many_requests_as_it_says() {
 
 #[test]
 fn requests_stamped_to_the_minute_are_spread_over_it() {
-    let load = file::read(&format!("time\n{}10:01", "10:00\n".repeat(600))).unwrap().0.play(2.5, None, 1).unwrap();
+    let load = read(&format!("time\n{}10:01", "10:00\n".repeat(600))).unwrap().play(2.5, None, 1).unwrap();
     let early = load.requests.iter().filter(|request| request.at().0 < 30_000).count();
     assert!(
         load.seconds == 120 && (1450..1550).contains(&load.requests.len()) && (680..820).contains(&early),
@@ -158,7 +167,7 @@ fn a_trace_in_json_lines_means_the_same_however_it_was_saved() {
         let [time, input, output] = keys;
         let rows = times.into_iter().zip([(1000, 10), (50, 2000), (0, 7)]);
         rows.map(|(at, (inputs, outputs))| {
-            format!(r#"{{"{time}": {at}, "{input}": {inputs}, "{output}": {outputs}, "ids": [1]}}{end}"#)
+            format!(r#"{{"{time}": {at}, "{input}": {inputs}, "{output}": {outputs}, "hash_ids": [1]}}{end}"#)
         })
         .collect::<String>()
     };
@@ -172,7 +181,7 @@ fn a_trace_in_json_lines_means_the_same_however_it_was_saved() {
         lines(["ms", "input_tokens", "output_tokens"], ["0", "1500", "20000"], "\n"),
     ] {
         assert_eq!(requests(&text), [(0.0, 30.0), (1.5, 2001.0), (20.0, 7.0)], "{text}");
-        assert!(matches!(file::read_sizes(&text).unwrap(), SizeMix::Sampled(sizes) if sizes.len() == 3));
+        assert!(matches!(file::read_sizes(&text).unwrap().0, SizeMix::Sampled(sizes) if sizes.len() == 3));
     }
 }
 
@@ -195,7 +204,7 @@ fn exports_of_a_rate_add_their_series_up() {
         "Time;a;b\n2026-03-01 10:00:00;150 req/min;1,5 req/s\n2026-03-01 10:01:00;72K req/min;\n",
         "Time,\"sum(rate(requests_total{a=\"\"b\"\"}[1m]))\"\n1772388000000,4\n1772388060000,1200\n",
     ] {
-        let pattern = file::read(text).unwrap_or_else(|error| panic!("{text}: {error}")).0;
+        let pattern = read(text).unwrap_or_else(|error| panic!("{text}: {error}"));
         assert_eq!(pattern, Pattern::Rates { each: vec![(0.0, 4.0), (60.0, 1200.0)], end: 120.0 }, "{text}");
     }
 }
@@ -204,10 +213,12 @@ fn exports_of_a_rate_add_their_series_up() {
 fn an_export_that_may_mean_something_else_is_refused() {
     let counter: Vec<String> = (0..40).map(|step| format!("[{}, \"{}\"]", step * 15, 5000 + step * 60)).collect();
     for (text, cause) in [
-        (r#"{"timestamp": 0, "tokens": 5} {"timestamp": 900, "tokens": 5}"#, "seconds or in milliseconds"),
-        ("{\"seconds\": 0, \"tokens\": 5}\n\n{\"delay\": 9, \"tokens\": 5}", "line 3: it has no \"seconds\""),
+        (
+            "{\"seconds\": 0, \"tokens\": 5}\n\n{\"delay\": 9, \"tokens\": 5}",
+            "line 3: the cell for \"seconds\" is empty",
+        ),
         ("{\"seconds\": 0}\n{\"seconds\": ", "line 2"),
-        (r#"[{"timestamp": 0}]"#, "JSON array"),
+        ("[{\"seconds\": 0},\n 7]", "line 2: it is no JSON object"),
         (r#"{"status": "error", "errorType": "bad_data", "error": "parse error"}"#, "parse error"),
         (r#"{"status": "success", "data": {"resultType": "vector", "result": []}}"#, "query_range"),
         (&range_answer(""), "found no series"),
@@ -227,4 +238,118 @@ fn an_export_that_may_mean_something_else_is_refused() {
     ] {
         assert!(refusal(text).contains(cause), "{text:?}: {}", refusal(text));
     }
+}
+
+fn span(text: &str, time_unit: Option<f64>) -> Result<u32, String> {
+    let load = file::read(text, time_unit).and_then(|file| file.pattern.play(1.0, None, 1));
+    load.map(|load| load.seconds).map_err(|error| error.to_string())
+}
+
+#[test]
+fn times_are_in_the_unit_that_the_file_proves_or_the_user_names() {
+    let trace = |last: &str, more: &str| {
+        let row = |at| format!(r#"{{"timestamp": {at}, "input_length": 500, "output_length": 100{more}}}"#);
+        [row("0"), row(last)].join("\n")
+    };
+    for (text, unit) in [
+        (&*trace("14399.013", ""), 1.0),
+        (&trace("14399.013", r#", "hash_ids": [1]"#), 1.0),
+        (&trace("14399500", ""), 0.001),
+        ("timestamp,input_length,output_length\n0,500,100\n14399500,500,100\n", 0.001),
+        ("times\n0\n14399.5\n", 1.0),
+        ("0\n239.99\n", 60.0),
+        // A machine's uptime is no time since 1970.
+        ("time\n50000000000000\n64399500000000\n", 1e-9),
+    ] {
+        assert!(span(text, None).unwrap_err().contains("give --time-unit"), "{text}");
+        assert_eq!(span(text, Some(unit)), Ok(14_400), "{text}");
+    }
+    for text in [
+        &*trace("14399500", r#", "hash_ids": [1]"#),
+        "timestamp,input_length,output_length,hash_ids\n0,500,100,[1]\n14399500,500,100,[2]\n",
+        "arrived_at,num_prefill_tokens,num_decode_tokens\n0.0,374,44\n14399.5,396,109\n",
+        "Time (s)\n0\n14399.5\n",
+        "time\n1772388000000000\n1772402399500000\n",
+    ] {
+        assert_eq!(span(text, None), Ok(14_400), "{text}");
+    }
+    assert!(span("seconds\n0\n60\n", Some(0.001)).unwrap_err().contains("remove --time-unit"));
+}
+
+#[test]
+fn a_count_with_a_fraction_is_refused_until_it_is_called_a_rate() {
+    let export = |name: &str, [low, high]: [&str; 2]| {
+        let row = |step: u64| {
+            format!("{},{}\n", 1_772_388_000_000 + step * 15_000, if step.is_multiple_of(2) { low } else { high })
+        };
+        format!("\"Time\",\"{name}\"\n{}", (0..40).map(row).collect::<String>())
+    };
+    assert!(refusal(&export("Requests", ["1.87", "2.13"])).contains("call the column rate"));
+    assert!(refusal(&export("Requests", ["1.870", "2.130"])).contains("decimals or thousands"));
+    let load = read(&export("rate", ["1.87", "2.13"])).unwrap().play(1.0, None, 1).unwrap();
+    assert!((1100..1300).contains(&load.requests.len()));
+}
+
+#[test]
+fn the_detailed_result_of_vllms_benchmark_is_a_trace() {
+    let summary = r#""completed": 3, "total_input_tokens": 1050, "burstiness": Infinity, "date": "20260301-100000""#;
+    let detailed = format!(
+        r#"{{{summary}, "start_times": [8120.25, 8121.75, 8130.0, 8140.25], "input_lens": [1000, 50, 9, 0],
+            "output_lens": [10, 2000, 0, 7], "errors": ["", "", "timeout", ""], "itls": [[0.01], [], [], []]}}"#
+    );
+    let file = file::read(&detailed, None).unwrap();
+    assert_eq!(file.notes, ["left out 1 row of a failed request"]);
+    assert!(file.pattern.has_tokens());
+    assert_eq!(requests(&detailed), [(0.0, 30.0), (1.5, 2001.0), (20.0, 7.0)]);
+    assert!(matches!(file::read_sizes(&detailed).unwrap().0, SizeMix::Sampled(sizes) if sizes.len() == 3));
+    assert!(refusal(&format!("{{{summary}}}")).contains("--save-detailed"));
+    assert!(refusal(&format!("{detailed}\n{detailed}")).contains("several runs"));
+    assert!(refusal(&detailed.replace("8130.0, ", "")).contains("differ in length"));
+}
+
+#[test]
+fn failed_requests_and_totals_are_left_out_with_a_note() {
+    let objects = [
+        r#"{"seconds": 0, "error": "timeout"}"#,
+        r#"{"seconds": 1, "input_tokens": 50, "output_tokens": 9}"#,
+        r#"{"seconds": 2, "input_tokens": 50, "output_tokens": NaN}"#,
+        r#"{"seconds": 21, "input_tokens": 50, "output_tokens": 4}"#,
+    ];
+    let failed = "left out 2 rows with no token count, the first on line 1";
+    for (text, note) in [
+        (&*objects.join("\n"), failed),
+        (&format!("[{}]", objects.join(",\n")), failed),
+        ("seconds,tokens\n1,10\n2,N/A\n21,5\n", "left out 1 row with no token count, on line 3"),
+        ("seconds,tokens\n1,10\n21,5\nTotal,15\n", "left out 1 row of totals or averages, on line 4"),
+        (
+            "id,seconds,tokens\nGrand Total:,,15\na,1,10\ntotal,21,5\n",
+            "left out 1 row of totals or averages, on line 2",
+        ),
+    ] {
+        assert_eq!(requests(text), [(0.0, 10.0), (20.0, 5.0)], "{text}");
+        assert_eq!(file::read(text, None).unwrap().notes, [note], "{text}");
+    }
+    let rates = read("Time,chat\n10:00,4 req/s\n10:01,2 req/s\nTotal,6 req/s\n").unwrap();
+    assert_eq!(rates, Pattern::Rates { each: vec![(0.0, 4.0), (60.0, 2.0)], end: 120.0 });
+    let (sizes, notes) = file::read_sizes("id,input_tokens,output_tokens\na,5,1\nb,5,\nSum,10,1\n").unwrap();
+    assert_eq!((sizes, notes.len()), (SizeMix::Sampled(vec![Tokens { input: 5, output: 1 }]), 2));
+}
+
+#[test]
+fn an_export_of_1500_series_adds_up_and_so_does_one_that_begins_late() {
+    let names: String = (0..1500).map(|number| format!(",pod-{number}")).collect();
+    let rows: String = (0..20).map(|minute| format!("\n10:{minute:02}{}", ",2 req/s".repeat(1500))).collect();
+    let each = (0..20).map(|minute| (f64::from(minute) * 60.0, 3000.0)).collect();
+    assert_eq!(read(&format!("Time{names}{rows}")).unwrap(), Pattern::Rates { each, end: 1200.0 });
+
+    let rows: String = (0..1100).map(|second| format!("{second},1 req/s,\n")).collect();
+    let late = read(&format!("seconds,a,b\n{rows}1100,1 req/s,4 req/s")).unwrap();
+    assert!(matches!(late, Pattern::Rates { each, .. } if each[1100] == (1100.0, 5.0)));
+}
+
+#[test]
+fn too_many_rows_are_refused_before_any_is_parsed() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, vec![b'\n'; 51_000_000]).unwrap();
+    assert!(file::text_of(file.reopen().unwrap()).unwrap_err().to_string().contains("more than 50000000 rows"));
 }

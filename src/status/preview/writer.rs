@@ -55,6 +55,8 @@ pub struct PreviewWriter {
     orphans: BTreeMap<ObjectName, Moment>,
     /// When to look for those that were left while this replica was not the writer. `None` once it has.
     search_at: Option<Moment>,
+    /// The namespaces in which a write has failed lately, as behind a webhook that hangs, and when.
+    failed: HashMap<String, Moment>,
     error_log: ErrorLog,
 }
 
@@ -77,6 +79,7 @@ impl PreviewWriter {
                 followed: HashMap::new(),
                 orphans: BTreeMap::new(),
                 search_at: Some(Moment(i64::MIN)),
+                failed: HashMap::new(),
                 error_log: ErrorLog::about("keeping previews"),
             };
             async move {
@@ -92,7 +95,8 @@ impl PreviewWriter {
     }
 
     async fn pass(&mut self) {
-        let mut before = std::mem::take(&mut self.followed);
+        let (mut before, began) = (std::mem::take(&mut self.followed), self.now());
+        self.failed.retain(|_, at| began.since(*at) < FIRST_PERIOD);
         for annotated in self.scaler.workloads.previews() {
             let name = report_name(&annotated.namespace, &annotated.target);
             let known = before.remove(&name).filter(|known| known.annotated == annotated);
@@ -123,7 +127,9 @@ impl PreviewWriter {
             followed.problem.as_mut().filter(|(_, since, _)| now.since(*since) >= SETTLING && self.is_writer());
         let is_news = lasting.as_ref().is_some_and(|(.., is_written)| !is_written);
         let must_read = subscription.as_ref().is_some_and(|own| own.awaits_stored_model());
-        if !is_news && (now < followed.due || !must_read && !self.is_writer()) {
+        if self.failed.contains_key(&name.namespace)
+            || !is_news && (now < followed.due || !must_read && !self.is_writer())
+        {
             return;
         }
         let problem = lasting.map(|(text, _, is_written)| {
@@ -138,7 +144,11 @@ impl PreviewWriter {
             failure = failure.or(self.record(&followed.annotated, &problem).await.err());
         }
         // With 409, someone else has written it.
-        self.error_log.note(failure.filter(|own| own.code != Some(409)).map(|own| own.to_string()).as_deref());
+        let failure = failure.filter(|own| own.code != Some(409));
+        if failure.is_some() {
+            self.failed.insert(name.namespace.clone(), self.now());
+        }
+        self.error_log.note(failure.map(|own| own.to_string()).as_deref());
         sleep(REQUEST_PAUSE).await;
     }
 

@@ -68,40 +68,52 @@ impl Notice {
 }
 
 pub struct EventRecorder {
-    api: Api,
     /// When each object will have its whole burst again.
     refilled_at: HashMap<ObjectName, Moment>,
     error_log: ErrorLog,
 }
 
 impl EventRecorder {
-    pub fn new(api: Api) -> Self {
-        Self { api, refilled_at: HashMap::new(), error_log: ErrorLog::about("recording Events") }
+    pub fn new() -> Self {
+        Self { refilled_at: HashMap::new(), error_log: ErrorLog::about("recording Events") }
     }
 
     pub fn forget_quiet(&mut self, now: Moment) {
         self.refilled_at.retain(|_, at| *at > now);
     }
 
-    /// Returns the number of requests.
-    pub async fn record(&mut self, object: &ObjectName, uid: &str, notices: Vec<Notice>, time: WallTime) -> u32 {
-        let mut requests = 0;
-        for notice in notices {
-            let refilled_at = self.refilled_at.entry(object.clone()).or_insert(time.now);
-            if refilled_at.since(time.now) > REFILL * (BURST - 1) {
-                COUNTERS.events_dropped.inc();
-                continue;
-            }
-            *refilled_at = *refilled_at + REFILL;
-            requests += 1;
-            match notice.event(object, uid, time).record(&self.api).await {
-                Ok(()) | Err(Failure { code: Some(409), .. }) => self.error_log.note(None),
-                Err(failure) => {
-                    COUNTERS.events_dropped.inc();
-                    self.error_log.note(Some(&failure.to_string()));
-                }
-            }
+    /// Whether the object may have one more Event now.
+    pub fn admit(&mut self, object: &ObjectName, now: Moment) -> bool {
+        let refilled_at = self.refilled_at.entry(object.clone()).or_insert(now);
+        if refilled_at.since(now) > REFILL * (BURST - 1) {
+            COUNTERS.events_dropped.inc();
+            return false;
         }
-        requests
+        *refilled_at = *refilled_at + REFILL;
+        true
     }
+
+    pub fn note(&mut self, failure: Option<Failure>) {
+        self.error_log.note(failure.map(|failure| failure.to_string()).as_deref());
+    }
+}
+
+/// Returns the last failure.
+pub async fn record(
+    api: &Api,
+    object: &ObjectName,
+    uid: &str,
+    notices: Vec<Notice>,
+    time: WallTime,
+) -> Option<Failure> {
+    let mut last = None;
+    for notice in notices {
+        if let Some(failure) =
+            notice.event(object, uid, time).record(api).await.err().filter(|own| own.code != Some(409))
+        {
+            COUNTERS.events_dropped.inc();
+            last = Some(failure);
+        }
+    }
+    last
 }

@@ -2,6 +2,9 @@
 //!
 //! Nothing here is in the path of a call. A report is read again before each write, so a new writer goes on from it, and
 //! an Event marks the difference between the two.
+//!
+//! A read that fails tells of the API server, and pauses everything. A write also passes its namespace's admission
+//! webhooks and quotas, so it runs in the background, and its failure pauses only that namespace.
 
 mod events;
 pub mod format;
@@ -9,8 +12,13 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 mod update;
+mod writes;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -20,6 +28,7 @@ use self::{
     events::{EventRecorder, Notice},
     format::Report,
     schedule::{Due, Schedule, Turn},
+    writes::{Outcome, Writes},
 };
 use crate::{
     demand::StoredModel,
@@ -53,6 +62,7 @@ pub struct Reporter {
     lease: Option<Arc<Lease>>,
     events: EventRecorder,
     schedule: Schedule,
+    writes: Writes,
     /// The namespaces in which reports were refused, and when.
     refused: HashMap<String, Moment>,
     backoff: Backoff,
@@ -69,10 +79,11 @@ impl Reporter {
     fn new(tracker: Arc<StatusTracker>, api: Api, lease: Option<Arc<Lease>>) -> Self {
         Self {
             tracker,
-            api: api.clone(),
+            api,
             lease,
-            events: EventRecorder::new(api),
+            events: EventRecorder::new(),
             schedule: Schedule::default(),
+            writes: Writes::default(),
             refused: HashMap::new(),
             backoff: Backoff::new(Duration::from_secs(2), Duration::from_secs(60)),
             error_log: ErrorLog::about("keeping reports"),
@@ -98,14 +109,21 @@ impl Reporter {
         self.refused.retain(|_, at| now.since(*at) < REFUSAL_PAUSE);
         self.events.forget_quiet(now);
         self.read_ahead(&objects).await?;
+        self.keep_pace().await;
 
         let (began, role) = (Instant::now(), self.role());
-        for due in self.schedule.due(objects, role, |namespace| self.refused.contains_key(namespace), self.now()) {
-            if began.elapsed() >= PASS || self.role() != role {
-                break;
+        let due = self.schedule.due(objects, role, |namespace| self.refused.contains_key(namespace), self.now());
+        let mut waiting = VecDeque::from(due);
+        while !waiting.is_empty() && began.elapsed() < PASS && self.role() == role {
+            match waiting
+                .iter()
+                .position(|due| !self.writes.is_busy(&due.object.namespace))
+                .and_then(|next| waiting.remove(next))
+            {
+                Some(due) => self.report(due).await?,
+                None => sleep(READ_PAUSE).await,
             }
-            let writes = self.report(&due).await?;
-            sleep(Duration::from_secs_f64(f64::from(writes.max(1)) / WRITES_PER_SECOND)).await;
+            self.keep_pace().await;
         }
         Ok(())
     }
@@ -124,7 +142,10 @@ impl Reporter {
         unread.sort_by_key(|(may_wait, _)| *may_wait);
         for (_, (object, triggers)) in unread.into_iter().take_while(|_| began.elapsed() < PASS) {
             if !self.refused.contains_key(&object.namespace) {
-                self.read(object, triggers).await.map(drop).or_else(|failure| self.note_refusal(object, failure))?;
+                self.read(object, triggers)
+                    .await
+                    .map(drop)
+                    .or_else(|failure| self.note_failed_read(object, failure))?;
                 sleep(READ_PAUSE).await;
             }
         }
@@ -168,47 +189,80 @@ impl Reporter {
         Ok(())
     }
 
-    /// Returns the number of writes.
-    async fn report(&mut self, due: &Due) -> Result<u32, Failure> {
-        let Some(owner) = self.tracker.scaler.workloads.scaled_object(&due.object) else { return Ok(0) };
+    async fn report(&mut self, due: Due) -> Result<(), Failure> {
+        let Some(owner) = self.tracker.scaler.workloads.scaled_object(&due.object) else { return Ok(()) };
         if !self.refused.contains_key(&due.object.namespace) {
-            match self.write_report(due, &owner).await {
-                Ok(writes) => return Ok(writes),
-                // Someone else has written it. The next pass goes on from that.
-                Err(Failure { code: Some(409), .. }) => return Ok(1),
-                Err(failure) => self.note_refusal(&due.object, failure)?,
+            match self.read(&due.object, &due.triggers).await {
+                Ok((json, stored)) => {
+                    self.start_write(due, &owner, json, &stored);
+                    return Ok(());
+                }
+                Err(failure) => self.note_failed_read(&due.object, failure)?,
             }
         }
-        if due.triggers.is_empty() {
-            return Ok(0);
+        if !due.triggers.is_empty() {
+            let turn = Turn::new(&due.triggers, false, self.now());
+            let after = turn.conditions.clone();
+            let notices = Notice::between(&self.schedule.note(&due.object, turn).unwrap_or_default(), &after);
+            self.start_events(due.object, owner.uid.to_string(), notices);
         }
-        let time = self.tracker.scaler.clock.wall_time();
-        let turn = Turn::new(&due.triggers, false, time.now);
-        let after = turn.conditions.clone();
-        let notices = Notice::between(&self.schedule.note(&due.object, turn).unwrap_or_default(), &after);
-        Ok(self.events.record(&due.object, &owner.uid, notices, time).await)
+        Ok(())
     }
 
-    async fn write_report(&mut self, Due { object, triggers }: &Due, owner: &ScaledObject) -> Result<u32, Failure> {
-        let (json, stored) = self.read(object, triggers).await?;
+    fn start_write(
+        &mut self,
+        Due { object, triggers }: Due,
+        owner: &ScaledObject,
+        json: Option<Value>,
+        stored: &Report,
+    ) {
         let time = self.tracker.scaler.clock.wall_time();
-        let turn = Turn::new(triggers, true, time.now);
-        let report = update::updated(&stored, triggers, owner, self.schedule.validity(), time);
+        let turn = Turn::new(&triggers, true, time.now);
+        let report = update::updated(stored, &triggers, owner, self.schedule.validity(), time);
         // Of an object that this replica has stopped writing about, it only removes the triggers that are gone.
         if triggers.is_empty() && report.triggers.len() == stored.triggers.len() {
-            return Ok(0);
+            return self.writes.take_a_turn();
         }
+        let notices = Notice::between(&update::conditions_in(stored), &update::conditions_in(&report));
+        let (api, uid, status) = (self.api.clone(), owner.uid.to_string(), report.to_json());
+        self.writes.start(object.namespace.clone(), 1, async move {
+            let owned_by = reports::Owner { kind: SCALED_OBJECT, name: &object.name, uid: &uid };
+            match reports::write(&api, &object, owned_by, json, status).await {
+                Ok(()) => Outcome::Written { object, uid, turn, notices },
+                Err(failure) => Outcome::NotWritten(object, failure),
+            }
+        });
+    }
 
-        let owned_by = reports::Owner { kind: SCALED_OBJECT, name: &object.name, uid: &owner.uid };
-        reports::write(&self.api, object, owned_by, json, report.to_json()).await?;
-        COUNTERS.report_writes.inc();
-        self.backoff.reset();
-        if self.refused.is_empty() {
-            self.error_log.note(None);
+    fn start_events(&mut self, object: ObjectName, uid: String, mut notices: Vec<Notice>) {
+        let (api, time) = (self.api.clone(), self.tracker.scaler.clock.wall_time());
+        notices.retain(|_| self.events.admit(&object, time.now));
+        if !notices.is_empty() {
+            self.writes.start(object.namespace.clone(), notices.len() as u32, async move {
+                Outcome::Recorded(events::record(&api, &object, &uid, notices, time).await)
+            });
         }
-        self.schedule.note(object, turn);
-        let notices = Notice::between(&update::conditions_in(&stored), &update::conditions_in(&report));
-        Ok(1 + self.events.record(object, &owner.uid, notices, time).await)
+    }
+
+    /// Waits until the next write may start, and follows up those that end meanwhile.
+    async fn keep_pace(&mut self) {
+        while let Some(outcome) = self.writes.ended_before_next_turn().await {
+            match outcome {
+                Outcome::Written { object, uid, turn, notices } => {
+                    COUNTERS.report_writes.inc();
+                    self.backoff.reset();
+                    if self.refused.is_empty() {
+                        self.error_log.note(None);
+                    }
+                    self.schedule.note(&object, turn);
+                    self.start_events(object, uid, notices);
+                }
+                // Someone else has written it. The next pass goes on from that.
+                Outcome::NotWritten(_, Failure { code: Some(409), .. }) => {}
+                Outcome::NotWritten(object, failure) => self.note_refusal(&object, &failure),
+                Outcome::Recorded(failure) => self.events.note(failure),
+            }
+        }
     }
 
     fn role(&self) -> Role {
@@ -216,20 +270,25 @@ impl Reporter {
     }
 
     /// Passes on a failure that is no refusal.
-    fn note_refusal(&mut self, object: &ObjectName, failure: Failure) -> Result<(), Failure> {
+    fn note_failed_read(&mut self, object: &ObjectName, failure: Failure) -> Result<(), Failure> {
+        if !matches!(failure.code, Some(400 | 403 | 500)) {
+            return Err(failure);
+        }
+        self.note_refusal(object, &failure);
+        Ok(())
+    }
+
+    fn note_refusal(&mut self, object: &ObjectName, failure: &Failure) {
         let problem = match failure.code {
             Some(404) => {
                 "the cluster has no ScalingReport resource; install it with the chart's reports.installCrd".into()
             }
-            // A 500 can be one namespace's alone, as from an admission webhook, so it must not stop the others.
-            Some(400 | 403 | 413 | 422 | 500) => failure.to_string(),
-            _ => return Err(failure),
+            _ => format!("in the namespace {}: {failure}", object.namespace),
         };
         if self.refused.is_empty() {
             self.error_log.note(Some(&format!("{problem}. Scaling does not depend on reports")));
         }
         self.refused.insert(object.namespace.clone(), self.now());
-        Ok(())
     }
 
     fn now(&self) -> Moment {

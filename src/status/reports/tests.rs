@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, convert::Infallible};
 
+use futures::FutureExt;
 use http_body_util::BodyExt;
 use kube::client::Body;
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use super::*;
 use crate::{
     model::time::STEP,
     runtime::clock::Clock,
-    scaler::tests::World,
+    scaler::tests::{World, request},
     status::{
         changes::Change,
         goal::{GoalStatus, LatencyStatus},
@@ -35,6 +36,8 @@ struct Objects {
     is_lease_forbidden: bool,
     /// The answer to every request about reports, if they fail.
     reports_status: Option<u16>,
+    /// What a webhook makes of writes in the namespaces `bad-…`: after how long, and with which status.
+    webhook: Option<(Duration, u16)>,
 }
 
 impl Objects {
@@ -118,7 +121,12 @@ impl Cluster {
                 let sent = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap_or_default();
                 // So that two replicas can both read before either writes.
                 sleep(Duration::from_millis(5)).await;
-                let (status, answer) = objects.lock().answer(head.method.as_str(), &head.uri, sent);
+                let is_judged = head.method != "GET" && head.uri.path().contains("/namespaces/bad-");
+                let webhook = objects.lock().webhook.filter(|_| is_judged);
+                let (status, answer) = match webhook {
+                    Some((delay, status)) => sleep(delay).map(|()| (status, Value::Null)).await,
+                    None => objects.lock().answer(head.method.as_str(), &head.uri, sent),
+                };
                 Ok::<_, Infallible>(
                     http::Response::builder().status(status).body(Body::from(answer.to_string().into_bytes())).unwrap(),
                 )
@@ -486,4 +494,75 @@ async fn a_goal_that_falls_or_recovers_is_reported_within_half_a_minute_and_a_wo
         sleep(STEP * 15).await;
         assert_eq!(cluster.report().summary.goal_met.unwrap(), reported);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_webhook_that_hangs_or_fails_stops_reports_and_events_only_in_its_own_namespaces() {
+    for webhook in [(STEP * 30, 500), (Duration::ZERO, 503), (Duration::ZERO, 429)] {
+        let mut cluster = Cluster::with_chat(2);
+        for namespace in (0..20).map(|number| format!("bad-{number}")) {
+            cluster.declare(&namespace, "chat");
+            cluster.resize(&namespace, 1);
+            set_pods(&cluster.world, &namespace, 0..1, PodIs::Crashing);
+        }
+        cluster.objects.lock().webhook = Some(webhook);
+        let running = cluster.start();
+        for replicas in [3, 4].repeat(5) {
+            cluster.resize("ml", replicas);
+            cluster.play(&[&running], 1, 25, 65).await;
+            assert_eq!(cluster.report().summary.replicas, Some(replicas), "{webhook:?}");
+        }
+        set_pods(&cluster.world, "ml", 0..4, PodIs::Crashing);
+        cluster.play(&[&running], 1, 60, 0).await;
+        assert!(cluster.event_reasons().contains(&"NoReplicaServing".into()), "{webhook:?}");
+
+        cluster.objects.lock().webhook = None;
+        cluster.play(&[&running], 1, 90, 0).await;
+        assert!(cluster.objects.lock().by_path.contains_key(&CHAT.replace("/ml/", "/bad-19/")), "{webhook:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn paused_objects_take_nothing_from_the_pace_of_the_others() {
+    let mut cluster = Cluster::default();
+    (0..500).for_each(|number| cluster.declare("idle", &format!("w{number}")));
+    cluster.world.index.write().namespace("idle").objects.values_mut().for_each(|object| object.paused = true);
+    cluster.resize("idle", 0);
+    // KEDA asks about none of those.
+    cluster.declared.clear();
+    (0..20).for_each(|number| cluster.declare("ml", &format!("w{number}")));
+    let running = cluster.start();
+    let reported = |replicas: u32| {
+        let objects = cluster.objects.lock();
+        let live = objects.by_path.iter().filter(|(path, _)| path.contains("/ml/scalingreports/"));
+        live.filter(|(_, report)| report["status"]["summary"]["replicas"] == replicas).count()
+    };
+    cluster.resize("ml", 1);
+    cluster.play(&[&running], 1, 60, 65).await;
+    cluster.resize("ml", 2);
+    cluster.play(&[&running], 1, 5, 65).await;
+    assert!(reported(2) >= 18, "{} reports in 5 s", reported(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_of_many_triggers_keeps_to_its_size_and_is_not_written_again_and_again() {
+    let cluster = Cluster::with_chat(2);
+    let trigger = |number: u32| {
+        let entries = json!({"scalerAddress": "gpu-scaler.keda:6000", "metricName": format!("m{number}")});
+        json!({"type": "external", "metadata": *request("ml", "chat", &entries).metadata})
+    };
+    let spec = json!({"triggers": (0..60).map(trigger).collect::<Vec<_>>()});
+    declare(&cluster.world, "ml", "chat", &json!({}), spec);
+    let metric_names = (0..60).map(|number| format!("s{number}-m{number}")).collect();
+    cluster.world.index.write().namespace("ml").objects.get_mut("chat").unwrap().metric_names = metric_names;
+    set_pods(&cluster.world, "ml", 0..2, PodIs::Crashing);
+    let running = cluster.start();
+    cluster.play(&[&running], 0, 90, 0).await;
+    assert!(cluster.stored()["status"].to_string().len() <= MAX_WRITTEN_BYTES);
+    let report = cluster.report();
+    assert!((10..60).contains(&report.triggers.len()) && report.triggers.contains_key(&0), "{}", report.triggers.len());
+    assert_eq!(report.summary.problems.as_deref(), Some("NoReplicaServing"));
+    let before = cluster.writes();
+    cluster.play(&[&running], 0, 60, 0).await;
+    assert_eq!(cluster.writes(), before);
 }

@@ -174,13 +174,27 @@ fn summarize(report: &Report) -> Summary {
     }
 }
 
-/// The oldest changes of the longest history go first.
+/// The oldest changes of the longest history go first. Then whole entries do, the last first, and those with a
+/// condition or with something learned only after the others. The summary and the conditions still stand for them all.
 fn trim(report: &mut Report) {
-    let mut excess = report.to_json().to_string().len().saturating_sub(MAX_WRITTEN_BYTES);
+    let excess_of = |report: &Report| report.to_json().to_string().len().saturating_sub(MAX_WRITTEN_BYTES);
+    let mut excess = excess_of(report);
     while excess > 0 {
         let longest = report.triggers.values_mut().map(|entry| &mut entry.changes).max_by_key(|changes| changes.len());
-        let Some(changes) = longest.filter(|changes| !changes.is_empty()) else { return };
+        let Some(changes) = longest.filter(|changes| !changes.is_empty()) else { break };
         let oldest = serde_json::to_string(&changes.remove(0)).unwrap_or_default();
         excess = excess.saturating_sub(oldest.len());
+    }
+    if excess == 0 {
+        return;
+    }
+    let mut entries: Vec<_> = std::mem::take(&mut report.triggers).into_iter().collect();
+    entries.sort_by_key(|(_, entry)| (entry.learned.is_none(), entry.conditions.is_empty()));
+    for (position, entry) in entries {
+        report.triggers.insert(position, entry);
+        if excess_of(report) > 0 {
+            report.triggers.remove(&position);
+            return;
+        }
     }
 }

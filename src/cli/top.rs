@@ -93,6 +93,10 @@ fn why_nothing_is_known(survey: &Survey) -> Option<String> {
 }
 
 fn notes(survey: &Survey) -> Vec<String> {
+    let is_down = survey.scalers.is_down() || survey.outage_by_reports().is_some();
+    if let Some(outage) = survey.scaler_problem().filter(|_| is_down) {
+        return vec![format!("{outage}; `gpu-scaler doctor` says more")];
+    }
     let Some(problem) = survey.scalers.missing_right().or_else(|| survey.scalers.problem()) else { return Vec::new() };
     let of_object = |object: &Object| Some(format!("{}: {}", object.name(), survey.report_problem(object)?));
     let source = format!("{problem}. The figures are from ScalingReports, and may be 5 minutes old");

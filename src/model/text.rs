@@ -44,6 +44,16 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
     first.join(", ") + &if names.len() > 4 { format!(" and {} more", names.len() - 4) } else { String::new() }
 }
 
+/// The known word that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    known
+        .map(|name| (strsim::jaro_winkler(&word, &name.to_ascii_lowercase()), name))
+        .filter(|(likeness, _)| *likeness > 0.75)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
 /// A text file as editors and shells save it: UTF-8, or UTF-16 with a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {

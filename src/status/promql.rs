@@ -86,7 +86,7 @@ pub enum Spread {
     /// One series for each pod or GPU.
     Separate,
     Total,
-    /// A mean, or the highest or lowest pod's figure.
+    /// A mean, a percentile, or the highest or lowest pod's figure.
     OnePod,
 }
 
@@ -156,6 +156,10 @@ pub fn spread(expr: &Expr) -> Option<Spread> {
         Expr::Paren(paren) => spread(&paren.expr),
         Expr::Subquery(subquery) => spread(&subquery.expr),
         Expr::Call(call) if keeps_series(call) => spread(call.args.args.first()?),
+        Expr::Call(call) if call.func.name == "histogram_quantile" => match spread(call.args.args.get(1)?)? {
+            Spread::Separate => Some(Spread::Separate),
+            Spread::Total | Spread::OnePod => Some(Spread::OnePod),
+        },
         Expr::Aggregate(aggregate) => match (spread(&aggregate.expr)?, aggregate.op.id()) {
             (Spread::Separate, _) if keeps_pods_apart(aggregate) => Some(Spread::Separate),
             (Spread::Separate, token::T_SUM) => Some(Spread::Total),
@@ -168,7 +172,9 @@ pub fn spread(expr: &Expr) -> Option<Spread> {
         Expr::Binary(binary) if selectors(&binary.lhs).next().is_none() => spread(&binary.rhs),
         Expr::Binary(binary) => match spread(&binary.lhs)? {
             Spread::Total if binary.op.id() == token::T_DIV && selectors(&binary.rhs).next().is_some() => {
-                let is_share = selectors(&binary.rhs).all(|selector| Quantity::of(name_of(selector)).is_some());
+                let is_share = selectors(&binary.rhs)
+                    .map(name_of)
+                    .all(|name| Quantity::of(name).is_some() || name.ends_with("_count"));
                 (is_share || counts_pods(&binary.rhs)).then_some(Spread::OnePod)
             }
             Spread::OnePod if binary.op.id() == token::T_MUL && selectors(&binary.rhs).next().is_some() => {
@@ -196,8 +202,12 @@ pub fn triton_model(expr: &Expr) -> Option<&str> {
     selector.matchers.matchers.iter().find(is_model).map(|matcher| matcher.value.as_str())
 }
 
+pub fn keeps_unit(call: &Call) -> bool {
+    NEUTRAL_FUNCTIONS.contains(&call.func.name)
+}
+
 fn keeps_series(call: &Call) -> bool {
-    NEUTRAL_FUNCTIONS.contains(&call.func.name) || COUNTER_FUNCTIONS.contains(&call.func.name)
+    keeps_unit(call) || COUNTER_FUNCTIONS.contains(&call.func.name)
 }
 
 fn keeps_pods_apart(aggregate: &AggregateExpr) -> bool {
@@ -258,7 +268,7 @@ fn sum_in(expr: &Expr) -> Option<Sum> {
             let keeps_unit = [token::T_SUM, token::T_AVG, token::T_MAX, token::T_MIN].contains(&aggregate.op.id());
             sum_in(&aggregate.expr).filter(|_| keeps_unit)
         }
-        Expr::Call(call) if NEUTRAL_FUNCTIONS.contains(&call.func.name) => sum_in(call.args.args.first()?),
+        Expr::Call(call) if keeps_unit(call) => sum_in(call.args.args.first()?),
         Expr::Call(call) if ["rate", "irate"].contains(&call.func.name) => {
             Some(Sum { is_rate: true, ..sum_in(call.args.args.first()?)? })
         }
@@ -304,7 +314,7 @@ fn counts_pods(expr: &Expr) -> bool {
     parts(expr).iter().any(is_count) || selectors(expr).map(name_of).any(is_replicas)
 }
 
-fn constant(expr: &Expr) -> Option<f64> {
+pub fn constant(expr: &Expr) -> Option<f64> {
     match expr {
         Expr::NumberLiteral(number) => Some(number.val),
         Expr::Paren(paren) => constant(&paren.expr),

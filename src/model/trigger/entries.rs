@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::{InvalidTrigger, Metadata, OptionalKey, values};
-use crate::model::text::{printable, quoted};
+use super::{InvalidTrigger, Metadata, OptionalKey};
+use crate::model::text::{nearest, printable, quoted};
 
 const MAX_KEYS: usize = 64;
 const MAX_VALUE: usize = 16 * 1024;
@@ -148,8 +148,7 @@ impl<'a> Entries<'a> {
 
 pub fn is_foreign(key: &str, value: &str) -> bool {
     let entry = Entry { key, value };
-    let is_near_ours =
-        values::nearest(entry.env_stem().unwrap_or(key), SPELLINGS.iter().map(|(name, _)| *name)).is_some();
+    let is_near_ours = nearest(entry.env_stem().unwrap_or(key), SPELLINGS.iter().map(|(name, _)| *name)).is_some();
     let is_unknown = matches!(entry.identify(), Err(InvalidTrigger::UnknownKey { .. })) && !is_near_ours;
     // KEDA's own field of that name has these values, and can slip in by its indentation.
     is_unknown || key == "metricType" && !["AverageValue", "Value"].contains(&value)
@@ -178,7 +177,7 @@ impl Entry<'_> {
         if stem.eq_ignore_ascii_case("timeout") {
             return Err(self.refuse("queries run in the background, and KEDA never waits for them; remove it".into()));
         }
-        let fix = match values::nearest(stem, SPELLINGS.iter().map(|(name, _)| *name)) {
+        let fix = match nearest(stem, SPELLINGS.iter().map(|(name, _)| *name)) {
             Some(name) if self.env_stem().is_some() => format!("did you mean {name}FromEnv?"),
             Some(name) => format!("did you mean {name}?"),
             None => "remove it; docs/reference/trigger.md lists the keys".into(),

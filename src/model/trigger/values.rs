@@ -7,6 +7,7 @@ use crate::model::{
     metric::Metric,
     selector::{BadSelector, Selector},
     series_selector::SeriesSelector,
+    text::nearest,
     time,
     time::{MAX_WINDOW, STEP},
     units::Milli,
@@ -158,16 +159,6 @@ pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Result<T, String> {
     found
         .map(|(_, value)| *value)
         .ok_or_else(|| format!("write {}", options.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" or ")))
-}
-
-/// The known word that `word` is most likely a slip for.
-pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
-    known
-        .map(|name| (strsim::jaro_winkler(&word, &name.to_ascii_lowercase()), name))
-        .filter(|(likeness, _)| *likeness > 0.75)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
 }
 
 pub fn names(text: &str) -> Result<Vec<String>, String> {

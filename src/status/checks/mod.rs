@@ -28,7 +28,7 @@ const CHECKS: &[Check] = &[
     check("waking", waking::query).raises("CannotWake"),
     check("waking", waking::nothing_could_wake_it).raises("CannotWake"),
     check("gateway", waking::model_never_seen).raises("CannotWake"),
-    check("pods", pods::some_failing).raises("PodsFailing").of_workload(),
+    check("containers", pods::some_failing).raises("PodsFailing").of_workload(),
     check("capacity", pods::short_of_gpus).raises("ShortOfGPUs").of_workload(),
     check("capacity", value::at_maximum).raises("AtMaximum"),
     check("value", value::current),

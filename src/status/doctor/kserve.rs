@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Section, manifest, pools::GatewayUsers};
+use super::{Section, manifest, manifest::Context, pools::GatewayUsers};
 use crate::status::survey::{json::Json, object::Object};
 
 /// The service's main pool, or its prefill pool.
@@ -40,14 +40,14 @@ impl<'a> Pool<'a> {
         })
     }
 
-    pub fn check(&'a self, gateway_users: &GatewayUsers<'a>) -> Section {
+    pub fn check(&self, gateway_users: &GatewayUsers) -> Section {
         let pool = if self.role == "both" { String::new() } else { format!(", {} pool", self.role) };
         let mut section = Section::new(self.service.title() + &pool);
         if let Some((cause, fix)) = self.mistake() {
             section.fail("object", format!("{} {cause}", self.path), fix);
             return section;
         }
-        manifest::check(&mut section, &self.scaled_object, &|trigger| trigger.looks_ours(), &self.template(), &[]);
+        manifest::check(&mut section, &self.scaled_object, &Context::of_file(&self.template(), None));
         gateway_users.check(&mut section, &self.scaled_object);
         for finding in &mut section.findings {
             finding.fix.iter_mut().chain([&mut finding.message]).for_each(|text| *text = self.in_own_terms(text));
@@ -75,7 +75,7 @@ impl<'a> Pool<'a> {
     }
 
     /// As much of the pods as the checks need. KServe's presets run vLLM, unless the service has a command of its own.
-    fn template(&self) -> Value {
+    pub fn template(&self) -> Value {
         let mut containers = self.spec.list("/template/containers").to_vec();
         if containers.iter().all(|container| container["command"].is_null()) {
             containers.push(json!({"command": ["vllm", "serve"]}));
@@ -85,9 +85,6 @@ impl<'a> Pool<'a> {
     }
 
     fn in_own_terms(&self, text: &str) -> String {
-        let text = text
-            .replace("spec.minReplicaCount", "spec.idleReplicaCount")
-            .replace("set minReplicaCount: 1", "remove idleReplicaCount");
         text.replace("spec.", &format!("{}.keda.", self.path))
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Section, promql, some_of};
+use super::{Finding, Section, engine, promql, schema, some_of};
 use crate::{
     model::{
         hpa::Tolerance,
@@ -17,65 +17,43 @@ use crate::{
     },
 };
 
-pub const KINDS: [&str; 2] = ["ScaledObject", "ScaledJob"];
-const COUNTS: [&str; 5] =
-    ["minReplicaCount", "maxReplicaCount", "idleReplicaCount", "pollingInterval", "cooldownPeriod"];
-/// Words in an image or a command that give away an LLM server.
-const LLM_SERVERS: [&str; 9] = [
-    "vllm",
-    "sglang",
-    "text-generation-inference",
-    "trtllm",
-    "tensorrt-llm",
-    "/nim/",
-    "llama.cpp",
-    "llama-server",
-    "ollama",
-];
+const LLM_SERVERS: [&str; 3] = ["vllm", "sglang", "text-generation-inference"];
 
-/// `template` is the target's pod template, or null. `pod_labels` are Prometheus's, where they are known.
-pub fn check(
-    section: &mut Section,
-    object: &Object,
-    is_ours: &dyn Fn(&Declared<'_>) -> bool,
-    template: &Value,
-    pod_labels: &[String],
-) {
-    if !KINDS.contains(&object.json.text("/kind")) || object.json.name().is_empty() {
-        return section.fail(
-            "object",
-            "kind is misspelled, or metadata.name is missing",
-            "write kind: ScaledObject or ScaledJob, and a name",
-        );
+/// What is known of an object's surroundings.
+pub struct Context<'a> {
+    pub is_ours: &'a dyn Fn(&Declared<'_>) -> bool,
+    /// The target's pod template, or null.
+    pub template: &'a Value,
+    /// Those by which Prometheus names a pod.
+    pub pod_labels: &'a [String],
+    /// The scaler's.
+    pub address: Option<&'a str>,
+}
+
+impl<'a> Context<'a> {
+    pub fn of_file(template: &'a Value, address: Option<&'a str>) -> Self {
+        Self { is_ours: &|trigger| trigger.looks_ours(), template, pod_labels: &[], address }
     }
-    if let Some(key) =
-        COUNTS.into_iter().find(|key| !(object.json["spec"][key].is_null() || object.json["spec"][key].is_u64()))
-    {
-        return section.fail(
-            "object",
-            format!("spec.{key} is not a whole number, so the API server will refuse it"),
-            "write it without quotes",
-        );
-    }
-    if object.triggers().next().is_none() || !object.is_job() && object.target().name.is_empty() {
-        return section.fail(
-            "object",
-            "spec.triggers or spec.scaleTargetRef.name is missing",
-            "check their spelling and indentation",
-        );
+}
+
+pub fn check(section: &mut Section, object: &Object, context: &Context<'_>) {
+    let is_ours = context.is_ours;
+    schema::mistakes(object).into_iter().for_each(|mistake| section.add("object", mistake));
+    if section.has_failed(&["object"]) {
+        return;
     }
     for declared in object.triggers() {
         if is_ours(&declared) {
-            trigger(section, object, &declared, template);
+            trigger(section, object, &declared, context);
         } else if promql::is_about_gpus(&declared) {
-            promql::check(section, &declared, pod_labels);
+            promql::check(section, object, &declared, context);
         } else if !declared.address().is_empty() && !declared.record.is_external() {
             section.fail(
                 "trigger",
                 format!("spec.triggers[{}].type is not an external one", declared.position),
                 "write type: external-push",
             );
-        } else {
+        } else if declared.json["type"] != "prometheus" || !promql::check_if_latency(section, object, &declared) {
             section.skip("trigger", format!("spec.triggers[{}] is not for gpu-scaler", declared.position));
         }
     }
@@ -85,14 +63,17 @@ pub fn check(
     }
 }
 
-fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, template: &Value) {
+fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, context: &Context<'_>) {
     let at = format!("spec.triggers[{}]", declared.position);
-    let before = section.findings.len();
+    let (before, mistake) = (section.findings.len(), declared.mistake());
+    let usual = context.address.unwrap_or("gpu-scaler.keda:6000");
+    // Quotes would not mend a value that is refused anyway.
+    let is_refused = |key: &str| mistake.as_ref().is_some_and(|own| own.to_string().starts_with(&format!("{key}: ")));
     for (key, value) in declared.json["metadata"]
         .as_object()
         .into_iter()
         .flatten()
-        .filter(|(_, value)| value.is_number() || value.is_boolean())
+        .filter(|(key, value)| (value.is_number() || value.is_boolean()) && !is_refused(key))
     {
         section.fail(
             "trigger",
@@ -101,31 +82,23 @@ fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, temp
         );
     }
     if !["", "AverageValue", "Value"].contains(&declared.json.text("/metricType")) {
-        section.fail(
-            "trigger",
-            format!("{at}.metricType is not one that KEDA allows here"),
-            "remove it, or write AverageValue or Value",
-        );
+        section.fail("trigger", format!("{at}.metricType is not one that KEDA allows here"), "remove it");
     }
     match declared.address().trim_start_matches("dns:///").parse::<Address>() {
         Ok(Address { port: 6001 | 6002, .. }) => section.fail(
             "scaler-address",
             format!("{at}.metadata.scalerAddress has the port for agents or probes"),
-            "KEDA's port is 6000",
+            "write the port 6000",
         ),
         Ok(_) => {}
         Err(_) => section.fail(
             "scaler-address",
             format!("{at}.metadata.scalerAddress is missing, or is not HOST:PORT"),
-            "write it like gpu-scaler.keda:6000, with no scheme",
+            format!("write it like {usual}, with no scheme"),
         ),
     }
-    if let Some(mistake) = declared.mistake() {
-        section.fail(
-            "trigger",
-            format!("{at}.metadata: {mistake}"),
-            "until it is mended, the HPA shows invalid-trigger and the replicas hold",
-        );
+    if let Some(finding) = mistake.as_ref().map(Finding::of_invalid_trigger) {
+        section.add("trigger", Finding { message: format!("{at}.metadata: {}", finding.message), ..finding });
     }
     let Some(trigger) = declared.parsed() else { return };
     if object.is_job() && !matches!(trigger.signal, Signal::Query(_)) {
@@ -135,12 +108,14 @@ fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, temp
             "give it a query for the length of its queue",
         );
     }
+    engine::check(section, &at, &trigger, context.template);
+    super::pools::goal_fits_pool(section, &at, &trigger, context.template);
+    promql::check_if_latency(section, object, declared);
     if section.findings.len() == before {
         section.ok("trigger", format!("{at} is valid, and scales on {}", trigger.signal.name()));
     }
     target(section, object, &at, &trigger);
-    metric_choice(section, object, &at, &trigger, template);
-    super::pools::goal_fits_pool(section, &at, &trigger, template);
+    metric_choice(section, object, &at, &trigger, context.template);
 }
 
 fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
@@ -193,18 +168,6 @@ fn metric_choice(section: &mut Section, object: &Object, at: &str, trigger: &Tri
         (Signal::Gpu(MemoryUsed | MemoryUsedMib), Some(server)) => {
             format!("an LLM server ({server}) reserves its memory at the start")
         }
-        (signal, Some("trtllm" | "tensorrt-llm")) if signal.counts_waiting_requests() && words.contains("triton") => {
-            let cause = format!(
-                "{at} scales on {}, but Triton does not export TensorRT-LLM's own queue, so the value is capped at the \
-                 engine's batch limit",
-                signal.name()
-            );
-            return section.warn(
-                "metric",
-                cause,
-                "keep targetValue below 70% of max_batch_size, or name a gateway that queues",
-            );
-        }
         (Signal::Gpu(TemperatureCelsius), _) => "temperature hardly falls when replicas are added".into(),
         _ => return,
     };
@@ -219,10 +182,16 @@ fn metric_choice(section: &mut Section, object: &Object, at: &str, trigger: &Tri
 
 fn fallback(section: &mut Section, object: &Object) {
     let fallback = object.json.at("/spec/fallback");
-    if fallback.is_object() && matches!(fallback.text("/behavior"), "" | "static" | "currentReplicasIfLower") {
-        let cause =
-            format!("while values fail, spec.fallback cuts even a busy workload to {} replicas", fallback["replicas"]);
-        section.warn("fallback", cause, "remove it, or from KEDA 2.17 on add behavior: currentReplicasIfHigher");
+    match fallback.text("/behavior") {
+        _ if !fallback.is_object() => {}
+        "" | "static" | "currentReplicasIfLower" => {
+            let cause = format!(
+                "while values fail, spec.fallback cuts even a busy workload to {} replicas",
+                fallback["replicas"]
+            );
+            section.warn("fallback", cause, "remove fallback, and the replicas hold instead");
+        }
+        _ => section.ok("fallback", "it applies while the scaler answers with errors, and never while it is down"),
     }
 }
 
@@ -245,8 +214,15 @@ fn waking(section: &mut Section, object: &Object, own: &Declared<'_>, is_ours: &
     } else {
         "it is kept at one replica, and stays at zero if it is there now"
     };
-    let fix = "set minReplicaCount: 1, or add a gateway, an activationQuery or a trigger that works without pods";
-    section.warn("waking", format!("spec.minReplicaCount allows zero, but nothing could wake it, so {effect}"), fix);
+    let (key, fix) = match spec["minReplicaCount"].as_u64() > Some(0) {
+        true => ("idleReplicaCount", "remove idleReplicaCount"),
+        false if spec["idleReplicaCount"] == 0 => {
+            ("minReplicaCount", "set minReplicaCount: 1 and remove idleReplicaCount")
+        }
+        false => ("minReplicaCount", "set minReplicaCount: 1"),
+    };
+    let fix = format!("{fix}, until it has a gateway or an activationQuery that can wake it");
+    section.warn("waking", format!("spec.{key} allows zero, but nothing could wake it, so {effect}"), fix);
 }
 
 /// Returns whether the pods are really a Rollout's.
@@ -268,6 +244,6 @@ pub fn rollout<'a>(section: &mut Section, object: &Object, mut rollouts: impl It
 pub fn one_hpa(section: &mut Section, rivals: &[&str]) {
     if !rivals.is_empty() {
         let cause = format!("the HPA {} scales the same target, and two HPAs undo each other's work", some_of(rivals));
-        section.fail("one-hpa", cause, "delete it, or have KEDA take it over as docs/guides/migrate.md describes");
+        section.fail("one-hpa", cause, "delete that HPA");
     }
 }

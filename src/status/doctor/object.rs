@@ -2,75 +2,70 @@
 
 use serde_json::Value;
 
-use super::{Section, manifest, some_of, targets};
+use super::{Section, install, manifest, some_of, targets};
 use crate::{
     model::text::counted,
     status::{
         survey::{
+            Survey,
             facts::Surroundings,
             hpa,
             json::Json,
             object::{Declared, Object},
             pods, scalers,
-            scalers::Scalers,
             session::shell_quoted,
         },
         trigger::TriggerStatus,
     },
 };
 
-/// `workloads` are what the scalers say of this object.
-pub fn check(
-    section: &mut Section,
-    object: &Object,
-    around: &Surroundings,
-    scalers: &Scalers,
-    workloads: &[TriggerStatus],
-    kubectl: &str,
-) {
-    let ours: Vec<_> = object.triggers().filter(|trigger| scalers.own(trigger)).collect();
-    ours.iter().for_each(|trigger| address(section, trigger, scalers));
-    workloads.iter().for_each(|workload| section.add_status(workload));
-    if object.is_inferred && object.target().name.is_empty() {
-        return section.skip("hpa", "it has none, as when it is paused, and only the HPA shows you its target");
+/// While one of these fails, KEDA can have no value for the HPA.
+const BEFORE_THE_HPA: [&str; 9] =
+    ["object", "trigger", "scaler-address", "metrics-page", "promql", "many-series", "value", "gateway", "waking"];
+
+/// What is known of the cluster as a whole.
+pub struct Cluster<'a> {
+    pub survey: &'a Survey,
+    /// The Deployment of the scaler that this object should name.
+    pub install: Option<&'a Value>,
+    pub is_keda_broken: bool,
+    pub kubectl: &'a str,
+}
+
+pub fn check(section: &mut Section, object: &Object, around: &Surroundings, cluster: &Cluster<'_>) {
+    let Cluster { survey, kubectl, .. } = cluster;
+    let ours: Vec<_> = object.triggers().filter(|trigger| survey.scalers.own(trigger)).collect();
+    let unreached = ours.iter().filter(|trigger| !address(section, trigger, cluster)).count();
+    let is_cut_off = unreached > 0 || survey.outage_by_reports().is_some();
+    let has_target = !object.is_job() && !object.target().name.is_empty();
+    if has_target && !target(section, object, around) {
+        return;
     }
-    if object.is_job() {
+    let workloads = survey.workloads_of(object);
+    workloads.iter().for_each(|workload| section.add_status(workload));
+    if !has_target {
+        if object.is_inferred {
+            section.skip("hpa", "it has none, as when it is paused, and only the HPA shows you its target");
+        }
         return;
     }
 
-    let target = object.target();
-    match &around.scale {
-        _ if manifest::rollout(section, object, around.rollouts.iter()) => return,
-        _ if targets::is_wrong(section, object, &around.workload) => return,
-        Ok(Some(scale)) => section.ok(
-            "scale-target",
-            format!("{target} has {}", counted(scale.at("/spec/replicas").as_u64().unwrap_or(0), "replica")),
-        ),
-        Ok(None) => section.fail(
-            "scale-target",
-            format!("{target} does not exist"),
-            "mend the name, kind and apiVersion in scaleTargetRef",
-        ),
-        Err(failure) if failure.code == Some(403) => section.skip("scale-target", failure),
-        Err(failure) => {
-            section.fail("scale-target", failure.to_string(), "scaleTargetRef must name something that has /scale")
-        }
-    }
     stuck_pods(section, &around.pods, workloads, object.json.namespace());
+    let is_explained = is_cut_off || cluster.is_keda_broken || section.has_failed(&BEFORE_THE_HPA);
     match (&around.hpas, around.own_hpa(object)) {
         (Err(failure), _) => return section.skip("hpa", failure),
         (_, None) if object.is_paused() => section.ok("hpa", "the object is paused, so it has none"),
+        (_, None) if is_explained => {}
         (_, None) => {
             let cause = format!("KEDA has made no HPA. {}", object.json.condition("Ready").text("/message"));
-            section.fail(
-                "hpa",
-                cause.trim(),
-                "mend the other failures; KEDA tries again by itself, ever more slowly, and at once after an edit",
-            )
+            let (namespace, name) = (object.json.namespace(), object.json.name());
+            section.fail("hpa", cause.trim(), format!("see {kubectl} -n {namespace} describe scaledobject {name}"));
         }
+        (_, Some(_)) if is_cut_off => {}
         (_, Some(own)) => {
             if has_metrics(section, object, own, &ours, kubectl) {
-                reading(section, object, around, own, workloads, kubectl);
+                let has_failed = !is_explained && !reads(section, object, around, workloads, kubectl);
+                reading(section, around, own, workloads, is_explained || has_failed);
             }
         }
     }
@@ -79,48 +74,85 @@ pub fn check(
     manifest::one_hpa(section, &rivals.collect::<Vec<_>>());
 }
 
-fn address(section: &mut Section, trigger: &Declared<'_>, scalers: &Scalers) {
-    const CHECK: &str = "scaler-address";
-    let address = trigger.address();
-    let Some((name, service)) = trigger.service().and_then(|name| scalers.services.get_key_value(&name)) else {
-        return section.skip(CHECK, format!("{address} is not a Service's name"));
-    };
-    let fix = scalers.all.iter().find(|scaler| !scaler.pod.is_null()).map_or(
-        "write SERVICE.NAMESPACE:6000".into(),
-        |scaler| {
-            format!(
-                "write SERVICE.NAMESPACE:6000; a scaler runs in {0}, so see: kubectl -n {0} get services",
-                scaler.pod.namespace()
-            )
-        },
-    );
-    let port = address.rsplit(':').next().and_then(|port| port.parse::<u64>().ok());
-    match service {
-        Err(problem) => section.skip(CHECK, problem),
-        Ok(None) if name.namespace.is_none() => section.fail(
+/// Returns false for one that cannot be scaled.
+fn target(section: &mut Section, object: &Object, around: &Surroundings) -> bool {
+    const CHECK: &str = "scale-target";
+    let target = object.target();
+    match &around.scale {
+        _ if manifest::rollout(section, object, around.rollouts.iter()) => {}
+        _ if targets::is_wrong(section, object, &around.workload) => {}
+        Ok(Some(scale)) => {
+            let replicas = counted(scale.at("/spec/replicas").as_u64().unwrap_or(0), "replica");
+            section.ok(CHECK, format!("{target} has {replicas}"));
+        }
+        Ok(None) => section.fail(
             CHECK,
-            format!("{address} has no namespace, so KEDA looks in its own, and finds no such Service"),
-            fix,
+            format!("{target} does not exist"),
+            "correct the name, kind and apiVersion in scaleTargetRef",
         ),
-        Ok(None) => section.fail(CHECK, format!("there is no Service at {address}"), fix),
-        Ok(Some(service))
-            if service.json.text("/spec/clusterIP") != "None"
-                && !service.json.list("/spec/ports").iter().any(|own| own["port"].as_u64() == port) =>
-        {
-            section.fail(CHECK, format!("the Service at {address} has no such port"), fix)
-        }
-        Ok(Some(service)) if !service.pods.iter().any(|pod| scalers::container(pod).is_some()) => {
-            section.fail(CHECK, format!("no gpu-scaler pod is behind {address}"), fix)
-        }
-        Ok(Some(_)) => section.ok(CHECK, format!("{address} leads to the scaler")),
+        Err(failure) if failure.code == Some(403) => section.skip(CHECK, failure),
+        Err(failure) => section.fail(CHECK, failure.to_string(), "scaleTargetRef must name something that has /scale"),
     }
+    !section.has_failed(&[CHECK])
+}
+
+/// Returns false where KEDA is known to reach no scaler there. An outage is not the address's fault, and is told elsewhere.
+fn address(section: &mut Section, trigger: &Declared<'_>, Cluster { survey, install, .. }: &Cluster<'_>) -> bool {
+    const CHECK: &str = "scaler-address";
+    let (address, scalers) = (trigger.address(), &survey.scalers);
+    if section.has_failed(&[CHECK]) && trigger.service().is_none() {
+        return false;
+    }
+    let (name, service) = match trigger.service().and_then(|name| scalers.services.get_key_value(&name)) {
+        Some((name, Ok(service))) => (name, service),
+        Some((_, Err(problem))) => {
+            section.skip(CHECK, problem);
+            return true;
+        }
+        None => {
+            section.skip(CHECK, format!("{address} is not a Service's name"));
+            return true;
+        }
+    };
+    let port = address.rsplit(':').next().and_then(|port| port.parse::<u64>().ok());
+    let has_port = |service: &Value| {
+        service.text("/spec/clusterIP") == "None"
+            || service.list("/spec/ports").iter().any(|own| own["port"].as_u64() == port)
+    };
+    let is_scalers = |pod: &&Value| scalers::container(pod).is_some();
+    let cause = match service {
+        None if scalers.all.is_empty() && install.is_none() => return false,
+        None if name.namespace.is_none() => {
+            format!("{address} has no namespace, so KEDA looks in its own, and finds no such Service")
+        }
+        None => format!("there is no Service at {address}"),
+        Some(service) if !has_port(&service.json) => format!("the Service at {address} has no such port"),
+        Some(service) if service.pods.iter().any(|pod| is_scalers(&pod)) => {
+            section.ok(CHECK, format!("{address} leads to the scaler"));
+            return service.pods.iter().filter(is_scalers).any(pods::is_ready);
+        }
+        Some(service) if service.pods.is_empty() && (scalers.all.is_empty() || service.is_of_chart()) => return false,
+        Some(_) => format!("no gpu-scaler pod is behind {address}"),
+    };
+    let is_named = |own: &Value| own.name() == name.name && Some(own.namespace()) == name.namespace.as_deref();
+    let fix = match install {
+        Some(own) if service.is_none() && is_named(own) => format!("restore it:\n{}", install::upgrade(own, "")),
+        Some(own) => format!("write scalerAddress: {}", install::address(own)),
+        None => "write the scaler's SERVICE.NAMESPACE:6000".into(),
+    };
+    // The manifest alone may have shown it already.
+    if !section.has_failed(&[CHECK]) {
+        section.fail(CHECK, cause, fix);
+    }
+    false
 }
 
 fn stuck_pods(section: &mut Section, pods: &[Value], workloads: &[TriggerStatus], namespace: &str) {
     let pods = pods::describe(pods);
-    // That condition has the cause and the fix for the pods with no node.
+    // The scaler's own findings have the cause and the fix for those pods.
     let is_short = workloads.iter().any(|workload| workload.has_condition("ShortOfGPUs"));
-    let unexplained = pods.iter().filter(|pod| !(is_short && pod.node.is_empty()));
+    let is_failing = section.findings.iter().any(|finding| finding.check == "containers");
+    let unexplained = pods.iter().filter(|pod| !if pod.node.is_empty() { is_short } else { is_failing });
     let stuck: Vec<_> = unexplained.filter_map(|pod| Some((&pod.name, pod.trouble.as_ref()?))).collect();
     let Some((first, _)) = stuck.first() else { return };
     let listed = some_of(&stuck.iter().map(|(name, why)| format!("{name} ({why})")).collect::<Vec<_>>());
@@ -141,8 +173,7 @@ fn has_metrics(section: &mut Section, object: &Object, own: &Value, ours: &[Decl
         section.fail("hpa-metric", cause, "ask whoever runs the scaler to run doctor");
         return false;
     }
-    let formula = !object.json.text("/spec/advanced/scalingModifiers/formula").is_empty();
-    let names = match formula {
+    let names = match object.has_formula() {
         true => {
             object.json.list("/status/externalMetricNames").iter().filter_map(Value::as_str).map(Into::into).collect()
         }
@@ -160,7 +191,7 @@ fn has_metrics(section: &mut Section, object: &Object, own: &Value, ours: &[Decl
             "hpa-metric",
             format!("the HPA {instead} the metric of trigger {}: KEDA could not reach the scaler when it last reconciled", trigger.position),
             format!(
-                "once the scaler is reachable, --heal-hpa restores it. By hand:\n{kubectl} -n {} annotate hpa {} --overwrite nudge=\"$(date +%s)\"",
+                "have KEDA ask again, as --heal-hpa does by itself:\n{kubectl} -n {} annotate hpa {} --overwrite nudge=\"$(date +%s)\"",
                 own.namespace(),
                 own.name()
             ),
@@ -169,22 +200,21 @@ fn has_metrics(section: &mut Section, object: &Object, own: &Value, ours: &[Decl
     lost.is_none()
 }
 
-fn reading(
+/// An empty list is a hold, and looks like a failure to the HPA.
+fn is_empty_list(metric: &str, workloads: &[TriggerStatus]) -> bool {
+    let holds = |own: &TriggerStatus| own.decision.as_ref().is_some_and(|decision| decision.value.is_none());
+    workloads.iter().any(|own| metric.ends_with(&format!("-{}", own.metric)) && holds(own))
+}
+
+/// Repeats the HPA's requests. Returns whether none has failed.
+fn reads(
     section: &mut Section,
     object: &Object,
     around: &Surroundings,
-    own: &Value,
     workloads: &[TriggerStatus],
     kubectl: &str,
-) {
-    let holding = |metric: &str| {
-        workloads.iter().any(|w| {
-            metric.ends_with(&format!("-{}", w.metric)) && w.decision.as_ref().is_some_and(|d| d.value.is_none())
-        })
-    };
-    let asleep = own.condition("ScalingActive")["reason"] == "ScalingDisabled";
-    for (metric, answer) in around.raw.iter().filter(|(metric, _)| !holding(metric)) {
-        let command = format!("{kubectl} get --raw {}", shell_quoted(&object.raw_path(metric)));
+) -> bool {
+    for (metric, answer) in around.raw.iter().filter(|(metric, _)| !is_empty_list(metric, workloads)) {
         match hpa::raw_value(answer) {
             Ok(value) if workloads.iter().any(|workload| workload.holds_metric(metric)) => {
                 section.ok("hpa-reads", format!("{metric} = {value}, which is held"))
@@ -196,11 +226,27 @@ fn reading(
             Err(problem) => section.fail(
                 "hpa-reads",
                 format!("reading {metric} as the HPA does fails: {problem}"),
-                format!("see the failures above. The right request is:\n{command}"),
+                format!(
+                    "see the log of KEDA's operator, after this request:\n{kubectl} get --raw {}",
+                    shell_quoted(&object.raw_path(metric))
+                ),
             ),
         }
     }
-    let unknown: Vec<_> = hpa::unknown_metrics(own).into_iter().filter(|metric| !holding(metric)).collect();
+    !section.has_failed(&["hpa-reads"])
+}
+
+/// What the HPA itself last made of its metrics. `is_explained` says that another finding tells why it has no value.
+fn reading(section: &mut Section, around: &Surroundings, own: &Value, workloads: &[TriggerStatus], is_explained: bool) {
+    let last_reason = own.condition("ScalingActive").text("/reason");
+    let asleep = last_reason == "ScalingDisabled";
+    let mut unknown = hpa::unknown_metrics(own);
+    unknown.retain(|metric| !is_empty_list(metric, workloads));
+    let answer_for = |metric: &str| around.raw.iter().find(|(name, _)| name == metric).map(|(_, answer)| answer);
+    let is_readable = |metric: &&str| answer_for(metric).is_some_and(|answer| hpa::raw_value(answer).is_ok());
+    if !asleep && !unknown.is_empty() && is_explained && unknown.iter().all(|metric| answer_for(metric).is_some()) {
+        return;
+    }
     let decision = workloads
         .first()
         .filter(|_| own.list("/spec/metrics").len() == 1)
@@ -208,24 +254,21 @@ fn reading(
     let reasons = hpa::reasons(own, decision).join(" ");
     if asleep || unknown.is_empty() {
         section.ok("hpa", reasons);
+    } else if unknown.iter().all(is_readable)
+        && ["", "ValidMetricFound", "FailedGetExternalMetric"].contains(&last_reason)
+    {
+        section.skip("hpa", "it shows <unknown> until it reads the values above, which it does every 15s");
     } else if own.list("/status/currentMetrics").is_empty() && own.condition("ScalingActive")["status"] != "False" {
         let cause = "targets show <unknown> because the HPA has not filled in its status: it has not synced yet, or the replicas are outside its bounds";
-        section.warn("hpa", cause, "look again in 15s; the values above are what it will get");
+        section.warn("hpa", cause, "look again in 15s");
     } else if unknown.len() < own.list("/spec/metrics").len() {
         let cause = format!(
             "{} shows <unknown> because the HPA cannot read it. The other metrics can still add replicas, but not remove any",
             some_of(&unknown)
         );
-        section.warn(
-            "hpa",
-            cause,
-            "mend or remove that trigger; cpu and memory need metrics-server, and requests on every container",
-        );
+        section.warn("hpa", cause, "remove that trigger, or give it what it needs: for cpu and memory, metrics-server and requests on every container");
     } else {
-        section.fail(
-            "hpa",
-            format!("every target shows <unknown>. {reasons}"),
-            "see the failures above; if there are none, it has only just recovered",
-        );
+        let fix = format!("see kubectl -n {} describe hpa {}", own.namespace(), own.name());
+        section.fail("hpa", format!("every target shows <unknown>. {reasons}"), fix);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Section, some_of};
+use super::{Finding, Level, Section, install, some_of};
 use crate::{
     collect::{agents::status::NodeStatus, prometheus::probe::PrometheusServer},
     kube::api::failure::Failure,
@@ -30,7 +30,7 @@ pub fn keda(platform: &Platform) -> Section {
         (Err(failure), _) => section.skip("keda", failure),
         (Ok(_), Some(operator)) if operator.at("/status/availableReplicas").as_u64().unwrap_or(0) == 0 => {
             let logs = format!("kubectl -n {} logs deployment/{}", operator.namespace(), operator.name());
-            section.fail("keda", "KEDA's operator has no available pod", format!("see the checks below, and: {logs}"))
+            section.fail("keda", "KEDA's operator has no available pod", format!("see {logs}"))
         }
         (Ok(_), Some(_)) => section.ok("keda", "its operator is running"),
         (Ok(_), None) => section.ok("keda", "its CRDs are installed"),
@@ -53,7 +53,7 @@ pub fn keda(platform: &Platform) -> Section {
         Ok(_) => section.fail(
             "autoscaling-api",
             format!("this KEDA needs autoscaling/{needed}, which the cluster does not serve, so it crashes with: no matches for kind \"HorizontalPodAutoscaler\""),
-            if needed == "v2" { "upgrade Kubernetes, or turn autoscaling/v2 back on" } else { "upgrade KEDA: from 2.9 on it uses autoscaling/v2" },
+            if needed == "v2" { "upgrade Kubernetes to 1.23 or later, with autoscaling/v2 on" } else { "upgrade KEDA: from 2.9 on it uses autoscaling/v2" },
         ),
         Err(failure) => section.skip("autoscaling-api", failure),
     }
@@ -94,27 +94,21 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
         section.skip("scaler", right);
         return section;
     }
-    if scalers.all.is_empty() {
-        match in_use {
-            true => section.fail(
-                "scaler",
-                "no gpu-scaler pod was found",
-                "install the chart, or look at the events of its Deployment",
-            ),
-            false => section.skip("scaler", "it is not installed"),
-        }
-        return section;
+    if let Some(platform) = platform {
+        install::without_pods(&mut section, platform, scalers, in_use);
+        install::deleted_namespaces(&mut section, platform);
     }
+    let before = section.findings.len();
     for scaler in &scalers.all {
         let running = scaler.pod.text("/status/phase") == "Running" && pods::stuck(&scaler.pod).is_none();
         let look = format!("kubectl -n {} describe pod {}", scaler.pod.namespace(), scaler.pod.name());
         match &scaler.status {
             Ok(status) => match status.kubernetes_problem.as_ref().filter(|_| platform.is_some()) {
-                Some(problem) => section.fail(
-                    "scaler",
-                    format!("{}: {problem}", scaler.name),
-                    "values fail until it can read the cluster",
-                ),
+                Some(problem) => {
+                    let (cause, otherwise) =
+                        (format!("{}: {problem}", scaler.name), "see why the API server does not answer it");
+                    section.add("scaler", Finding::of_error(Level::Failure, &cause, otherwise))
+                }
                 None if status.command == "sidecar"
                     && section.findings.iter().any(|found| found.message.contains("(sidecar")) => {}
                 None => {
@@ -142,17 +136,24 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
         }
     }
 
+    // Replicas that are all down are one outage.
+    if platform.is_some() && scalers.is_down() {
+        section.findings.truncate(before + 1);
+        section.findings[before..]
+            .iter_mut()
+            .for_each(|own| own.message += &format!(". No replica is Ready, {}", install::OUTAGE));
+    }
+
     let nodes: Vec<&NodeStatus> = scalers.statuses().flat_map(|status| &status.nodes).collect();
     let mut containers = scalers.all.iter().filter_map(|scaler| scalers::container(&scaler.pod));
-    if let Some(platform) =
-        platform.filter(|_| containers.clone().any(|container| container.list("/args").contains(&"serve".into())))
-    {
+    let serves = |pod: &&Value| scalers::container(pod).is_some_and(|own| own.list("/args").contains(&"serve".into()));
+    if let Some((platform, pod)) = platform.zip(scalers.all.iter().map(|scaler| &scaler.pod).find(serves)) {
         match platform.denied.as_deref() {
             Ok([]) => section.ok("rbac", "the scaler has its permissions"),
             Ok(denied) => section.fail(
                 "rbac",
                 format!("the scaler may not {}", some_of(denied)),
-                "run helm upgrade, or grant what SECURITY.md lists",
+                format!("restore the chart's roles:\n{}", install::upgrade(pod, "")),
             ),
             Err(failure) => section.skip("rbac", failure),
         }
@@ -166,8 +167,8 @@ pub fn scaler(scalers: &Scalers, platform: Option<&Platform>, in_use: bool) -> S
                 "the scaler {lack}, so a busy pod may go before an idle one, and a Deployment that cannot drain \
                  shrinks only when all of its pods are idle"
             );
-            let fix =
-                "run helm upgrade with admissionPolicy=true, as someone who may create a ValidatingAdmissionPolicy";
+            let command = install::upgrade(pod, " --set admissionPolicy=true");
+            let fix = format!("as someone who may create a ValidatingAdmissionPolicy, run:\n{command}");
             section.warn("deletion-costs", cause, fix);
         }
         if containers.any(|container| !container.settings("agent-service-account").is_empty()) {
@@ -203,7 +204,7 @@ fn agents(section: &mut Section, platform: &Platform, reporting: Option<&Vec<&No
     let gpu_nodes: Vec<&str> = nodes.iter().filter(has_gpus).map(Json::name).collect();
     let (unheard, absent): (Vec<&str>, Vec<&str>) =
         gpu_nodes.iter().filter(|node| !covered.contains(*node)).partition(|node| running.contains(*node));
-    if !absent.is_empty() {
+    if !absent.is_empty() && !install::missing_runtime_class(section, platform) {
         let fix = "check the chart's preset, agent.nodeSelector and agent.tolerations, and the DaemonSet's events";
         section.warn("agents", format!("no agent runs on {}, so pods there are silent", some_of(&absent)), fix);
     }

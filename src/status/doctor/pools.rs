@@ -1,16 +1,16 @@
 //! Checks of prefill and decode pools, and of the objects that share a gateway.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 
 use super::{Section, some_of};
 use crate::{
-    model::trigger::Trigger,
+    model::{scaled_object::ObjectName, trigger::Trigger},
     status::survey::{json::Json, object::Object},
 };
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Pool {
     Prefill,
     Decode,
@@ -58,51 +58,59 @@ pub fn goal_fits_pool(section: &mut Section, at: &str, trigger: &Trigger, templa
     section.fail("pools", format!("{at} states a latency goal, but {cause}"), fix);
 }
 
-/// A namespace, a Service, a model or series, and whether the goal is a decode pool's. A held request needs both pools,
-/// so a decode pool rightly counts it beside its prefill pool.
-type Counted<'a> = (&'a str, String, Option<String>, bool);
+/// A namespace, a Service, a model or series, and a pool. What llm-d's picker holds counts only for the pool that is
+/// full, so a prefill pool and a decode pool may both name it.
+type Counted = (String, String, Option<String>, Option<Pool>);
 
 /// The objects that count each gateway's held requests.
-pub struct GatewayUsers<'a>(BTreeMap<Counted<'a>, Vec<&'a str>>);
-
-fn counted_gateways(object: &Object) -> impl Iterator<Item = Counted<'_>> {
-    let counting = object
-        .triggers()
-        .filter_map(|trigger| trigger.parsed())
-        .filter(|trigger| trigger.signal.counts_waiting_requests());
-    counting.filter_map(|trigger| {
-        let gateway = trigger.optional_keys().gateway()?.clone();
-        Some((
-            object.json.namespace(),
-            gateway.service,
-            gateway.models.first().cloned().or(gateway.series.map(|series| series.text)),
-            trigger.signal.goal().is_some_and(|goal| goal.ttft.is_none()),
-        ))
-    })
+#[derive(Default)]
+pub struct GatewayUsers {
+    users: BTreeMap<Counted, BTreeSet<String>>,
+    /// With whether its pods are Dynamo's workers of one pool.
+    counted: HashMap<ObjectName, (Vec<Counted>, bool)>,
 }
 
-impl<'a> GatewayUsers<'a> {
-    pub fn among(objects: &[&'a Object]) -> Self {
-        let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for object in objects {
-            counted_gateways(object).for_each(|gateway| users.entry(gateway).or_default().push(object.json.name()));
+impl GatewayUsers {
+    /// `template` is that of the object's pods, or null.
+    pub fn add(&mut self, object: &Object, template: &Value) {
+        let triggers = object.triggers().filter_map(|trigger| trigger.parsed());
+        for trigger in triggers.filter(|trigger| trigger.signal.counts_waiting_requests()) {
+            let Some(gateway) = trigger.optional_keys().gateway().cloned() else { continue };
+            let (target, known) = (object.target().name, pool_of(template));
+            // Dynamo's frontend does not tell at which pool a request is.
+            let is_dynamos = known.is_some() && template.to_string().contains("dynamo");
+            let pool = known.filter(|_| !is_dynamos).or(match () {
+                _ if known.is_some() => None,
+                _ if target.contains("prefill") => Some(Pool::Prefill),
+                _ if trigger.signal.goal().is_some_and(|goal| goal.ttft.is_none()) => Some(Pool::Decode),
+                _ => target.contains("decode").then_some(Pool::Decode),
+            });
+            let mut names: Vec<_> = gateway.models.into_iter().map(Some).collect();
+            if names.is_empty() {
+                names.push(gateway.series.map(|series| series.text));
+            }
+            for name in names {
+                let key = (object.json.namespace().into(), gateway.service.clone(), name, pool);
+                self.users.entry(key.clone()).or_default().insert(object.json.name().into());
+                self.counted.entry(object.name()).or_insert((Vec::new(), is_dynamos)).0.push(key);
+            }
         }
-        Self(users)
     }
 
-    pub fn check(&self, section: &mut Section, object: &'a Object) {
-        let users = counted_gateways(object).filter_map(|gateway| self.0.get(&gateway)).flatten().copied();
-        let others: Vec<&str> = users.filter(|name| *name != object.json.name()).take(100).collect();
+    pub fn check(&self, section: &mut Section, object: &Object) {
+        let Some((counted, is_dynamos)) = self.counted.get(&object.name()) else { return };
+        let users = counted.iter().flat_map(|key| &self.users[key]);
+        let others: BTreeSet<_> = users.filter(|name| *name != object.json.name()).take(100).collect();
         if !others.is_empty() {
             let cause = format!(
                 "{} counts the same requests at the gateway, so each held request adds replicas twice",
-                some_of(&others)
+                some_of(&Vec::from_iter(others))
             );
-            section.warn(
-                "gateway",
-                cause,
-                "give each model its gatewayModel; of two pools, give the prefill pool ttft alone and the decode pool itl alone",
-            );
+            let fix = match is_dynamos {
+                true => "remove gateway from both pools",
+                false => "give each of them a gatewayModel of its own",
+            };
+            section.warn("gateway", cause, fix);
         }
     }
 }

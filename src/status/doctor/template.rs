@@ -1,11 +1,17 @@
 //! Checks of how a workload's pods begin and end, from its manifest alone.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Section;
 use crate::{
     kube::cluster::kinds::shutdown_of_template,
-    model::{drain::PreStop, pod::made_from, trigger::ScaleIn},
+    model::{
+        arguments::Arguments,
+        drain::{PreStop, Shutdown},
+        pod::made_from,
+        trigger::ScaleIn,
+    },
     status::{
         drain_patch::{EXIT_SECONDS, Undrained},
         finding::Finding,
@@ -19,6 +25,26 @@ use crate::{
 /// A shorter hook is meant for traffic to stop, and not for requests to finish.
 const MIN_SLEEP_SECONDS: u32 = 30;
 
+/// A server's path that passes once its model is loaded, its flag for the port, and the port without that.
+const HEALTH: [(&str, &str, &str, u16); 4] = [
+    ("vLLM", "/health", "--port", 8000),
+    ("SGLang", "/health", "--port", 30000),
+    ("TGI", "/health", "--port", 80),
+    ("Triton", "/v2/health/ready", "--http-port", 8000),
+];
+
+fn probe_fix(shutdown: &Shutdown, template: &Value) -> String {
+    let container = &template["spec"]["containers"][shutdown.container_position];
+    let [command, args] =
+        ["command", "args"].map(|list| Vec::<String>::deserialize(&container[list]).unwrap_or_default());
+    let known = HEALTH.iter().find(|(name, ..)| shutdown.server.is_some_and(|server| server.name == *name));
+    let probe = known.and_then(|(_, path, flag, usual)| {
+        let port = Arguments::of(&command, &args).value(flag).map_or(Some(*usual), |given| given.parse().ok())?;
+        Some(format!("add readinessProbe: {{httpGet: {{path: {path}, port: {port}}}}}"))
+    });
+    probe.unwrap_or("add one that passes once the model is loaded".into())
+}
+
 /// `workload` is the object's target, or null. Where a scaler has measured its requests, that one's advice is better.
 pub fn check(section: &mut Section, object: &Object, workload: &Value, is_ours: &dyn Fn(&Declared<'_>) -> bool) {
     let triggers: Vec<_> = object.triggers().filter(is_ours).filter_map(|own| own.parsed()).collect();
@@ -30,7 +56,7 @@ pub fn check(section: &mut Section, object: &Object, workload: &Value, is_ours: 
             "the container {} has no readinessProbe, so a new pod gets requests while it loads its model",
             shutdown.container_name
         );
-        section.warn("readiness", cause, "add one, such as readinessProbe: {httpGet: {path: /health, port: 8000}}");
+        section.warn("readiness", cause, probe_fix(&shutdown, workload.pod_template()));
     }
     let is_judged = |finding: &Finding| finding.check == "scale-in" && finding.fix.is_some();
     let Some(server) = shutdown.server.filter(|_| !section.findings.iter().any(is_judged)) else { return };

@@ -21,7 +21,10 @@ use crate::{
         },
         cluster::scales,
     },
-    model::{scaled_object::ObjectName, selector::Selector},
+    model::{
+        scaled_object::{self, ObjectName},
+        selector::Selector,
+    },
 };
 
 pub type Fact<T> = Result<T, Failure>;
@@ -37,6 +40,12 @@ pub struct Platform {
     pub autoscaling: Fact<Value>,
     pub nodes: Fact<Vec<Value>>,
     pub agents: Vec<Value>,
+    /// The Deployments of scalers.
+    pub installs: Vec<Value>,
+    /// Of those that they are told to watch.
+    pub deleted_namespaces: BTreeSet<String>,
+    /// The agents' DaemonSets that have nodes to run on and name a RuntimeClass that does not exist, with its name.
+    pub missing_runtime_classes: Vec<(Value, String)>,
     /// What each scaler's service account may not do.
     pub denied: Fact<Vec<String>>,
     /// The same for deletion costs, without which everything else works.
@@ -91,12 +100,14 @@ impl Scalers {
 impl Platform {
     pub async fn gather(api: &Api, keda_operator: Option<Value>, scalers: &Scalers) -> Self {
         let agents = "app.kubernetes.io/name=gpu-scaler,app.kubernetes.io/component=agent";
-        let (keda_crds, metrics_api, autoscaling, nodes, agents, denied) = tokio::join!(
+        let (keda_crds, metrics_api, autoscaling, nodes, daemon_sets, agents, installs, denied) = tokio::join!(
             api.get(KEDA),
             api.get("/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.external.metrics.k8s.io"),
             api.get("/apis/autoscaling"),
             list(api, "/api/v1", "", "nodes", ""),
+            list(api, "/apis/apps/v1", "", "daemonsets", agents),
             list(api, "/api/v1", "", "pods", agents),
+            list(api, "/apis/apps/v1", "", "deployments", scalers::LABELS),
             denied(api, scalers),
         );
         let (denied, denied_costs) = match denied {
@@ -106,7 +117,11 @@ impl Platform {
             }
             failure => (failure, Vec::new()),
         };
+        let installs = installs.unwrap_or_default();
         Self {
+            deleted_namespaces: deleted_namespaces(api, &installs).await,
+            missing_runtime_classes: missing_runtime_classes(api, daemon_sets.unwrap_or_default()).await,
+            installs,
             denied_costs,
             keda_crds,
             keda_operator,
@@ -117,6 +132,32 @@ impl Platform {
             denied,
         }
     }
+}
+
+async fn is_gone(api: &Api, path: String) -> bool {
+    match api.get::<Value>(&path).await {
+        Ok(object) => !object["metadata"]["deletionTimestamp"].is_null(),
+        Err(failure) => failure.code == Some(404),
+    }
+}
+
+async fn deleted_namespaces(api: &Api, installs: &[Value]) -> BTreeSet<String> {
+    let watched = installs.iter().flat_map(|own| scalers::watched_namespaces(own.pod_template()));
+    let names = watched.filter_map(|own| scaled_object::name(own).ok());
+    let each =
+        stream::iter(names).map(async |name| is_gone(api, format!("/api/v1/namespaces/{name}")).await.then_some(name));
+    each.buffered(AT_ONCE).filter_map(std::future::ready).collect().await
+}
+
+async fn missing_runtime_classes(api: &Api, daemon_sets: Vec<Value>) -> Vec<(Value, String)> {
+    let mut missing = Vec::new();
+    for own in daemon_sets.into_iter().filter(|own| own.at("/status/desiredNumberScheduled").as_u64() > Some(0)) {
+        let class = own.pod_template().text("/spec/runtimeClassName").to_owned();
+        if !class.is_empty() && is_gone(api, format!("/apis/node.k8s.io/v1/runtimeclasses/{class}")).await {
+            missing.push((own, class));
+        }
+    }
+    missing
 }
 
 async fn denied(api: &Api, scalers: &Scalers) -> Fact<Vec<String>> {
@@ -137,7 +178,7 @@ fn needed_rights(pod: &Value) -> Vec<(ObjectName, Right<'_>)> {
     };
     let [heals, reports, costs] =
         ["heal-hpa", "reports", "deletion-costs"].map(|flag| container.settings(flag).contains(&"true"));
-    let watched = Some(container.settings("namespace")).filter(|named| !named.is_empty()).unwrap_or(vec![""]);
+    let watched = Some(scalers::watched_namespaces(pod)).filter(|named| !named.is_empty()).unwrap_or(vec![""]);
     let lease = container.settings("lease").first().and_then(|lease| lease.split_once('/'));
     let (home, lease) = lease.unwrap_or_default();
     let has_agents = !container.settings("agent-service-account").is_empty();

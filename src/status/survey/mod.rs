@@ -30,6 +30,7 @@ pub struct Survey {
     /// They are read only when a workload finds no node.
     pub holders: Option<Holders>,
     workloads: HashMap<ObjectName, Vec<TriggerStatus>>,
+    outage: Option<String>,
 }
 
 pub struct Question<'a> {
@@ -76,7 +77,7 @@ impl Survey {
             let own = workloads.entry(object.name()).or_default();
             own.retain(is_ours);
             if let Some(reports) = reports.as_ref().filter(|_| own.is_empty() && scalers.problem().is_some()) {
-                *own = reports.workloads(object);
+                *own = reports.workloads(object, scalers.is_down());
             }
         }
 
@@ -89,7 +90,9 @@ impl Survey {
                 own.for_each(|workload| holders.name_in(workload, &object.target().name));
             }
         }
-        Self { objects, scalers, reports, missing_rights, holders, workloads }
+        let stand_ins = reports.as_ref().filter(|_| scalers.missing_right().is_some());
+        let outage = stand_ins.and_then(|reports| reports.outage(objects.as_deref().ok()?));
+        Self { objects, scalers, reports, missing_rights, holders, workloads, outage }
     }
 
     pub fn objects(&self) -> &[Object] {
@@ -108,11 +111,22 @@ impl Survey {
 
     /// Why no scaler has answered, unless that is only for want of a right.
     pub fn scaler_problem(&self) -> Option<String> {
-        self.scalers.problem().filter(|_| self.scalers.missing_right().is_none())
+        self.scalers
+            .problem()
+            .filter(|_| self.scalers.missing_right().is_none())
+            .or(self.outage_by_reports().map(Into::into))
+    }
+
+    /// What tells of an outage to someone who may not ask the scaler.
+    pub fn outage_by_reports(&self) -> Option<&str> {
+        self.outage.as_deref()
     }
 
     /// Where a report has to stand in for the scaler, and cannot.
     pub fn report_problem(&self, object: &Object) -> Option<String> {
-        self.reports.as_ref().filter(|_| self.scalers.missing_right().is_some())?.problem(object)
+        self.reports
+            .as_ref()
+            .filter(|_| self.scalers.missing_right().is_some() && self.outage.is_none())?
+            .problem(object)
     }
 }

@@ -61,7 +61,11 @@ impl Object {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.json.condition("Paused")["status"] == "True"
+        self.record.paused
+    }
+
+    pub fn has_formula(&self) -> bool {
+        self.record.scaling_modifiers
     }
 
     pub fn target(&self) -> ScaleTarget {
@@ -99,6 +103,10 @@ impl Declared<'_> {
 
     pub fn address(&self) -> &str {
         self.metadata.get("scalerAddress").map_or("", String::as_str)
+    }
+
+    pub fn number(&self, key: &str) -> Option<f64> {
+        self.metadata.get(key)?.trim().parse().ok()
     }
 
     /// From the trigger alone. In a cluster, the pods behind its Service can tell better.

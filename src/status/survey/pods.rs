@@ -17,6 +17,10 @@ fn trouble(pod: &Value) -> Option<PodTrouble> {
     kinds::trouble(&Deserialize::deserialize(pod).ok()?, Moment::default())
 }
 
+pub fn is_ready(pod: &Value) -> bool {
+    pod.condition("Ready")["status"] == "True"
+}
+
 /// Why a pod is not on its way to being Ready.
 pub fn stuck(pod: &Value) -> Option<String> {
     let PodTrouble { kind, detail, .. } = trouble(pod)?;
@@ -26,7 +30,7 @@ pub fn stuck(pod: &Value) -> Option<String> {
 /// Without readings, which only the scaler has. Pods that have ended are left out.
 pub fn describe(pods: &[Value]) -> Vec<PodStatus> {
     let describe = |pod: &Value| {
-        let state = match (pod["metadata"]["deletionTimestamp"].is_null(), pod.condition("Ready")["status"] == "True") {
+        let state = match (pod["metadata"]["deletionTimestamp"].is_null(), is_ready(pod)) {
             (false, _) => "draining",
             (true, true) => "serving",
             _ if trouble(pod).is_some_and(|trouble| trouble.kind.is_gate()) => "queued",

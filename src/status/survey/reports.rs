@@ -1,8 +1,8 @@
 //! What a tenant can find out with the built-in `view` role, which reaches neither the scaler nor ScaledObjects.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
@@ -20,15 +20,25 @@ use crate::{
     model::{scaled_object::ObjectName, time::time_between},
     status::{
         reports::format::{Report, TriggerReport},
-        trigger::TriggerStatus,
+        trigger::{State, TriggerStatus},
     },
 };
 
-/// A report is written every 5 minutes, or a little less often in a large cluster.
-const MAX_AGE: Duration = Duration::from_secs(20 * 60);
+/// For a report that does not say until when it is valid.
+const USUAL_VALIDITY: SignedDuration = SignedDuration::from_mins(20);
 
-fn is_old(updated: Timestamp) -> bool {
-    Timestamp::now().duration_since(updated).as_secs_f64() > MAX_AGE.as_secs_f64()
+/// When a part of the report that is from `updated` expired, if it has. Nothing renews that of a paused object.
+fn expiry(report: &Report, updated: Timestamp, object: &Object) -> Option<Timestamp> {
+    let validity = report.valid_until.map_or(USUAL_VALIDITY, |until| until.duration_since(report.updated));
+    updated.checked_add(validity).ok().filter(|end| *end < Timestamp::now() && !is_paused(report, object))
+}
+
+fn is_paused(report: &Report, object: &Object) -> bool {
+    object.is_paused() || object.is_inferred && report.summary.state == State::Paused
+}
+
+fn expired_at(end: Timestamp) -> String {
+    format!("expired {} ago, so the scaler is down or KEDA no longer asks it", time_between(end, Timestamp::now()))
 }
 
 #[derive(Default)]
@@ -48,24 +58,38 @@ impl Reports {
         self.by_object.get(&object.name())?.as_ref().ok()
     }
 
-    /// One for each trigger in the object's report.
-    pub fn workloads(&self, object: &Object) -> Vec<TriggerStatus> {
+    /// One for each trigger in the object's report. It has no value if the report has expired, or the scaler `is_down`.
+    pub fn workloads(&self, object: &Object, is_down: bool) -> Vec<TriggerStatus> {
         let Some(report) = self.of(object) else { return Vec::new() };
         let ObjectName { namespace, name } = object.name();
         let describe = |(position, entry): (&usize, &TriggerReport)| {
             let declared = object.triggers().find(|trigger| trigger.position == *position);
+            let (is_valid, is_paused) = (expiry(report, entry.updated, object).is_none(), is_paused(report, object));
+            let TriggerStatus { metric, source, target, window_seconds, .. } = entry.current.clone();
+            let known = match is_valid && !is_down && !is_paused {
+                true => entry.current.clone(),
+                false => TriggerStatus { metric, source, target, window_seconds, ..TriggerStatus::default() },
+            };
             TriggerStatus {
                 namespace: namespace.clone(),
                 name: name.clone(),
                 metadata: declared.map(|trigger| trigger.metadata.clone()).unwrap_or_default(),
-                // Those of an old report may have ended long ago.
-                conditions: if is_old(entry.updated) { Vec::new() } else { entry.conditions.clone() },
+                state: if is_paused { State::Paused } else { known.state },
+                conditions: if is_valid && !is_paused { entry.conditions.clone() } else { Vec::new() },
                 gpu_usage: report.gpu_usage.clone(),
                 reported_at: Some(entry.updated),
-                ..entry.current.clone()
+                ..known
             }
         };
         report.triggers.iter().map(describe).collect()
+    }
+
+    /// Set if the objects have reports that a scaler should renew, and all of those have expired.
+    pub fn outage(&self, objects: &[Object]) -> Option<String> {
+        let reported = objects.iter().filter_map(|object| Some((self.of(object)?, object)));
+        let ends = reported.filter(|(report, object)| !is_paused(report, object));
+        let ends: Option<Vec<_>> = ends.map(|(report, object)| expiry(report, report.updated, object)).collect();
+        Some(format!("every ScalingReport here {}", expired_at(ends?.into_iter().max()?)))
     }
 
     /// Why none can be read, if that is so.
@@ -79,16 +103,14 @@ impl Reports {
 
     /// Why the object's report says nothing, or nothing current.
     pub fn problem(&self, object: &Object) -> Option<String> {
-        let now = Timestamp::now();
         match self.by_object.get(&object.name()) {
             None => self
                 .unavailable()
                 .or(Some("it has no ScalingReport: KEDA has not asked a scaler that writes them".into())),
             Some(Err(problem)) => Some(format!("its ScalingReport is ignored, because {problem}")),
-            Some(Ok(report)) => is_old(report.updated).then(|| {
-                let age = time_between(report.updated, now);
-                format!("its ScalingReport is {age} old, so the scaler is down or KEDA no longer asks it")
-            }),
+            Some(Ok(report)) => {
+                expiry(report, report.updated, object).map(|end| format!("its ScalingReport {}", expired_at(end)))
+            }
         }
     }
 

@@ -28,6 +28,8 @@ use crate::{
     status::{tracker::Status, trigger::TriggerStatus},
 };
 
+/// The chart's.
+pub const LABELS: &str = "app.kubernetes.io/name=gpu-scaler,app.kubernetes.io/component=scaler";
 const STATUS_TIME: Duration = Duration::from_secs(15);
 const MAX_STATUS_BYTES: usize = 256 << 20;
 /// Any sibling answers for all, but only the one that KEDA called knows what it said.
@@ -66,6 +68,17 @@ pub fn container(pod: &Value) -> Option<&Value> {
     })
 }
 
+/// Of a scaler's pod or its template. None stands for all.
+pub fn watched_namespaces(pod: &Value) -> Vec<&str> {
+    container(pod).map(|container| container.settings("namespace")).unwrap_or_default()
+}
+
+impl Service {
+    pub fn is_of_chart(&self) -> bool {
+        self.json.text("/metadata/labels/app.kubernetes.io~1name") == "gpu-scaler"
+    }
+}
+
 impl Scalers {
     /// `query` is that of `/status`. `keda_namespace` is where a bare Service name leads.
     pub async fn find(session: &Session, objects: &[Object], keda_namespace: &str, query: &str) -> Self {
@@ -80,14 +93,7 @@ impl Scalers {
                 }
             }
             // Someone who may see only their own namespace still finds what their triggers name.
-            let labelled = list(
-                api,
-                "/api/v1",
-                "",
-                "pods",
-                "app.kubernetes.io/name=gpu-scaler,app.kubernetes.io/component=scaler",
-            )
-            .await;
+            let labelled = list(api, "/api/v1", "", "pods", LABELS).await;
             found.is_search_denied = labelled.as_ref().is_err_and(|failure| failure.code == Some(403))
                 && (found.services.is_empty() || found.services.values().any(Result::is_err));
             let named = found
@@ -156,6 +162,13 @@ impl Scalers {
             _ => return None,
         };
         Some(format!("you may not {right}, so the scaler was not asked for each pod's readings"))
+    }
+
+    /// None has answered, and that is not only for want of a right or of a port-forward.
+    pub fn is_down(&self) -> bool {
+        self.problem().is_some()
+            && !self.is_search_denied
+            && !self.all.iter().any(|own| super::pods::is_ready(&own.pod))
     }
 
     /// Why no scaler has answered, if none has.

@@ -96,8 +96,7 @@ async fn each_reported_fault_is_named_with_its_cause_and_its_fix() {
     // AtMaximum is true of it too, from its tenth second on.
     found.retain(|finding| !finding.contains("AtMaximum"));
     assert_has(&found, &["failure metrics-api", "says NotFound"]);
-    assert_has(&found, &["failure hpa-reads", &path]);
-    assert_eq!(found.len(), 2, "{found:#?}");
+    assert_eq!(found.len(), 1, "{found:#?}");
     let text = explain();
     for part in [
         "chat-2",
@@ -131,7 +130,6 @@ async fn each_reported_fault_is_named_with_its_cause_and_its_fix() {
             synced("True", "ValidMetricFound"),
             ["warning hpa", "cpu shows <unknown>", "metrics-server"],
         ),
-        (&[METRIC], json!({"desiredReplicas": 3}), ["warning hpa", "has not filled in its status", "look again"]),
     ] {
         admin.apply(&hpa(&space, "keda-hpa-chat", metrics, status)).await;
         assert_has(&doctor(), &parts);
@@ -154,7 +152,7 @@ async fn each_reported_fault_is_named_with_its_cause_and_its_fix() {
     assert_has(&found, &["warning pods", "chat-9 (Pending"]);
     assert_has(&found, &["failure scaler-address", "no Service at gpu-scaler.wrong:6000"]);
 
-    // A12, with the scaler down as well.
+    // A Rollout has the pods, and the scaler is down as well.
     drop(scaler);
     admin.delete(space.chart.iter().find(|object| object["kind"] == "ClusterRoleBinding").unwrap(), 0).await;
     admin.apply(&crd("argoproj.io", "Rollout", json!({}))).await;

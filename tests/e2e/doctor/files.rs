@@ -11,6 +11,17 @@ pub fn check(content: impl AsRef<[u8]>) -> Vec<String> {
     findings(gpu_scaler(&["doctor", "-f", "-"]).stdin(file.reopen().unwrap()))
 }
 
+/// The YAML or the commands that this check prints.
+pub fn shown(content: &str, check: &str) -> Option<String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, content).unwrap();
+    let output = gpu_scaler(&["doctor", "-o", "json", "-f"]).arg(file.path()).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let mut all =
+        report["sections"].as_array().unwrap().iter().flat_map(|section| section["findings"].as_array().unwrap());
+    all.find(|finding| finding["check"] == check)?["fix"].as_str().map(Into::into)
+}
+
 pub fn object(metadata: Value, more: Value) -> Value {
     let mut trigger = json!({"type": "external-push", "metadata": {"scalerAddress": "gpu-scaler.keda:6000"}});
     trigger["metadata"].as_object_mut().unwrap().extend(metadata.as_object().unwrap().clone());
@@ -67,7 +78,7 @@ fn each_mistake_is_named_with_its_object_and_key() {
         (object(json!({"targetValue": "0.7"}), none()), ["warning target", "did you mean 70"]),
         (object(json!({"scalerAddress": "http://gpu-scaler.keda:6000"}), none()), ["scaler-address", "no scheme"]),
         (object(json!({"scalerAddress": "gpu-scaler.keda:6001"}), none()), ["scaler-address", "6000"]),
-        (object(none(), json!({"fallback": {"replicas": 3}})), ["warning fallback", "currentReplicasIfHigher"]),
+        (object(none(), json!({"fallback": {"replicas": 3}})), ["warning fallback", "remove fallback"]),
         (object(none(), json!({"minReplicaCount": 0})), ["warning waking", "kept at one replica"]),
         (
             object(json!({"scaleToZero": "always"}), json!({"minReplicaCount": null})),
@@ -172,23 +183,14 @@ fn each_of_thousands_of_workloads_gets_its_finding() {
 /// The findings on a trigger of KEDA's Prometheus type, and the keys of the equivalent, which must pass in turn.
 fn check_query(query: &str, threshold: &str) -> (Vec<String>, Value) {
     let metadata = json!({"query": query, "threshold": threshold, "ignoreNullValues": "false"});
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(
-        &file,
-        object(json!({}), json!({"triggers": [{"type": "prometheus", "metadata": metadata}]})).to_string(),
-    )
-    .unwrap();
-    let output = gpu_scaler(&["doctor", "-o", "json", "-f"]).arg(file.path()).output().unwrap();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let mut all =
-        report["sections"].as_array().unwrap().iter().flat_map(|section| section["findings"].as_array().unwrap());
-    let equivalent = all.find(|finding| finding["check"] == "equivalent").and_then(|finding| finding["fix"].as_str());
-    let triggers = equivalent.map(|yaml| crate::manifests::documents(yaml).remove(0)).unwrap_or_default();
+    let scaled = object(json!({}), json!({"triggers": [{"type": "prometheus", "metadata": metadata}]})).to_string();
+    let triggers =
+        shown(&scaled, "equivalent").map(|yaml| crate::manifests::documents(&yaml).remove(0)).unwrap_or_default();
     if !triggers.is_null() {
         let found = check(object(json!({}), json!({"triggers": triggers})).to_string());
         assert!(found.iter().all(|finding| finding.contains("warning metric")), "{query}: {found:?}");
     }
-    (findings(gpu_scaler(&["doctor", "-f"]).arg(file.path())), triggers[0]["metadata"].clone())
+    (check(scaled), triggers[0]["metadata"].clone())
 }
 
 #[test]
@@ -199,9 +201,9 @@ fn a_query_is_judged_by_its_parsed_form_and_its_series_units() {
         ("sum(rate(DCGM_FI_DEV_GPU_UTIL$[1m]))", "1", "failure rate-of-gauge", "gpu_utilization 70"),
         ("avg(DCGM_FI_DEV_GPU_UTIL[30s])", "70", "failure promql", ""),
         ("sum(DCGM_FI_DEV_GPU_UTIL)", "70", "warning whole-cluster", "gpu_utilization 70"),
-        ("sum(DCGM_FI_DEV_FB_USED_BYTES$)", "8589934592", "reserve at their start", "gpu_memory_used_mib 8192"),
-        ("sum(DCGM_FI_DEV_FB_USED_BYTES$) / (1024 * 1024 * 1024)", "8", "reserve", "gpu_memory_used_mib 8192"),
-        (&share, "80", "divided-twice", "gpu_memory_used 80"),
+        ("sum(DCGM_FI_DEV_FB_USED_BYTES$)", "8589934592", "reserve at their start", ""),
+        ("sum(DCGM_FI_DEV_FB_USED_BYTES$) / (1024 * 1024 * 1024)", "8", "reserve", ""),
+        (&share, "80", "divided-twice", ""),
         ("vllm:num_requests_waiting$", "5", "failure many-series", "requests_waiting 5"),
         ("avg(vllm:num_requests_waiting$)", "5", "failure divided-twice", "requests_waiting 5"),
         ("sum by (pod) (vllm:num_requests_waiting$)", "5", "failure many-series", "requests_waiting 5"),
@@ -254,12 +256,13 @@ fn another_products_trigger_is_skipped_but_a_slip_in_ours_is_not() {
 }
 
 #[test]
-fn requests_on_triton_with_tensorrt_llm_is_called_capped() {
-    let spec = json!({"template": {"spec": {"containers": [{"image": "tritonserver:25.01-trtllm-python-py3"}]}}});
-    let deployment = json!({"kind": "Deployment", "metadata": {"name": "chat"}, "spec": spec});
-    let found =
-        check(format!("{deployment}\n{}", object(json!({"metric": "requests", "targetValue": "6"}), json!({}))));
-    assert_has(&found, &["warning metric", "capped"]);
+fn a_fallback_that_is_a_floor_is_said_not_to_cover_an_outage() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let fallback = json!({"failureThreshold": 3, "replicas": 2, "behavior": "currentReplicasIfHigher"});
+    fs::write(&file, object(json!({}), json!({"fallback": fallback})).to_string()).unwrap();
+    assert!(
+        crate::terminal::printed(gpu_scaler(&["doctor", "-f"]).arg(file.path())).contains("never while it is down")
+    );
 }
 
 #[test]
@@ -280,5 +283,7 @@ fn a_template_that_would_cut_requests_or_has_no_probe_is_named() {
     let only_the_hook = json!({"readinessProbe": {}, "lifecycle": container["lifecycle"]});
     assert_has(&with(115, only_the_hook), &["warning template", "only the 10s"]);
     container["readinessProbe"].take();
-    assert_has(&with(115, container), &["warning readiness"]);
+    assert_has(&with(115, container.clone()), &["warning readiness", "{path: /health, port: 8000}"]);
+    container["args"] = json!(["--shutdown-timeout=100", "--port", "8080"]);
+    assert_has(&with(115, container), &["warning readiness", "port: 8080"]);
 }

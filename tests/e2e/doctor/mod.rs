@@ -2,7 +2,9 @@
 
 mod cluster;
 mod files;
+mod fixes;
 mod holders;
+mod outage;
 mod stacks;
 
 use std::process::Command;

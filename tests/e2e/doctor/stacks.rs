@@ -61,7 +61,7 @@ fn each_pool_of_an_llm_inference_service_is_checked_as_what_it_is() {
         spec["prefill"] = json!({"scaling": spec["scaling"]});
     });
     assert_has(&found, &["decode pool | failure pools: spec.scaling.keda.triggers[0]"]);
-    assert_has(&found, &["prefill pool | warning gateway", "counts the same requests"]);
+    assert_eq!(found.len(), 1, "{found:#?}");
     let found = check_llm_service(|spec| {
         spec["prefill"] = json!({"scaling": spec["scaling"]});
         keys(&mut spec["prefill"])["ttft"] = "soon".into();

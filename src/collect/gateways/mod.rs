@@ -2,7 +2,7 @@
 
 mod filter;
 pub mod page;
-mod table;
+pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod timeline;

@@ -4,7 +4,10 @@ use promql_parser::parser::{Expr, token};
 
 use super::{Section, equivalent};
 use crate::{
-    collect::engines::table::{ENGINES, HistogramNames},
+    collect::{
+        engines::table::{ENGINES, HistogramNames},
+        gateways::table::GATEWAYS,
+    },
     model::{
         exposition::same_name,
         goal::{DEFAULT_PERCENTILE, LatencyKind},
@@ -44,7 +47,11 @@ impl Timed {
             |name| ["_bucket", "_sum", "_count"].iter().find_map(|end| str::strip_suffix(name, end)).unwrap_or(name);
         let is_it = |name| same_name(stem(name).as_bytes(), stem(series).as_bytes());
         let lists = |histograms: &'static [HistogramNames]| histograms.iter().any(|names| is_it(names.sum));
-        ENGINES.iter().find_map(|engine| match &engine.latency {
+        if GATEWAYS.iter().any(|gateway| lists(gateway.first_token)) {
+            return Some(Self::Goal(LatencyKind::Ttft));
+        }
+        // Of the rows that share a series, the most general comes last.
+        ENGINES.iter().rev().find_map(|engine| match &engine.latency {
             Some(own) if lists(own.first_token) => Some(Self::Goal(LatencyKind::Ttft)),
             Some(own) if lists(own.between_tokens) => Some(Self::Goal(LatencyKind::Itl)),
             _ => (lists(engine.durations) || engine.wait.is_some_and(|(time, ..)| is_it(time)))

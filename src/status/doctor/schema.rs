@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Finding;
+use super::{Finding, Level};
 use crate::{
     model::text::{nearest, printable},
     status::survey::{json::Json, object::Object},
@@ -11,7 +11,8 @@ use crate::{
 pub const KINDS: [&str; 2] = ["ScaledObject", "ScaledJob"];
 const COUNTS: [&str; 5] =
     ["minReplicaCount", "maxReplicaCount", "idleReplicaCount", "pollingInterval", "cooldownPeriod"];
-const TRIGGER: &str = "spec.triggers[N]";
+/// It stands for each of them.
+const TRIGGER: &str = "spec.triggers[0]";
 
 /// As of KEDA 2.20. A field that stands in the wrong place is sent to the first that has it.
 const FIELDS: [(&str, &[&str]); 8] = [
@@ -46,8 +47,15 @@ pub fn mistakes(object: &Object) -> Vec<Finding> {
         return vec![Finding::failure("kind is misspelled, or metadata.name is missing", fix)];
     }
     // What a cluster has kept, its KEDA knows.
-    let unknown = if object.file.is_some() && !object.is_job() { unknown_fields(&object.json) } else { Vec::new() };
-    if unknown.is_empty() { bad_value(object).into_iter().collect() } else { unknown }
+    let mut found = if object.file.is_some() && !object.is_job() { unknown_fields(&object.json) } else { Vec::new() };
+    if found.iter().all(|finding| finding.level != Level::Failure) {
+        found.extend(bad_value(object));
+    }
+    found
+}
+
+fn part_at<'a>(object: &'a Value, place: &str) -> &'a Value {
+    object.at(&format!("/{}", place.replace(['.', '['], "/").replace(']', "")))
 }
 
 fn unknown_fields(object: &Value) -> Vec<Finding> {
@@ -58,18 +66,19 @@ fn unknown_fields(object: &Value) -> Vec<Finding> {
                 let triggers = object.list("/spec/triggers").iter().enumerate();
                 triggers.map(|(position, own)| (format!("spec.triggers[{position}]"), own)).collect()
             }
-            _ => vec![(place.into(), object.at(&format!("/{}", place.replace('.', "/"))))],
+            _ => vec![(place.into(), part_at(object, place))],
         };
         for (path, part) in parts {
             for key in part.as_object().into_iter().flat_map(|own| own.keys()).filter(|key| !known.contains(&&***key)) {
                 let cause =
-                    format!("{path}.{} is not a field of a ScaledObject, so it has no effect", printable(key, 80));
+                    format!("{path}.{} is not a field that KEDA 2.20 knows, so it has no effect", printable(key, 80));
                 let home = FIELDS.iter().find(|(_, fields)| fields.contains(&&**key) && key != "replicas");
+                let home = home.filter(|(home, _)| part_at(object, home)[key].is_null());
                 found.push(match (home, nearest(key, known.iter().copied()).filter(|near| part[near].is_null())) {
                     (Some((home, _)), _) => Finding::failure(cause, format!("move it to {home}.{key}")),
                     (_, Some(near)) => Finding::failure(cause, format!("rename it to {near}")),
                     _ if place == TRIGGER => Finding::failure(cause, format!("move it to {path}.metadata.{key}")),
-                    _ => Finding::warning(cause, "remove it, unless your KEDA is newer than 2.20 and has it"),
+                    _ => Finding::warning(cause, "remove it"),
                 });
             }
         }

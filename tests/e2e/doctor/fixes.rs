@@ -7,7 +7,7 @@ use super::{
     assert_has,
     files::{check, object, shown},
 };
-use crate::manifests::documents;
+use crate::{manifests::documents, support::process::gpu_scaler, terminal::printed};
 
 /// `path` is as messages write it. What is missing on the way is made.
 fn at<'a>(object: &'a mut Value, path: &str) -> &'a mut Value {
@@ -40,6 +40,9 @@ pub fn follow(finding: &str, scaled: &mut Value, container: &mut Value) {
         let mut keys = json!({"scalerAddress": at(scaled, KEYS)["scalerAddress"], key: value});
         target.iter().for_each(|target| keys["targetValue"] = target.as_str().into());
         *at(scaled, KEYS) = keys;
+    }
+    if let Some([parent, key]) = words(r"(\S+)\.(\w+) is not a field.*\| remove it").as_deref() {
+        remove(scaled, parent, key);
     }
     if let Some([key, count]) = words(r"\| set (\w+Count): (\d+)").as_deref() {
         scaled["spec"][key] = count.parse::<u32>().unwrap().into();
@@ -107,6 +110,8 @@ fn a_mistake_in_the_objects_own_fields_is_mended_as_it_says() {
     for (spec, cause) in [
         (json!({"maxReplicas": 8}), "spec.maxReplicas is not a field"),
         (json!({"minReplicas": 1, "minReplicaCount": null}), "rename it to minReplicaCount"),
+        (json!({"name": "other"}), "spec.name is not a field"),
+        (json!({"replicas": 2}), "remove it"),
         (json!({"behavior": behavior}), "spec.advanced.horizontalPodAutoscalerConfig.behavior"),
         (json!({"advanced": {"behavior": behavior}}), "spec.advanced.behavior is not a field"),
         (json!({"minReplicaCount": 5, "maxReplicaCount": 2}), "minimum of 5 is above the maximum of 2"),
@@ -194,6 +199,7 @@ fn a_latency_query_is_given_its_goal_and_the_command_that_previews_it() {
         (P95, "1.5", json!({"ttft": "1.5s"}), "--ttft 1.5s"),
         (&format!("({P95} > 0) or vector(0)"), "0.5", json!({"ttft": "500ms"}), "--ttft 500ms"),
         (itl, "80", json!({"itl": "80ms", "percentile": "p99"}), "--itl 80ms --percentile p99"),
+        (&P95.replace("vllm:", "dynamo_frontend_"), "3", json!({"ttft": "3s"}), "--ttft 3s"),
         (mean, "1", json!({"ttft": "1s"}), "--ttft 1s"),
         (&whole, "30", json!({"ttft": "2s"}), "--ttft 2s"),
     ] {
@@ -204,6 +210,7 @@ fn a_latency_query_is_given_its_goal_and_the_command_that_previews_it() {
         let forward = "kubectl -n monitoring port-forward service/prometheus 9090:9090 &";
         let preview = format!("gpu-scaler preview deployment/chat {flags} --prometheus-url 'http://localhost:9090'");
         assert_eq!(shown(&scaled, "preview").unwrap(), format!("{forward}\n{preview}"));
+        printed(gpu_scaler(&Vec::from_iter(preview.split(' ').skip(1))).arg("--help"));
     }
     let mut outside = on_query(P95, "2");
     outside["metadata"]["serverAddress"] = "https://reader:hunter2@metrics.example.com/prom/".into();

@@ -1,9 +1,6 @@
 //! The CPU and memory that `serve` needs to scrape 1,000 vLLM pods, which this process plays: for `requests`, and for a goal.
 //!
 //! `BASELINE` names an earlier build, which is measured too.
-#![allow(clippy::print_stdout, clippy::disallowed_methods)]
-
-mod support;
 
 use std::{
     sync::{
@@ -17,13 +14,14 @@ use anyhow::{Result, ensure};
 use axum::{Router, body::Bytes};
 use parking_lot::Mutex;
 use serde_json::json;
-use support::{
-    Keda,
+use tokio::time::sleep;
+
+use crate::support::{
+    self, Keda,
     api::Api,
     process::{Process, command_of, free_address, own_binary},
     wire::ScaledObjectRef,
 };
-use tokio::time::sleep;
 
 const WORKLOADS: usize = 100;
 const PODS_EACH: usize = 10;
@@ -31,9 +29,7 @@ static SCRAPES: AtomicU64 = AtomicU64::new(0);
 
 type Metadata = &'static [(&'static str, &'static str)];
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    rlimit::increase_nofile_limit(u64::MAX)?;
+pub async fn run() -> Result<()> {
     for metadata in [&[("metric", "requests"), ("targetValue", "10")][..], &[("ttft", "2s")]] {
         let (cores, mib) = measure(&own_binary(), metadata).await?;
         if let Ok(baseline) = std::env::var("BASELINE") {

@@ -54,6 +54,10 @@ impl Scaler {
 
     async fn wait_for_answer(&self, subscription: &Subscription, called: Instant) -> Result<Decision, ScalerError> {
         let place_at_gate = subscription.budget.waiting_calls.try_acquire();
+        let is_spent = || subscription.budget.calls.last_rest().is_some_and(|at| at.elapsed() < TURN_TIME);
+        if place_at_gate.is_err() && is_spent() {
+            return Err(OverLimit::NamespaceCpu.into());
+        }
         let deadline = if place_at_gate.is_ok() { called + MAX_WAIT } else { Instant::now() };
         loop {
             let began = Instant::now();

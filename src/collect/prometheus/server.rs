@@ -15,7 +15,7 @@ use super::{
     answer,
     answer::{QueryAnswer, QueryError},
     config,
-    slots::{Account, Slots},
+    slots::{Account, Share, Slots},
 };
 use crate::{
     model::{
@@ -31,6 +31,7 @@ use crate::{
 
 const QUERY_TIME: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 32 << 20;
+const LARGE_ANSWER_BYTES: usize = 1 << 20;
 /// A `Date` header is cut to the second, so a smaller difference between the clocks cannot be told from none.
 const SKEW_MS: i64 = 3000;
 
@@ -59,9 +60,9 @@ impl Asker<'_> {
                 "the query waited {QUERY_TIME:?} behind this namespace's other queries; make them fewer or quicker"
             ))
         };
-        let _slot = timeout(QUERY_TIME, self.server.slots.take(account)).await.map_err(crowded)?;
+        let slot = timeout(QUERY_TIME, self.server.slots.take(account)).await.map_err(crowded)?;
         self.server.check_pause()?;
-        self.server.query(promql).await
+        self.server.query(promql, &slot.share).await
     }
 }
 
@@ -83,10 +84,10 @@ impl Server {
         }
     }
 
-    async fn query(&self, promql: &str) -> Result<QueryAnswer, QueryError> {
+    async fn query(&self, promql: &str, share: &Share) -> Result<QueryAnswer, QueryError> {
         let mut secrets: Vec<String> = self.config.headers.values().cloned().collect();
         let late = |_| Err(QueryError::Unavailable(format!("it did not answer within {QUERY_TIME:?}")));
-        let outcome = timeout(QUERY_TIME, self.ask(promql, &mut secrets)).await.unwrap_or_else(late);
+        let outcome = timeout(QUERY_TIME, self.ask(promql, share, &mut secrets)).await.unwrap_or_else(late);
         let redact = |problem: String| {
             // A proxy's error can repeat the request's headers. A very short value would match plain words.
             let secrets = secrets.iter().filter(|secret| secret.len() >= 4);
@@ -95,7 +96,7 @@ impl Server {
         outcome.map_err(|error| error.map_text(redact))
     }
 
-    async fn ask(&self, promql: &str, secrets: &mut Vec<String>) -> Result<QueryAnswer, QueryError> {
+    async fn ask(&self, promql: &str, share: &Share, secrets: &mut Vec<String>) -> Result<QueryAnswer, QueryError> {
         // Each server ignores the others' parameters: Thanos's first, then VictoriaMetrics', which would lag 30 s.
         let request = self.client().await?.query(promql).timeout(QUERY_TIME.as_millis() as i64);
         let mut request =
@@ -113,10 +114,10 @@ impl Server {
             }
             _ => with_causes(&error).into(),
         })?;
-        self.read_answer(response).await
+        self.read_answer(response, share).await
     }
 
-    async fn read_answer(&self, mut response: reqwest::Response) -> Result<QueryAnswer, QueryError> {
+    async fn read_answer(&self, mut response: reqwest::Response, share: &Share) -> Result<QueryAnswer, QueryError> {
         let (status, date) = (response.status(), self.dating(response.headers()));
         let is_in_trouble = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
         if let Some(pause) = retry_after(response.headers()).filter(|_| is_in_trouble) {
@@ -125,9 +126,12 @@ impl Server {
             return Err(unavailable(status, true));
         }
         let broke_off = |error| QueryError::Unavailable(format!("its answer broke off: {}", with_causes(&error)));
-        let mut body = Vec::new();
+        let (mut body, mut large_answer) = (Vec::new(), None);
         while let Some(chunk) = response.chunk().await.map_err(broke_off)? {
             body.extend_from_slice(&chunk);
+            if body.len() > LARGE_ANSWER_BYTES && large_answer.is_none() {
+                large_answer = Some(share.large_answer.lock().await);
+            }
             if body.len() > MAX_ANSWER_BYTES {
                 return Err(format!("its answer is larger than {} MiB", MAX_ANSWER_BYTES >> 20).into());
             }
@@ -147,7 +151,7 @@ impl Server {
             _ if status.is_redirection() => {
                 Err(format!("it answered {status}, and redirects are not followed; give the final URL").into())
             }
-            _ => match tokio::task::block_in_place(|| answer::decode(&body, date)) {
+            _ => match share.decoding.meter(true, async { answer::decode(&body, date) }).await {
                 Some(answer) => answer,
                 None if is_in_trouble => Err(unavailable(status, false)),
                 None => Err(format!(

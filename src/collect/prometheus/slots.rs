@@ -8,6 +8,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::runtime::cpu_budget::CpuBudget;
+
 const SLOTS: usize = 32;
 
 /// Whose slots a query uses. A namespace's own PromQL must not hold up the queries that are built for it.
@@ -17,31 +19,38 @@ pub struct Account {
     pub is_built_here: bool,
 }
 
-type Queue = tokio::sync::Mutex<()>;
+/// What an account's queries share while any is waiting or under way.
+pub struct Share {
+    queue: tokio::sync::Mutex<()>,
+    /// Only its holder reads on in a large answer, so that the account has one such in memory.
+    pub large_answer: tokio::sync::Mutex<()>,
+    pub decoding: CpuBudget,
+}
 
 /// An account gets a slot only while more are free than it holds. So one account alone gets 16, two get 11 each, and
 /// there is still room for the next.
 #[derive(Default)]
 pub struct Slots {
     held: watch::Sender<HashMap<Account, usize>>,
-    queues: Mutex<HashMap<Account, Weak<Queue>>>,
+    shares: Mutex<HashMap<Account, Weak<Share>>>,
 }
 
 pub struct Slot<'a> {
     slots: &'a Slots,
     account: Account,
+    pub share: Arc<Share>,
 }
 
 impl Slots {
     pub async fn take(&self, account: Account) -> Slot<'_> {
-        let queue = self.queue_of(&account);
-        let _first_in_line = queue.lock().await;
+        let share = self.share_of(&account);
+        let _first_in_line = share.queue.lock().await;
         let mut changes = self.held.subscribe();
         while !self.try_take(&account) {
             // The sender is ours, so it cannot have gone.
             let _ = changes.changed().await;
         }
-        Slot { slots: self, account }
+        Slot { slots: self, account, share: share.clone() }
     }
 
     fn try_take(&self, account: &Account) -> bool {
@@ -55,13 +64,14 @@ impl Slots {
         })
     }
 
-    fn queue_of(&self, account: &Account) -> Arc<Queue> {
-        let mut queues = self.queues.lock();
-        queues.get(account).and_then(Weak::upgrade).unwrap_or_else(|| {
-            queues.retain(|_, queue| queue.strong_count() > 0);
-            let queue = Arc::default();
-            queues.insert(account.clone(), Arc::downgrade(&queue));
-            queue
+    fn share_of(&self, account: &Account) -> Arc<Share> {
+        let mut shares = self.shares.lock();
+        shares.get(account).and_then(Weak::upgrade).unwrap_or_else(|| {
+            shares.retain(|_, share| share.strong_count() > 0);
+            let decoding = CpuBudget::one_part_in(2);
+            let share = Arc::new(Share { queue: Default::default(), large_answer: Default::default(), decoding });
+            shares.insert(account.clone(), Arc::downgrade(&share));
+            share
         })
     }
 }

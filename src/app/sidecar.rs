@@ -22,7 +22,11 @@ use crate::{
     collect::{
         Sources, Unsupported,
         agents::store::SharedSnapshots,
-        sidecars::{SidecarGpus, SidecarPages, own_page, siblings::Siblings},
+        sidecars::{
+            SidecarGpus, SidecarPages,
+            own_page::{NO_PAGE_ADVICE, OwnPage},
+            siblings::Siblings,
+        },
     },
     kube::{cluster::Cluster, healer::Healer},
     model::{
@@ -53,7 +57,7 @@ pub struct Options {
     /// The workload's readiness check; until it passes, the pod's GPU use is not load
     #[arg(long, env = "GPU_SCALER_READY_URL", value_name = "URL", value_parser = http_url)]
     ready_url: Option<String>,
-    /// The inference server's metrics page, for engine metrics such as requests
+    /// The inference server's metrics page, for engine metrics such as requests [default: /metrics on the server of --ready-url]
     #[arg(long, env = "GPU_SCALER_METRICS_URL", value_name = "URL", value_parser = http_url)]
     metrics_url: Option<String>,
     /// Refuse calls for other objects, and other workloads' siblings
@@ -112,9 +116,7 @@ impl Options {
 
 fn beyond_a_sidecar(unsupported: Unsupported) -> ScalerError {
     match unsupported {
-        Unsupported::Source(kind) if *kind == sources::PODS => {
-            ScalerError::NotSetUp("for engine metrics, give the sidecar its server's page with --metrics-url".into())
-        }
+        Unsupported::Source(kind) if *kind == sources::PODS => ScalerError::NotSetUp(NO_PAGE_ADVICE.into()),
         Unsupported::Source(kind) if *kind == sources::PROMETHEUS => {
             ScalerError::NotForSidecar("a trigger that reads Prometheus".into())
         }
@@ -148,7 +150,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         peers,
     };
     let mut sources = Sources::new(beyond_a_sidecar).with(SidecarGpus(snapshots.clone()));
-    if options.metrics_url.is_some() {
+    if options.metrics_url.is_some() || options.ready_url.is_some() {
         sources = sources.with(SidecarPages(snapshots.clone()));
     }
     let scaler = Scaler::new(Arc::new(siblings), sources, Arc::new(SystemClock)).start();
@@ -174,7 +176,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(url) => follow_readiness(prober.clone(), url.clone()).await,
         None => watch::channel(true).1,
     };
-    let page = options.metrics_url.clone().map(own_page::follow).transpose()?;
+    let guessed = || OwnPage::beside(options.ready_url.as_ref()?, ready.clone());
+    let page = options.metrics_url.clone().map(OwnPage::Given).or_else(guessed).map(OwnPage::follow).transpose()?;
     let (mut own_pod, to_siblings) = (OwnPod::new(which, ready, page), journal.clone());
     let sampling = supervisor::spawn_essential("publishes snapshots", async move {
         while monitor.sweeps.changed().await.is_ok() {

@@ -1,6 +1,7 @@
 //! Where readings come from. Each source is a folder here with a `MetricSource` in it.
 
 pub mod agents;
+mod engine_pages;
 pub mod engines;
 pub mod exporters;
 pub mod gateways;

@@ -2,8 +2,12 @@
 
 use std::{any::Any, fmt, sync::Arc, time::Duration};
 
-use super::{MetricSource, SourceReadings, Subscriber};
+use super::{
+    MetricSource, SourceReadings, Subscriber,
+    engine_pages::{EnginePages, Wanted},
+};
 use crate::model::{
+    block::PAGES_NEEDED,
     error::ScalerError,
     observation::PodReadings,
     pod::Pod,
@@ -45,11 +49,18 @@ pub struct SourceQueries {
     metric: BoundQuery,
     activation: Option<BoundQuery>,
     gateway: Option<BoundQuery>,
+    engines: Option<EnginePages>,
 }
 
-struct BoundQuery {
+pub(super) struct BoundQuery {
     source: Arc<dyn AnySource>,
     query: Box<AnyQuery>,
+}
+
+impl BoundQuery {
+    pub(super) fn read(&self, pods: &[Arc<Pod>], span: Duration, now: Moment) -> SourceReadings {
+        self.source.read_any(&*self.query, pods, span, now)
+    }
 }
 
 impl Sources {
@@ -94,11 +105,34 @@ impl Sources {
         let has_activation_query = trigger.optional_keys().activation_query().is_some();
         let activation = self.activation.as_ref().filter(|_| has_activation_query).map(&mut bind).transpose()?;
         let gateway = self.gateway.as_ref().filter(|_| trigger.has_gateway()).map(bind).transpose()?;
-        Ok(SourceQueries { metric, activation, gateway })
+        Ok(SourceQueries { metric, activation, gateway, engines: self.engine_pages(object, trigger) })
+    }
+
+    /// A Prometheus that has the GPUs' readings may not scrape the engines, so the pods themselves come second.
+    fn engine_pages(&self, object: &ObjectName, trigger: &Trigger) -> Option<EnginePages> {
+        if !trigger.signal.needs_engine_work() {
+            return None;
+        }
+        let is_from_gpus = trigger.signal.is_from_gpus();
+        let bind = |kind: &'static SourceKind| {
+            let for_work = Some(trigger.for_engine_work(kind)).filter(|own| (kind.measures)(&own.signal))?;
+            let source = self.sources.iter().find(|source| source.source_kind() == kind)?.clone();
+            Some(BoundQuery { query: source.check_any(object, &for_work, &mut for_work.optional_keys()).ok()?, source })
+        };
+        let kinds = [trigger.source].into_iter().chain(is_from_gpus.then_some(&sources::PODS));
+        let bound: Vec<_> = kinds.filter_map(bind).collect();
+        (!bound.is_empty()).then(|| EnginePages::new(bound, is_from_gpus))
     }
 
     /// Every source hears of its subscribers, even when it has none left.
     pub fn subscribe(&self, subscribers: &[Subscriber<'_, SourceQueries>], now: Moment) {
+        let engines: Vec<_> = subscribers
+            .iter()
+            .filter_map(|own| {
+                let pages = own.query.engines.as_ref()?;
+                Some((own, &pages.sources, pages.wanted(own.workload?, now)))
+            })
+            .collect();
         for source in self.sources.iter().chain(&self.activation).chain(&self.gateway) {
             let mut own: Vec<Subscriber<'_, AnyQuery>> = Vec::new();
             for Subscriber { namespace, query: queries, workload } in subscribers {
@@ -110,6 +144,15 @@ impl Sources {
                     workload: *workload,
                 }));
             }
+            for (Subscriber { namespace, workload, .. }, bound, wanted) in &engines {
+                let (bound, workload) = match wanted {
+                    Wanted::Nothing => continue,
+                    Wanted::OnePod(one) => (&bound[..], Some(&**one)),
+                    Wanted::AllPods { source } => (&bound[*source..=*source], *workload),
+                };
+                let for_this_source = bound.iter().filter(|bound| Arc::ptr_eq(&bound.source, source));
+                own.extend(for_this_source.map(|bound| Subscriber { namespace, query: &*bound.query, workload }));
+            }
             source.subscribe_any(&own, now);
         }
     }
@@ -118,17 +161,27 @@ impl Sources {
 impl SourceQueries {
     pub fn read(&self, workload: &Workload, span: Duration, now: Moment) -> SourceReadings {
         let pods = &workload.pods;
-        let read = |bound: &BoundQuery| bound.source.read_any(&*bound.query, pods, span, now);
-        let mut readings = read(&self.metric);
+        let mut readings = self.metric.read(pods, span, now);
         if let Some(activation) = &self.activation {
-            readings = SourceReadings { pods: readings.pods, ..read(activation) };
+            readings = SourceReadings { pods: readings.pods, ..activation.read(pods, span, now) };
         }
-        if let Some(BoundQuery { source, query }) = &self.gateway {
-            readings.gateway = source.read_any(&**query, &workload.gateway_pods, span, now).gateway;
+        if let Some(gateway) = &self.gateway {
+            readings.gateway = gateway.read(&workload.gateway_pods, span, now).gateway;
         }
         // A pod that a source leaves out is silent. It must not vanish from the workload.
         readings.pods.resize_with(pods.len(), PodReadings::default);
         readings
+    }
+
+    pub fn reads_engines(&self) -> bool {
+        self.engines.is_some()
+    }
+
+    /// The engines' pages beside the trigger's own metric, with its gateway.
+    pub fn read_engines(&self, workload: &Workload, now: Moment) -> Option<SourceReadings> {
+        let pods = self.engines.as_ref()?.read(&workload.pods, now);
+        let gateway = self.gateway.as_ref().and_then(|own| own.read(&workload.gateway_pods, PAGES_NEEDED, now).gateway);
+        Some(SourceReadings { pods, gateway, ..SourceReadings::default() })
     }
 }
 

@@ -9,7 +9,11 @@ use super::{
     hpa::{Behavior, MetricType, Tolerance},
     metric::GpuMetric,
     pod::Pod,
-    replica::{Replica, groups::Groups},
+    replica::{
+        Replica,
+        groups::Groups,
+        work::{EngineWork, Occupancy, Response},
+    },
     time::{FRESH, Moment},
     units::Milli,
 };
@@ -39,6 +43,8 @@ pub struct Observation {
     pub query_value: Option<QueryValue>,
     pub activation_query: Option<ActivationReading>,
     pub drain: Arc<DrainHistory>,
+    pub work: EngineWork,
+    pub response: Response,
 }
 
 impl Observation {
@@ -57,6 +63,8 @@ impl Observation {
             query_value: None,
             activation_query: None,
             drain: Arc::default(),
+            work: EngineWork::Absent,
+            response: Response::NotInDoubt,
         }
     }
 
@@ -172,6 +180,8 @@ pub struct PodReadings {
     pub is_follower: bool,
     /// The latest pages, oldest first. Only from a known engine.
     pub in_flight: Vec<InFlight>,
+    /// The latest pages, oldest first. Only where they are read beside another metric.
+    pub occupancy: Vec<Occupancy>,
     /// The latest histogram of whole requests' lengths.
     pub durations: Option<Histogram>,
 }
@@ -196,6 +206,7 @@ impl Default for PodReadings {
             has_had_page: false,
             is_follower: false,
             in_flight: Vec::new(),
+            occupancy: Vec::new(),
             durations: None,
         }
     }

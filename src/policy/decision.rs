@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Activity, estimate::Estimate, forecast::MetricForecast, guards::CANNOT_DRAIN};
+use super::{Activity, Ceiling, estimate::Estimate, forecast::MetricForecast, guards::CANNOT_DRAIN};
 use crate::model::{
     hpa::{HpaFormula, MetricType},
     observation::HpaSettings,
@@ -25,6 +25,8 @@ pub struct Decision {
     /// What the guards began with, what each of them changed, and what they ended with.
     pub basis: Basis,
     pub steps: Vec<Step>,
+    /// What the load was cut to.
+    pub ceiling: Option<Ceiling>,
     pub total: Milli,
     /// Pods.
     pub measured: u32,
@@ -98,6 +100,11 @@ impl Decision {
         if trigger.signal.goal().is_some() { self.basis.measured() } else { self.load }
     }
 
+    /// The same, as far as it is believed.
+    pub fn measured_total(&self) -> Option<Milli> {
+        self.ceiling.as_ref().map(|ceiling| ceiling.total).or(self.load)
+    }
+
     pub fn keeps_busy_replicas(&self) -> bool {
         self.steps.iter().any(|step| step.rule == CANNOT_DRAIN)
     }
@@ -121,7 +128,8 @@ impl Decision {
             return None;
         }
         let is_own = self.is_held || self.load.is_some() && trigger.signal.goal().is_some();
-        Some(if is_own { self.measured_load(trigger)? } else { self.total }.covered_by(trigger.target))
+        let own = || self.ceiling.as_ref().map(|ceiling| ceiling.total).or(self.measured_load(trigger));
+        Some(if is_own { own()? } else { self.total }.covered_by(trigger.target))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A new scaler replica removes no replica for a goal until it has measured this long.
-const MIN_HISTORY: Duration = Duration::from_secs(60);
+pub const MIN_HISTORY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Estimate {

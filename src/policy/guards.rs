@@ -5,8 +5,9 @@
 use std::time::Duration;
 
 use super::{
-    Case,
+    Case, Cause,
     decision::{Effect, Step},
+    work::ROOM,
 };
 use crate::model::{
     block::BatchSample,
@@ -30,18 +31,27 @@ pub const GUARDS: &[(&str, Guard)] = &[
     ("pods whose work is not known keep their replicas", unread_pods),
     ("a queue is standing, so no replica is removed", standing_queue),
     ("the correction for batching stays between the plain sum and the present replicas", within_plain_sum),
+    ("the engine batches, so its own fullness counts in place of its GPU's", engine_has_room),
+    ("the metric did not fall when replicas were added, so it adds none", did_not_fall),
+    ("it is not known yet whether more replicas would help, so none is added", not_known_yet),
+    ("a backlog asks for twice the replicas that the traffic fills, at most", backlog),
+    ("the engines are full, although the metric is not above its target", engines_full),
     ("the present pods carry more than the window's mean", present_pods),
     ("above the target: never fewer", overloaded),
+    ("the work in hand needs these replicas", work_in_hand),
     ("silent pods keep their replicas", silent_pods),
     ("the scaler has not seen a whole window yet, so it removes no replica", short_history),
     ("no pod is serving, and the requests at the gateway ask for more replicas", gateway_backlog),
     ("the demand at the gateway is not known, so no replica is removed", gateway_unknown),
     (CANNOT_DRAIN, cannot_drain),
     ("the HPA's tolerance would hide the change, so the value is moved just outside it", beyond_tolerance),
+    ("the metric cannot rise past the HPA's tolerance, so the value is moved just outside it", out_of_range),
 ];
 
 pub const CANNOT_DRAIN: &str = "removing a busy replica would cut its requests, so only idle ones go";
 
+/// A GPU that is full may read this many percent of the most that it could.
+const NEARLY_FULL_PERCENT: u32 = 95;
 /// A queue that has not been empty for this long is standing.
 const STANDING_TIME: Duration = Duration::from_secs(10);
 /// A backlog says little of the lasting demand, and pods that never start must not multiply. So held requests ask for
@@ -56,6 +66,11 @@ impl Case<'_> {
     /// A total that keeps the count as it is passes as it is.
     fn no_fewer(&self, total: Milli) -> Option<Step> {
         (total.covered_by(self.trigger.target).max(1) < self.formula.spec_replicas).then(|| Step::hold(self.hold))
+    }
+
+    fn cut_to_ceiling(&self, total: Milli, cause: Cause) -> Option<Step> {
+        let ceiling = self.ceiling.as_ref().filter(|own| own.cause == cause && own.total < total)?;
+        Some(Step::to(ceiling.total).because(ceiling.working.clone()))
     }
 
     fn for_replicas(&self, replicas: f64) -> Milli {
@@ -120,6 +135,41 @@ fn within_plain_sum(case: &Case<'_>, total: Milli) -> Option<Step> {
     Some(Step::to(total.clamp(plain.min(case.hold), most.max(case.hold))))
 }
 
+fn engine_has_room(case: &Case<'_>, total: Milli) -> Option<Step> {
+    case.cut_to_ceiling(total, Cause::EngineHasRoom)
+}
+
+fn did_not_fall(case: &Case<'_>, total: Milli) -> Option<Step> {
+    case.cut_to_ceiling(total, Cause::DidNotFall)
+}
+
+fn backlog(case: &Case<'_>, total: Milli) -> Option<Step> {
+    case.cut_to_ceiling(total, Cause::Backlog)
+}
+
+fn not_known_yet(case: &Case<'_>, total: Milli) -> Option<Step> {
+    Some(Step { effect: Effect::Holds, ..case.cut_to_ceiling(total, Cause::NotKnownYet)? })
+}
+
+/// A batch limit can keep the cache, or the GPU, below its target however many requests wait.
+fn engines_full(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let signal = &case.trigger.signal;
+    let work = case.observation.work.measured().filter(|work| work.is_saturated && work.batches)?;
+    let needed = case.for_replicas((work.least / ROOM).ceil());
+    let is_stuck =
+        (signal.is_from_gpus() || signal.is_percent()) && case.load? <= *case.formula.tolerance.around(case.hold).end();
+    (is_stuck && needed > total).then(|| Step::to(needed.min(case.hold * 2)))
+}
+
+/// A queue is empty on just enough replicas as on far too many, and a cache fills faster than replicas go.
+fn work_in_hand(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let work = case.observation.work.measured().filter(|work| work.batches || !case.trigger.signal.is_from_gpus())?;
+    let needed = (work.replicas_needed.ceil() as u32).min(case.formula.spec_replicas);
+    let working = || format!("its {} has work for {:.2} full replicas", work.engine, work.most);
+    (needed > total.covered_by(case.trigger.target).max(1))
+        .then(|| Step::to(case.trigger.target * needed).because(working()))
+}
+
 /// Pods that joined late thin out the window's mean.
 fn present_pods(case: &Case<'_>, total: Milli) -> Option<Step> {
     Some(Step { effect: Effect::Keeps, ..Step::to(total.max(case.counts.sum.min(case.hold))) })
@@ -169,4 +219,15 @@ fn beyond_tolerance(case: &Case<'_>, total: Milli) -> Option<Step> {
     let is_settled = matches!(case.observation.replicas, Replicas::Scale { spec, status } if spec == status);
     case.trigger.signal.goal().filter(|_| is_settled)?;
     case.formula.value_that_acts(total, case.trigger.target).map(Step::to)
+}
+
+/// With a target of 95, the HPA would wait for a utilization of 104.5.
+fn out_of_range(case: &Case<'_>, total: Milli) -> Option<Step> {
+    let Case { trigger, formula, .. } = case;
+    let full = trigger.highest_reading(case.observation)? * NEARLY_FULL_PERCENT / 100;
+    let counted = formula.spec_replicas.max(formula.status_replicas);
+    let acts = *formula.tolerance.around(trigger.target * counted).end() + (trigger.target / 100).max(Milli::new(1));
+    let is_hidden =
+        *formula.tolerance.around(trigger.target).end() >= full && case.counts.mean_per_replica > trigger.target;
+    (is_hidden && total > case.hold).then(|| Step::to(total.max(acts)))
 }

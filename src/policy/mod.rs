@@ -5,6 +5,7 @@
 
 mod activity;
 mod arithmetic;
+mod ceiling;
 mod decision;
 mod deletion_costs;
 mod encoding;
@@ -13,16 +14,21 @@ mod forecast;
 mod guards;
 mod history;
 mod pod_counts;
+mod response;
 mod stale;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::{sync::Arc, time::Duration};
 
 pub use self::{
     activity::Activity,
+    ceiling::{Cause, Ceiling},
     decision::Decision,
     deletion_costs::{CostChange, CostPlanner},
+    response::ResponseTracker,
+    work::{Supply, WorkMeter, first_look},
 };
 use self::{
     decision::{Basis, Effect, Encoding, Step},
@@ -73,6 +79,8 @@ struct Case<'a> {
     load: Option<Milli>,
     /// What takes its place on an engine that batches.
     estimate: Option<Estimate>,
+    /// Only where the load is above it.
+    ceiling: Option<Ceiling>,
     /// The total that keeps the replicas as they are.
     hold: Milli,
     /// How much longer the scaler has to look before it has seen a whole window.
@@ -94,6 +102,10 @@ impl<'a> Case<'a> {
         if trigger.signal.goal().is_some() {
             counts.share_evenly(estimate.as_ref().map_or(Milli::ZERO, |own| own.total), observation.pods_per_replica);
         }
+        let ceiling = Ceiling::of(trigger, observation, spec).filter(|own| load > Some(own.total));
+        if let Some(ceiling) = ceiling.as_ref().filter(|own| own.total < trigger.target * spec) {
+            counts.share_evenly(ceiling.total, observation.pods_per_replica);
+        }
         let formula = HpaFormula {
             metric_type: observation.hpa_settings.metric_type,
             tolerance: observation.hpa_settings.tolerance,
@@ -102,7 +114,7 @@ impl<'a> Case<'a> {
             ready_pods: observation.hpa_settings.hpa_ready_pods.unwrap_or(counts.ready),
         };
         let (hold, history_missing) = (trigger.target * spec, history::missing(observation, trigger.window));
-        Self { trigger, observation, demand, counts, formula, load, estimate, hold, history_missing }
+        Self { trigger, observation, demand, counts, formula, load, estimate, ceiling, hold, history_missing }
     }
 
     fn decide(self) -> Result<Decision, Undecided> {
@@ -146,6 +158,7 @@ impl<'a> Case<'a> {
             encoding,
             load: self.load,
             basis,
+            ceiling: self.ceiling.clone(),
             steps,
             total,
             measured: self.counts.measured,
@@ -213,6 +226,7 @@ fn as_written(trigger: &Trigger, total: Milli) -> Decision {
         encoding: Encoding::Total,
         load: Some(total),
         basis: Basis::Load(total),
+        ceiling: None,
         steps: Vec::new(),
         total,
         measured: 0,

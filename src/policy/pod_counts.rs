@@ -63,7 +63,7 @@ impl PodCounts {
         counts
     }
 
-    /// A goal's pods report requests, but its total is in other units, and is known only for the workload as a whole.
+    /// For a total that takes the place of the pods' own readings, and is known only for the workload as a whole.
     pub fn share_evenly(&mut self, total: Milli, pods_per_replica: u32) {
         self.sum = Milli::ZERO;
         self.mean_per_replica = total * pods_per_replica / self.serving;

@@ -2,6 +2,7 @@
 //!
 //! `serve`, `sidecar`, `demo` and `simulate` differ only in the `Workloads`, the sources and the clock that they give it.
 
+mod corrections;
 mod gate;
 mod limits;
 mod reconcile;
@@ -133,14 +134,17 @@ impl Scaler {
         let now = self.clock.now();
         let workload = self.resolve(subscription, span, now)?;
         let readings = subscription.queries.read(&workload, span, now);
-        let replica_size = subscription.state.lock().replica_size;
-        let selected_size =
-            subscription.has_pod_selector().then(|| replica_size.pods_per_replica(&workload.pods, workload.replicas));
+        let selected_size = subscription.selected_size(&workload);
         let trigger = &subscription.trigger;
         let observation =
             self.assemble(workload, readings, &trigger.signal, trigger.optional_keys().aggregation(), now);
         let pods_per_replica = selected_size.unwrap_or(observation.pods_per_replica);
-        Ok(Observation { pods_per_replica, drain: subscription.drain_history(), ..observation })
+        let work = self.engine_work(subscription, &observation);
+        let response = subscription.state.lock().response;
+        let observation =
+            Observation { pods_per_replica, drain: subscription.drain_history(), work, response, ..observation };
+        self.require_reachable_target(subscription, &observation)?;
+        Ok(observation)
     }
 
     /// The target's pods with no readings, for a trigger that reads none or cannot.
@@ -172,8 +176,6 @@ impl Scaler {
         let mut gateway = readings.gateway;
         gateway.iter_mut().for_each(|gateway| gateway.add_to(&mut pods, signal, now));
         Observation {
-            now,
-            replicas: workload.replicas,
             pods_per_replica,
             hpa_settings: workload.hpa_settings,
             staleness: workload.staleness,
@@ -183,7 +185,7 @@ impl Scaler {
             pods_known_since: workload.known_since.unwrap_or(self.started),
             query_value: readings.query_value,
             activation_query: readings.activation_query,
-            drain: Arc::default(),
+            ..Observation::of_nothing(now, workload.replicas)
         }
     }
 

@@ -81,8 +81,10 @@ impl Scaler {
     }
 
     fn remember(&self, subscription: &Subscription, workload: &Workload, now: Moment) {
+        // It bounds growth, which goes on while the pods may be out of date.
+        self.measure_work(subscription, workload, now);
         if workload.staleness.is_some() {
-            // Nothing is learned from pods that may not be all there are.
+            // Nothing else is learned from pods that may not be all there are.
             return self.confirm_scale_up(subscription, now);
         }
         if subscription.has_pod_selector() {
@@ -91,6 +93,11 @@ impl Scaler {
         self.follow_draining(subscription, workload, now);
         if subscription.trigger.signal.is_learned() {
             self.learn(subscription, now);
+        }
+        if subscription.trigger.signal.has_resting_level()
+            && let Ok(observation) = self.observe(subscription, subscription.trigger.history())
+        {
+            subscription.follow_response(&observation);
         }
     }
 

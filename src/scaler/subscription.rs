@@ -17,11 +17,15 @@ use crate::{
         error::OverLimit,
         observation::{Observation, ObservedPod},
         preview::previewed,
-        replica::size::ReplicaSize,
+        replica::{
+            size::ReplicaSize,
+            work::{EngineWork, Response},
+        },
         time::Moment,
         trigger::{Policy, Trigger, TriggerRequest},
+        workload::Workload,
     },
-    policy::Decision,
+    policy::{Decision, ResponseTracker, WorkMeter},
     scaler::responses::LastResponse,
 };
 
@@ -49,6 +53,9 @@ pub(super) struct Learning {
     learner: Option<Box<Learner>>,
     /// Only for an annotated workload.
     preview: Option<Box<Preview>>,
+    /// Each only for a metric that is corrected by it.
+    pub(super) work: Option<Box<WorkMeter>>,
+    response: Option<Box<ResponseTracker>>,
     blocks: u32,
     /// The cut requests that the learner has been told of.
     cuts: u64,
@@ -63,6 +70,10 @@ pub struct SubscriptionState {
     pub over_limit: Option<OverLimit>,
     pub replica_size: ReplicaSize,
     pub demand: Option<Arc<Demand>>,
+    /// `None` until it has been measured while a pod serves.
+    pub work: Option<EngineWork>,
+    pub work_due: Option<Moment>,
+    pub response: Response,
     pub next_block: Option<Moment>,
     pub drain: Arc<DrainHistory>,
     pub drain_updated: Option<Moment>,
@@ -99,6 +110,12 @@ impl Subscription {
         self.trigger.optional_keys().pod_selector().is_some()
     }
 
+    /// The pods in a replica, where a `podSelector` picks them.
+    pub(super) fn selected_size(&self, workload: &Workload) -> Option<u32> {
+        let size = self.has_pod_selector().then(|| self.state.lock().replica_size)?;
+        Some(size.pods_per_replica(&workload.pods, workload.replicas))
+    }
+
     /// Whether an HPA depends on this scaler for the trigger, as far as the ScaledObject tells.
     pub fn is_declared_for_this_scaler(&self) -> bool {
         self.state.lock().declaration.as_ref().is_some_and(|declaration| declaration.is_surely_ours)
@@ -129,6 +146,11 @@ impl Subscription {
         let mut history = DrainHistory::clone(&observation.drain);
         history.update(&self.trigger, &observation);
         self.state.lock().drain = history.into();
+    }
+
+    pub(super) fn follow_response(&self, observation: &Observation) {
+        let response = self.learning.lock().response.get_or_insert_default().update(&self.trigger, observation);
+        self.state.lock().response = response;
     }
 
     pub fn told(&self) -> Vec<(Moment, Decision)> {

@@ -77,7 +77,7 @@ impl<'a> SimulatedCluster<'a> {
         {
             let collector = Arc::new(RwLock::new(Collector::new(scrape_interval, model)));
             collectors.push(collector.clone());
-            sources = sources.with(SimulatedSource { kind, collector });
+            sources = sources.with(SimulatedSource { kind, collector, is_llm: model.batching.is_some() });
         }
         let gateway = add_gateway(manifest, &mut index.write());
         let sources = gateway.iter().cloned().fold(sources, Sources::with_gateway);

@@ -6,6 +6,7 @@ mod cron;
 pub mod engines;
 pub mod fleet;
 mod gateway;
+pub mod gpu;
 pub mod keda;
 pub mod load;
 pub mod manifest;

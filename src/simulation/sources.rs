@@ -6,17 +6,19 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{
     collector::{Collector, EXPORTER_PERIOD, ReplicaRecord},
+    gpu,
     promql::Query,
 };
 use crate::{
     collect::{MetricSource, SourceReadings, Subscriber, engines::timeline::PageQuery},
     model::{
         error::ScalerError,
+        metric::GpuMetric,
         observation::{NoSampleReason, PodReadings, QueryValue},
         pod::Pod,
         scaled_object::ObjectName,
         time::{Moment, STEP},
-        trigger::{KeyReader, Signal, SourceKind, Trigger, sources},
+        trigger::{KeyReader, Role, Signal, SourceKind, Trigger, sources},
         units::Milli,
     },
 };
@@ -25,10 +27,11 @@ use crate::{
 pub struct SimulatedSource {
     pub kind: &'static SourceKind,
     pub collector: Arc<RwLock<Collector>>,
+    pub is_llm: bool,
 }
 
 pub enum SimulatedQuery {
-    Utilization { history: Duration },
+    Gpu { metric: GpuMetric, history: Duration },
     Pages(PageQuery),
     PromQl { query: Query, ignore_null_values: bool },
 }
@@ -50,8 +53,10 @@ impl MetricSource for SimulatedSource {
         // A replica has one GPU, one page and one Prometheus, so the keys that choose among those all hold.
         (self.kind.read_keys)(keys);
         let query = match &trigger.signal {
-            Signal::Gpu(_) => Some(SimulatedQuery::Utilization { history: trigger.history() }),
+            Signal::Gpu(metric) => Some(SimulatedQuery::Gpu { metric: *metric, history: trigger.history() }),
             Signal::Query(text) => Query::parse(text).map(|query| SimulatedQuery::PromQl { query, ignore_null_values }),
+            // On a GPU metric, a replica with slots plays a server that has no page.
+            _ if trigger.role == Role::BesideGpus && !self.is_llm => None,
             _ => PageQuery::of(trigger).map(SimulatedQuery::Pages),
         };
         query.ok_or_else(|| ScalerError::not_measured(trigger))
@@ -59,7 +64,7 @@ impl MetricSource for SimulatedSource {
 
     fn subscribe(&self, subscribers: &[Subscriber<'_, SimulatedQuery>], _: Moment) {
         let history = |subscriber: &Subscriber<'_, SimulatedQuery>| match subscriber.query {
-            SimulatedQuery::Utilization { history } => *history,
+            SimulatedQuery::Gpu { history, .. } => *history,
             SimulatedQuery::Pages(pages) => pages.history,
             SimulatedQuery::PromQl { query, .. } => query.window,
         };
@@ -89,9 +94,11 @@ impl MetricSource for SimulatedSource {
         let exporter_lag = if collector.is_scraped() { EXPORTER_PERIOD } else { Duration::ZERO };
         let read = |pod: &Pod, record: &ReplicaRecord| match query {
             SimulatedQuery::Pages(pages) => pages.readings(&record.pages, now),
-            _ => {
+            SimulatedQuery::PromQl { .. } => PodReadings::default(),
+            SimulatedQuery::Gpu { metric, .. } => {
                 let sample = |(at, percent): &(Moment, f64)| {
-                    let settled = Milli::from_f64(*percent).filter(|_| pod.ready.contains(*at - exporter_lag));
+                    let settled = Milli::from_f64(gpu::reading(*metric, *percent, self.is_llm))
+                        .filter(|_| pod.ready.contains(*at - exporter_lag));
                     (*at, settled.ok_or(NoSampleReason::Settling))
                 };
                 PodReadings { samples: record.utilization.iter().map(sample).collect(), ..PodReadings::default() }

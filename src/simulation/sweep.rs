@@ -9,9 +9,9 @@ use crate::model::units::Milli;
 /// As shares of what a full replica shows. A queue can show more than that, and a percentage cannot.
 const SHARES: [f64; 21] = [
     0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9,
-    1.0,
+    0.95,
 ];
-const BEYOND_FULL: [f64; 3] = [1.25, 1.5, 2.0];
+const BEYOND_FULL: [f64; 4] = [1.0, 1.25, 1.5, 2.0];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Point {

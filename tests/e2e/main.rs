@@ -3,6 +3,7 @@
 
 mod chart;
 mod cluster;
+mod defaults;
 mod demo;
 mod doctor;
 mod engines;

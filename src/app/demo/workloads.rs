@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     model::{
         gpu::snapshot::{Claim, Device, Missing, Readings},
-        metric::GpuMetric::*,
+        metric::GpuMetric,
         time::{Moment, STEP},
     },
     simulation::{
@@ -172,22 +172,8 @@ impl Playing<'_> {
 
 fn gpu(pod: &str, percent: f64) -> Device {
     let mut readings = Readings::all(Missing::Unsupported);
-    // The metric, what it reads when idle, and what each percent of use adds.
-    for (metric, idle, slope) in [
-        (Utilization, 0.0, 1.0),
-        (SmActivity, 0.0, 0.8),
-        (TensorActivity, 0.0, 0.4),
-        (MemoryBandwidth, 0.0, 0.6),
-        (MemoryUsed, 50.0, 0.25),
-        (MemoryUsedMib, 40_960.0, 204.8),
-        (Encoder, 0.0, 0.1),
-        (Decoder, 0.0, 0.1),
-        (PowerWatts, 70.0, 6.0),
-        (TemperatureCelsius, 32.0, 0.45),
-        (PcieMibps, 0.0, 20.0),
-        (NvlinkMibps, 0.0, 300.0),
-    ] {
-        readings[metric] = Ok(((idle + slope * percent) * 1000.0) as u32);
+    for metric in GpuMetric::ALL {
+        readings[metric] = metric.reading(crate::simulation::gpu::reading(metric, percent, false));
     }
     let mut device = Device::new(format!("GPU-simulated-{pod}").into(), false, readings);
     device.claims.push(Claim {

@@ -4,6 +4,7 @@ mod arrivals;
 mod flaws;
 pub mod latency;
 pub mod models;
+mod occupancy;
 pub mod page;
 pub mod ranks;
 pub mod table;

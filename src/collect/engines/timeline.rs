@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     arrivals,
     arrivals::RateMeter,
-    flaws, models,
+    flaws, models, occupancy,
     table::{Engine, Flaw},
     waits,
 };
@@ -18,7 +18,7 @@ use crate::model::{
     recommendation::Recommendation,
     series_selector::SeriesSelector,
     time::{Moment, STEP},
-    trigger::{Policy, Signal, Trigger},
+    trigger::{Policy, Role, Signal, Trigger},
     units::Milli,
 };
 
@@ -45,6 +45,8 @@ pub struct PageQuery {
     /// For a forecast of `requests`, which counts only the waiting requests beyond this as a backlog.
     forecast_target: Option<Milli>,
     is_learned: bool,
+    /// It is read beside a trigger's own metric.
+    is_for_work: bool,
     /// A goal needs the latency histograms, with their buckets.
     pub is_goal: bool,
 }
@@ -62,10 +64,12 @@ impl PageQuery {
         let forecasts_requests = trigger.policy == Policy::Forecast && metric == EngineMetric::Requests;
         let forecast_target = forecasts_requests.then_some(trigger.target);
         let (is_learned, is_goal) = (trigger.signal.is_learned(), matches!(trigger.signal, Signal::Goal(_)));
+        let is_for_work = trigger.role != Role::Own;
+        let readings = if is_goal || is_for_work { GOAL_READINGS } else { GAUGE_READINGS };
         let period = match trigger.has_gateway() {
             // What a gateway holds is told from what the engines have in the same second.
             true => STEP,
-            false => (trigger.window / if is_goal { GOAL_READINGS } else { GAUGE_READINGS }).clamp(STEP, MAX_PERIOD),
+            false => (trigger.window / readings).clamp(STEP, MAX_PERIOD),
         };
         Some(Self {
             period,
@@ -76,6 +80,7 @@ impl PageQuery {
             history: trigger.history(),
             forecast_target,
             is_learned,
+            is_for_work,
             is_goal,
         })
     }
@@ -107,7 +112,8 @@ impl PageQuery {
         let durations = pages.iter().rev().find_map(|(_, page)| page.as_ref().ok()?.durations.as_deref()).cloned();
         let is_follower =
             pages.iter().rev().find_map(|(_, page)| page.as_ref().ok()).is_some_and(|page| page.is_follower);
-        PodReadings { samples, queue, batch, in_flight, durations, is_follower, ..PodReadings::default() }
+        let occupancy = if self.is_for_work { occupancy::of(&pages, now) } else { Vec::new() };
+        PodReadings { samples, queue, batch, in_flight, occupancy, durations, is_follower, ..PodReadings::default() }
     }
 
     fn samples(&self, pages: &[Dated<'_>], metric: EngineMetric, now: Moment) -> Samples {

@@ -3,6 +3,7 @@
 pub mod groups;
 pub mod labels;
 pub mod size;
+pub mod work;
 
 use std::collections::BTreeMap;
 

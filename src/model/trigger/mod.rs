@@ -1,5 +1,6 @@
 //! A trigger's `metadata`, parsed once into values that cannot be wrong.
 
+mod corrections;
 mod entries;
 mod error;
 mod optional;
@@ -35,7 +36,7 @@ pub struct TriggerRequest {
 
 /// What the HPA shows for a trigger that was refused.
 pub const INVALID_METRIC_NAME: &str = "invalid-trigger";
-const DEFAULT_TARGET: Milli = Milli::whole(70);
+pub const DEFAULT_TARGET: Milli = Milli::whole(70);
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(15);
 
 /// It has no `Debug`, because any field may have come from a Secret.
@@ -56,6 +57,7 @@ pub struct Trigger {
     pub triton_models: Vec<String>,
     /// Its PromQL comes from the environment, so it may be a Secret, and no error may quote it.
     pub has_secret_query: bool,
+    pub role: Role,
     /// Only a `KeyReader` gives them out, so that a key which nothing reads can be refused.
     optional: OptionalKeys,
 }
@@ -65,6 +67,15 @@ pub enum Policy {
     /// The load over the window.
     Plain,
     Forecast,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Someone has written it.
+    Own,
+    /// It asks a source for the engines' work, on behalf of a trigger that reads their pages, or their GPUs.
+    BesidePages,
+    BesideGpus,
 }
 
 /// How one pod's GPUs become one number.
@@ -131,6 +142,7 @@ impl Trigger {
             scale_in: entries.get(Key::ScaleIn, values::scale_in)?.unwrap_or(ScaleIn::Auto),
             triton_models: entries.get(Key::TritonModel, values::names)?.unwrap_or_default(),
             has_secret_query: metadata.keys().any(|key| key.trim().to_ascii_lowercase().ends_with("queryfromenv")),
+            role: Role::Own,
             signal,
             target,
             source,

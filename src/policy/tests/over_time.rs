@@ -88,3 +88,20 @@ fn sidecars_hold_when_most_pods_fail_their_probes() {
     world.run(900);
     assert_eq!((world.fewest, world.most), (5, 5));
 }
+
+#[test]
+fn a_full_workload_grows_whatever_its_target_and_tolerance() {
+    for (target, up) in [(95, 100), (99, 100), (91, 100), (70, 500)] {
+        for (replicas, metric_type) in
+            [(1, MetricType::AverageValue), (30, MetricType::AverageValue), (4, MetricType::Value)]
+        {
+            let load = u64::from(replicas) * 150;
+            let mut world = World::new(replicas, load, &[("targetValue", &target.to_string())]);
+            (world.hpa_settings.metric_type, world.hpa_settings.tolerance.up) = (metric_type, Milli::new(up));
+            world.start_up = 30;
+            let (settled, needed) = (world.run(900).spec, load.div_ceil(target) as u32);
+            let is_enough = u64::from(settled) * 100 >= load;
+            assert!(is_enough && settled <= needed + needed / 9, "{target}, {up}, {replicas}: {settled}");
+        }
+    }
+}

@@ -67,7 +67,9 @@ fn outcome(decision: Decision) -> (bool, f64) {
 #[test]
 fn a_groups_gpus_count_like_one_pods() {
     for (aggregation, total) in [("avg", 150.0), ("max", 180.0), ("sum", 450.0)] {
-        let set = Set::new(json!({"aggregation": aggregation, "targetValue": "200"}));
+        let set = Set::new(
+            json!({"aggregation": aggregation, "targetValue": if aggregation == "sum" { "200" } else { "70" }}),
+        );
         assert_eq!(outcome(set.after(Some(30), |_| Some(60))), (false, total), "{aggregation}");
     }
 }

@@ -36,7 +36,8 @@ fn the_size_is_remembered_when_half_the_pods_go_and_relearned_when_they_stay_awa
     world.run(&[&scaler], 60, |_, _| Some(100));
     assert_eq!(scaler.value(&trigger), 560.0);
     world.run(&[&scaler], 300, |_, _| Some(100));
-    assert_eq!(scaler.value(&trigger), 400.0);
+    let refusal = scaler.ask(request("ml", "chat", &trigger)).unwrap_err().to_string();
+    assert!(refusal.contains("stops at 100 for one replica"), "{refusal}");
 }
 
 #[test]

@@ -28,13 +28,15 @@ pub struct BatchingModel {
     /// Speculative decoding gives a request several tokens in one step.
     pub tokens_per_step: u32,
     pub timings: Timings,
+    /// Of latency, as vLLM and SGLang have them.
+    pub has_histograms: bool,
 }
 
 impl BatchingModel {
     pub fn new(timings: Timings) -> Self {
         let defaults = timings.defaults();
         let (speeds, kv_cache_tokens) = (vec![defaults.speed], defaults.kv_cache_tokens);
-        Self { kv_cache_tokens, speeds, replica_speeds: vec![1.0], tokens_per_step: 1, timings }
+        Self { kv_cache_tokens, speeds, replica_speeds: vec![1.0], tokens_per_step: 1, timings, has_histograms: true }
     }
 
     /// About how many such requests a full replica finishes in a second, at the first speed.
@@ -276,7 +278,7 @@ impl BatchingEngine {
             prompt_tokens: Some(self.prompt_tokens as f64),
             wait_ms: Some(self.queued_for as f64 / 1000.0),
             waited: Some(self.admitted as f64),
-            latency: Some(LatencyHistograms {
+            latency: self.model.has_histograms.then(|| LatencyHistograms {
                 first_token: self.first_token.export(with_buckets),
                 between_tokens: self.between_tokens.export(with_buckets),
                 ..LatencyHistograms::default()

@@ -1,4 +1,5 @@
 mod batching;
+mod defaults;
 mod engines;
 mod faulty_pages;
 mod gateways;

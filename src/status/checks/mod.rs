@@ -4,6 +4,7 @@
 
 mod goal;
 mod pods;
+mod response;
 mod scale_in;
 mod value;
 mod waking;
@@ -30,6 +31,7 @@ const CHECKS: &[Check] = &[
     check("gateway", waking::model_never_seen).raises("CannotWake"),
     check("containers", pods::some_failing).raises("PodsFailing").of_workload(),
     check("capacity", pods::short_of_gpus).raises("ShortOfGPUs").of_workload(),
+    check("metric", response::not_falling).raises("MetricNotFalling"),
     check("capacity", value::at_maximum).raises("AtMaximum"),
     check("value", value::current),
     check("value", pods::silent).raises("PodsSilent"),

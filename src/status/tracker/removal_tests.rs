@@ -34,7 +34,7 @@ fn of_stateful_set(number: usize) -> Value {
 impl Workers {
     fn new(labels: fn(usize) -> Value, grace: u32) -> Self {
         let world = World::default();
-        declare(&world, "ml", "chat", &json!({"targetValue": "100"}), json!({}));
+        declare(&world, "ml", "chat", &json!({"targetValue": "99"}), json!({}));
         world.scale("ml", 4);
         let pod = |number: usize| {
             let mut labels = labels(number);
@@ -83,12 +83,12 @@ impl Workers {
 #[test]
 fn idle_workers_go_first_and_lose_their_cost_with_their_next_job() {
     let mut workers = Workers::new(of_deployment, 30);
-    assert_eq!((workers.proposal(400, [100; 4]), workers.writes), (4, 0));
-    assert_eq!((workers.proposal(90, [0, 0, 100, 100]), workers.marked()), (2, vec![0, 1]));
+    assert_eq!((workers.proposal(400, [99; 4]), workers.writes), (4, 0));
+    assert_eq!((workers.proposal(90, [0, 0, 99, 99]), workers.marked()), (2, vec![0, 1]));
     // The window's mean still calls for fewer.
-    assert_eq!(workers.proposal(1, [100, 0, 100, 100]), 4);
-    assert_eq!((workers.proposal(15, [100, 0, 100, 100]), workers.marked()), (3, vec![1]));
-    assert_eq!((workers.proposal(30, [100; 4]), workers.marked(), workers.writes), (4, vec![], 4));
+    assert_eq!(workers.proposal(1, [99, 0, 99, 99]), 4);
+    assert_eq!((workers.proposal(15, [99, 0, 99, 99]), workers.marked()), (3, vec![1]));
+    assert_eq!((workers.proposal(30, [99; 4]), workers.marked(), workers.writes), (4, vec![], 4));
 }
 
 #[test]
@@ -103,13 +103,13 @@ fn the_least_busy_pod_gets_its_cost_shortly_before_the_hpa_acts() {
 fn a_cost_of_someone_elses_is_kept_and_reckoned_with() {
     let mut workers = Workers::new(of_deployment, 30);
     workers.pods[0]["metadata"]["annotations"] = json!({"controller.kubernetes.io/pod-deletion-cost": "5"});
-    assert_eq!((workers.proposal(90, [0, 0, 100, 100]), workers.marked()), (3, vec![1]));
+    assert_eq!((workers.proposal(90, [0, 0, 99, 99]), workers.marked()), (3, vec![1]));
 }
 
 #[test]
 fn without_costs_a_deployment_waits_until_all_its_pods_are_idle() {
     let mut workers = Workers { may_patch: false, ..Workers::new(of_deployment, 0) };
-    assert_eq!(workers.proposal(90, [0, 0, 100, 100]), 4);
+    assert_eq!(workers.proposal(90, [0, 0, 99, 99]), 4);
     assert_eq!(workers.proposal(30, [0; 4]), 4);
     assert_eq!(workers.proposal(40, [0; 4]), 0);
 }
@@ -117,14 +117,14 @@ fn without_costs_a_deployment_waits_until_all_its_pods_are_idle() {
 #[test]
 fn a_stateful_sets_last_worker_goes_when_it_is_idle_or_can_drain() {
     let mut workers = Workers::new(of_stateful_set, 30);
-    workers.run(40, [100; 4]);
+    workers.run(40, [99; 4]);
     // However short the HPA's stabilization window is.
-    assert!((0..60).all(|_| workers.proposal(1, [0, 0, 100, 100]) == 4));
-    let status = workers.run(30, [0, 0, 100, 100]);
+    assert!((0..60).all(|_| workers.proposal(1, [0, 0, 99, 99]) == 4));
+    let status = workers.run(30, [0, 0, 99, 99]);
     assert!(status.has_condition("CannotDrain"));
     assert_eq!((status.decision.unwrap().proposal, status.scale_in.unwrap().kept_replicas), (Some(4), 2));
-    assert_eq!((workers.proposal(70, [0, 0, 100, 0]), workers.writes), (3, 0));
-    assert_eq!(Workers::new(of_stateful_set, 3600).proposal(120, [0, 0, 100, 100]), 2);
+    assert_eq!((workers.proposal(70, [0, 0, 99, 0]), workers.writes), (3, 0));
+    assert_eq!(Workers::new(of_stateful_set, 3600).proposal(120, [0, 0, 99, 99]), 2);
 }
 
 #[test]

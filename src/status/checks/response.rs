@@ -1,0 +1,31 @@
+//! The check that more replicas lower a trigger's metric.
+
+use std::time::Duration;
+
+use super::{Evidence, Finding};
+use crate::{
+    model::observation::Replicas,
+    policy::{Cause, Ceiling},
+};
+
+const GRACE: Duration = Duration::from_secs(30);
+
+pub fn not_falling(evidence: &Evidence<'_>) -> Option<Finding> {
+    let (trigger, observation) = evidence.observed.filter(|(trigger, _)| trigger.signal.has_resting_level())?;
+    let replicas = match observation.replicas {
+        Replicas::Scale { spec, .. } => spec,
+        _ => observation.serving_replicas(),
+    };
+    let (load, metric) = (evidence.status.decision.as_ref()?.load?, trigger.signal.name());
+    let ceiling = Ceiling::of(trigger, observation, replicas)?;
+    let is_above = load > (trigger.target * observation.serving_replicas()).max(ceiling.total).to_f64();
+    let (reason, effect, fix) = match ceiling.cause {
+        Cause::DidNotFall => ("DidNotFall", "it adds no replica", "scale on gpu_utilization, or on an engine's metric"),
+        Cause::EngineHasRoom => {
+            ("EngineHasRoom", "the replicas follow that work", "scale on a latency goal, or on metric: requests")
+        }
+        Cause::NotKnownYet | Cause::Backlog => return None,
+    };
+    let cause = format!("{metric} is above its target, and does not follow the load: {}. So {effect}", ceiling.working);
+    is_above.then(|| Finding::warning(cause, fix).condition_after(GRACE, reason))
+}

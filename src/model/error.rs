@@ -72,6 +72,10 @@ pub enum OverLimit {
     )]
     NamespaceCpu,
     #[error(
+        "finding the pods of this namespace's triggers takes more than its share of the scaler's time; remove some triggers, or give each podSelector a label with a value"
+    )]
+    NamespaceSelection,
+    #[error(
         "this namespace has its share of the {MAX_STREAMS} streams that may be open; use type: external for triggers that never wake a workload"
     )]
     NamespaceStreams,

@@ -2,6 +2,7 @@
 //!
 //! `serve`, `sidecar`, `demo` and `simulate` differ only in the `Workloads`, the sources and the clock that they give it.
 
+mod admission;
 mod corrections;
 mod gate;
 mod limits;
@@ -11,14 +12,15 @@ mod subscription;
 mod table;
 #[cfg(test)]
 pub mod tests;
+mod time_slices;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore};
 
-pub use self::subscription::Subscription;
-use self::table::SubscriptionTable;
+use self::{admission::NamespaceRound, table::SubscriptionTable};
+pub use self::{subscription::Subscription, time_slices::TimeSlices};
 use crate::{
     collect::{SourceReadings, Sources, Unsupported},
     model::{
@@ -48,6 +50,7 @@ pub struct Scaler {
     new_subscription: Notify,
     /// A call needs a permit to wait for its object. A caller can name any namespace, so these count for none.
     undeclared_calls: Semaphore,
+    last_round: Mutex<BTreeMap<String, NamespaceRound>>,
 }
 
 impl Scaler {
@@ -62,6 +65,7 @@ impl Scaler {
             refusals: Mutex::default(),
             new_subscription: Notify::new(),
             undeclared_calls: Semaphore::new(limits::MAX_WAITING_CALLS),
+            last_round: Mutex::default(),
         }
     }
 

@@ -8,12 +8,16 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Scaler, Subscription, subscription::Declaration};
+use super::{
+    Scaler, Subscription, TimeSlices,
+    admission::{Admitted, NamespaceRound, RESOLVING_TIME},
+    subscription::Declaration,
+};
 use crate::{
     collect::Subscriber,
     model::{
         block::{BLOCK, PAGES_NEEDED},
-        error::{MAX_POD_READS_PER_NAMESPACE, MAX_TRIGGERS_PER_NAMESPACE, OverLimit},
+        error::MAX_TRIGGERS_PER_NAMESPACE,
         pod::Pod,
         time::{Moment, STEP},
         trigger::{INVALID_METRIC_NAME, Trigger, TriggerRequest, depends_on_environment},
@@ -36,8 +40,8 @@ const DRAIN_PERIOD: Duration = Duration::from_secs(4);
 /// It sorts after every `creationTimestamp`.
 const AFTER_ALL_OBJECTS: &str = "~";
 
-/// A subscription within its namespace's limits. The workload is `None` while it cannot be resolved.
-type Admitted = (Arc<Subscription>, Option<Workload>);
+/// For one namespace in one round. What is left waits for the next.
+const LEARNING_TIME: Duration = Duration::from_millis(500);
 
 impl Scaler {
     /// Runs the loop in the background.
@@ -64,20 +68,32 @@ impl Scaler {
         let now = self.clock.now();
         self.follow_declarations(now);
         let namespaces = self.subscriptions.read().by_namespace();
-        let admitted: Vec<Admitted> = namespaces.into_iter().flat_map(|namespace| self.admit(namespace, now)).collect();
+        let mut before = std::mem::take(&mut *self.last_round.lock());
+        let mut rounds = BTreeMap::new();
+        for (name, subscriptions) in namespaces {
+            let before = before.remove(&name).unwrap_or_default();
+            rounds
+                .insert(name, NamespaceRound { admitted: self.admit(subscriptions, &before.admitted, now), ..before });
+        }
 
-        let subscribers = admitted.iter().map(|(subscription, workload)| Subscriber {
-            namespace: &subscription.request.object.namespace,
-            query: &subscription.queries,
-            workload: workload.as_ref(),
+        let subscribers = rounds.values().flat_map(|round| &round.admitted).map(|own| Subscriber {
+            namespace: &own.subscription.request.object.namespace,
+            query: &own.subscription.queries,
+            workload: own.workload.as_deref(),
         });
         self.sources.subscribe(&subscribers.collect::<Vec<_>>(), now);
 
-        for (subscription, workload) in &admitted {
-            if let Some(workload) = workload {
-                self.remember(subscription, workload, now);
-            }
+        let mut time = TimeSlices::new(&*self.clock, LEARNING_TIME);
+        for (name, NamespaceRound { admitted, next_to_remember }) in &mut rounds {
+            let first = admitted.len().min(*next_to_remember);
+            let is_left = |position: &usize| {
+                let Admitted { subscription, workload, .. } = &admitted[*position];
+                time.run(name, || workload.iter().for_each(|workload| self.remember(subscription, workload, now)))
+                    .is_none()
+            };
+            *next_to_remember = (first..admitted.len()).chain(0..first).find(is_left).unwrap_or(first);
         }
+        *self.last_round.lock() = rounds;
     }
 
     fn remember(&self, subscription: &Subscription, workload: &Workload, now: Moment) {
@@ -143,8 +159,9 @@ impl Scaler {
         declared.sort_by(|a, b| (&a.created, &a.request.object.name).cmp(&(&b.created, &b.request.object.name)));
 
         let mut declarations: BTreeMap<&TriggerRequest, Declaration> = BTreeMap::new();
+        let mut time = TimeSlices::new(&*self.clock, RESOLVING_TIME);
         for trigger in &declared {
-            if let Some(declaration) = self.subscribe_declared(trigger) {
+            if let Some(declaration) = self.subscribe_declared(trigger, &mut time) {
                 declarations.insert(&trigger.request, declaration);
             }
         }
@@ -182,7 +199,7 @@ impl Scaler {
     }
 
     /// `None` for a trigger that is invalid, past the limit, or another scaler's.
-    fn subscribe_declared(&self, declared: &DeclaredRequest) -> Option<Declaration> {
+    fn subscribe_declared(&self, declared: &DeclaredRequest, time: &mut TimeSlices<'_>) -> Option<Declaration> {
         let request = &declared.request;
         let known = self.subscriptions.read().get(request).cloned();
         if let Some(subscription) = known {
@@ -191,36 +208,18 @@ impl Scaler {
         if self.subscriptions.read().is_full(&request.object.namespace) {
             return None;
         }
+        // One that is refused is parsed again in each round.
+        time.run(&request.object.namespace, || self.subscribe_new(declared))?
+    }
+
+    fn subscribe_new(&self, declared: &DeclaredRequest) -> Option<Declaration> {
+        let request = &declared.request;
         let trigger = Trigger::declared(&request.metadata, &self.sources.catalog).ok()?;
         let declaration = declaration(declared, &trigger)?;
         let is_provisional = request.metadata.keys().any(|key| key.ends_with("FromEnv"));
         let subscription = Subscription { is_provisional, ..self.check(trigger, request.clone()).ok()? };
         self.subscriptions.write().insert(subscription).ok()?;
         Some(declaration)
-    }
-
-    /// Resolves one namespace's workloads, oldest ScaledObject first, until they have used up its limit.
-    fn admit(&self, mut subscriptions: Vec<Arc<Subscription>>, now: Moment) -> Vec<Admitted> {
-        subscriptions.sort_by_cached_key(|subscription| {
-            let created = subscription.state.lock().declaration.as_ref().map(|declaration| declaration.created.clone());
-            (created.is_none(), created)
-        });
-        let (mut admitted, mut pod_reads) = (Vec::new(), 0);
-        for subscription in subscriptions {
-            let has_room = pod_reads <= MAX_POD_READS_PER_NAMESPACE;
-            let resolved = has_room.then(|| self.resolve(&subscription, subscription.trigger.history(), now));
-            if let Some(Ok(workload)) = &resolved {
-                pod_reads += workload.pods.len();
-            }
-            let over_limit = (pod_reads > MAX_POD_READS_PER_NAMESPACE).then_some(OverLimit::NamespacePods);
-            subscription.state.lock().over_limit = over_limit;
-            match resolved.filter(|_| over_limit.is_none()) {
-                Some(Err(error)) if error.is_unknown_object() => {}
-                Some(resolved) => admitted.push((subscription, resolved.ok())),
-                None => {}
-            }
-        }
-        admitted
     }
 }
 

@@ -34,8 +34,11 @@ impl SubscriptionTable {
         self.namespaces.values().flat_map(|namespace| namespace.subscriptions.values())
     }
 
-    pub fn by_namespace(&self) -> Vec<Vec<Arc<Subscription>>> {
-        self.namespaces.values().map(|namespace| namespace.subscriptions.values().cloned().collect()).collect()
+    pub fn by_namespace(&self) -> Vec<(String, Vec<Arc<Subscription>>)> {
+        self.namespaces
+            .iter()
+            .map(|(name, own)| (name.clone(), own.subscriptions.values().cloned().collect()))
+            .collect()
     }
 
     pub fn is_full(&self, namespace: &str) -> bool {

@@ -1,6 +1,9 @@
 //! One tenant's triggers beside another's.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use super::*;
+use crate::model::{trigger::KeyReader, workload::DeclaredRequest};
 
 #[test]
 fn a_tenant_past_the_limit_is_told_so_and_takes_nothing_from_another() {
@@ -54,4 +57,53 @@ fn made_up_values_from_the_environment_crowd_out_no_other_trigger() {
     assert!(
         is_taken(json!({"targetValueFromEnv": "1"})) && is_taken(json!({"targetValueFromEnv": "9", "window": "5s"}))
     );
+}
+
+/// Finding the pods of a trigger in the namespace `heavy` takes this many milliseconds.
+struct SlowToResolve(World, AtomicU64);
+
+impl Workloads for SlowToResolve {
+    fn check(&self, object: &ObjectName, trigger: &Trigger, keys: &mut KeyReader<'_>) -> Result<(), ScalerError> {
+        self.0.index.check(object, trigger, keys)
+    }
+
+    fn resolve(
+        &self,
+        request: &TriggerRequest,
+        trigger: &Trigger,
+        from: Moment,
+        now: Moment,
+    ) -> Result<Workload, ScalerError> {
+        if request.object.namespace == "heavy" {
+            self.0.clock.set(self.0.clock.now() + Duration::from_millis(self.1.load(Relaxed)));
+        }
+        self.0.index.resolve(request, trigger, from, now)
+    }
+
+    fn declared(&self) -> Vec<DeclaredRequest> {
+        self.0.index.declared()
+    }
+}
+
+#[test]
+fn a_tenant_whose_pods_take_long_to_find_stretches_no_round_and_loses_its_youngest_triggers() {
+    let (world, trigger) = (World::default(), json!({}));
+    ["heavy", "ml"].into_iter().for_each(|namespace| world.deploy(namespace, 1, 1, &trigger));
+    (1..1000).for_each(|number| world.declare("heavy", &format!("o{number}"), &trigger, Value::Null));
+    let (workloads, source) = (Arc::new(SlowToResolve(world.clone(), 0.into())), ScriptedSource::default());
+    let sources = Sources::new(|_| unreachable!()).with(source.clone());
+    let scaler = TestScaler { scaler: Scaler::new(workloads.clone(), sources, world.clock.clone()).into(), source };
+    let outcome = |name| scaler.ask(request("heavy", name, &trigger)).map(drop).map_err(|error| error.to_string());
+    world.run(&[&scaler], 20, |_, _| Some(50));
+
+    workloads.1.store(50, Relaxed);
+    for round in 0..20 {
+        let began = world.clock.now();
+        world.run(&[&scaler], 1, |_, _| Some(50));
+        assert!(world.clock.now().since(began) < STEP * 2);
+        // A passing stall refuses nothing.
+        assert!(round > 2 || outcome("o999").is_ok());
+    }
+    assert_eq!((scaler.value(&trigger), outcome("chat")), (50.0, Ok(())));
+    assert!(outcome("o999").unwrap_err().contains("more than its share of the scaler's time"));
 }

@@ -23,16 +23,18 @@ use crate::{
     model::{
         scaled_object::{ObjectName, ScaledObject, TriggerKey},
         time::Moment,
-        workload::DeclaredRequest,
+        trigger::TriggerRequest,
     },
     runtime::supervisor,
-    scaler::Scaler,
+    scaler::{Scaler, TimeSlices},
 };
 
 /// A round takes longer with more triggers, up to the HPA's own period.
 const PERIOD_FOR_EACH_TRIGGER: Duration = Duration::from_millis(10);
 const MIN_PERIOD: Duration = Duration::from_secs(2);
 const MAX_PERIOD: Duration = Duration::from_secs(15);
+/// For one namespace in one round. Its other triggers keep the status that they had.
+const NAMESPACE_TIME: Duration = Duration::from_secs(2);
 /// A trigger's record outlasts the time between an edit and KEDA's next call.
 const ABSENCE: Duration = Duration::from_secs(120);
 
@@ -72,7 +74,10 @@ impl StatusTracker {
     /// One round. Returns the number of triggers.
     pub fn update_all(&self) -> usize {
         let (mut subjects, began) = (self.subjects(), self.scaler.clock.now());
-        subjects.retain(|key, (subject, asked)| self.update(key, subject, asked.is_some()).is_some());
+        let mut time = TimeSlices::new(&*self.scaler.clock, NAMESPACE_TIME);
+        subjects.retain(|key, (subject, asked)| {
+            time.run(&key.object.namespace, || self.update(key, subject, asked.is_some())) != Some(None)
+        });
         let now = self.scaler.clock.now();
         self.objects.lock().retain(|_, triggers| {
             triggers.retain(|trigger| {
@@ -131,12 +136,14 @@ impl StatusTracker {
 
     /// The triggers that KEDA sends to this install, and that it refuses.
     fn refused_declarations(&self) -> Vec<Subject> {
-        let refused = |DeclaredRequest { request, .. }| {
+        let refused = |request: TriggerRequest| {
             let object = self.scaler.workloads.scaled_object(&request.object);
             object.filter(|object| self.is_sent_to_service(object, &TriggerKey::of(&request)))?;
             Some(Subject { subscription: Err(self.scaler.look_up(&request).err()?.into()), request })
         };
-        self.service.iter().flat_map(|_| self.scaler.workloads.declared()).filter_map(refused).collect()
+        let mut time = TimeSlices::new(&*self.scaler.clock, NAMESPACE_TIME);
+        let declared = self.service.iter().flat_map(|_| self.scaler.workloads.declared());
+        declared.filter_map(|own| time.run(&own.request.object.namespace.clone(), || refused(own.request))?).collect()
     }
 
     fn is_sent_to_service(&self, object: &ScaledObject, key: &TriggerKey) -> bool {

@@ -10,7 +10,7 @@ use super::{
     roles::{Role, plain_name},
     series::series,
 };
-use crate::model::text::quoted;
+use crate::model::text::{printable, quoted};
 
 /// How many input tokens take as long as one output token. Input is read in one pass, and output made one by one.
 const INPUT_PER_OUTPUT: f64 = 50.0;
@@ -87,7 +87,7 @@ impl Columns {
             Some(amounts) => series(in_order(&times, amounts.values()?), amounts.role)?,
             None => self.requests(&times)?,
         };
-        let columns = self.read.into_iter().map(|column| column.name).collect();
+        let columns = self.read.into_iter().map(|column| printable(&column.name, 80)).collect();
         Ok(LoadFile { pattern, columns, notes: self.left_out.notes() })
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use csv::StringRecord;
 
 use super::{cells, column::Column, file::LoadFile, left_out::LeftOut, roles::Role, series, table::Table};
-use crate::model::text::{quoted, some_of};
+use crate::model::text::{printable, quoted, some_of};
 
 /// Beside other series, one with such a word in its name would be counted twice, or is no traffic at all.
 const ODD_WORDS: [&str; 9] = ["total", "all", "sum", "latency", "duration", "p50", "p90", "p95", "p99"];
@@ -133,7 +133,7 @@ fn add_up(table: &Table<'_>, time: usize, values: &[ValueColumn], time_unit: Opt
     let names: Vec<String> = series.keys().map(|(name, _)| quoted(name)).collect();
     Ok(LoadFile {
         pattern: series::measured_rates(points.collect())?,
-        columns: vec![times.name, format!("requests a second in {}", some_of(&names))],
+        columns: vec![printable(&times.name, 80), format!("requests a second in {}", some_of(&names))],
         notes: left_out.notes(),
     })
 }

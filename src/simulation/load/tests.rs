@@ -353,3 +353,10 @@ fn too_many_rows_are_refused_before_any_is_parsed() {
     std::fs::write(&file, vec![b'\n'; 51_000_000]).unwrap();
     assert!(file::text_of(file.reopen().unwrap()).unwrap_err().to_string().contains("more than 50000000 rows"));
 }
+
+#[test]
+fn the_name_of_a_column_is_shown_without_its_control_characters() {
+    for rows in ["\n10:00\n10:01", ",a\n10:00,1 rps\n10:01,1 rps"] {
+        assert_eq!(file::read(&format!("ti\u{9b}me{rows}"), None).unwrap().columns[0], "ti\\u{9b}me");
+    }
+}

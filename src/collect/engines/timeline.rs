@@ -208,8 +208,9 @@ pub fn samples(pages: &[Dated<'_>], metric: EngineMetric, from: Moment) -> Sampl
             let mut samples = rates(pages, arrivals::taken_up);
             if let Some((since, more)) = arrivals::not_taken_up(pages, from) {
                 let values = samples.iter_mut().filter(|(at, _)| *at > since).filter_map(|(_, own)| own.as_mut().ok());
-                values
-                    .for_each(|value| *value = *value + Milli::from_f64(more).unwrap_or_default().min(Milli::LARGEST));
+                values.for_each(|value| {
+                    *value = (*value + Milli::from_f64(more).unwrap_or_default()).min(Milli::LARGEST)
+                });
             }
             samples
         }

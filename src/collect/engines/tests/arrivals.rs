@@ -75,3 +75,8 @@ fn a_gauge_that_swings_adds_no_arrivals() {
     };
     assert_eq!(rate(text), 10.0);
 }
+
+#[test]
+fn a_rate_and_the_growth_of_a_queue_do_not_add_up_to_more_than_the_largest_value() {
+    assert_eq!(rate(|time| vllm(1e9 * time, 0.0, 30.0 * time, 0.0)), 1e9);
+}

@@ -212,6 +212,11 @@ fn scaling(declared: &DeclaredTrigger, json: &Value) -> Result<Scaling> {
         _ => bail!("the type {} cannot be simulated; try a copy of the manifest without it", quoted(kind)),
     }
     let trigger = Trigger::parse(&metadata, &sources::built_in())?;
+    ensure!(
+        !trigger.signal.is_percent() || trigger.target < Milli::whole(100),
+        "a simulated replica's {} stops at 100, so this target would never add any; set targetValue below 100",
+        trigger.signal.name()
+    );
     // The model has one workload, so a podSelector is taken to pick its pods.
     metadata.retain(|key, _| !key.trim().eq_ignore_ascii_case("podSelector"));
     let query = match &trigger.signal {

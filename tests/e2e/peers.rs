@@ -90,7 +90,7 @@ async fn a_loading_pod_is_not_load_and_holds_back_a_scale_up() {
         workload.start(3, &[&loading]),
     ];
     let keda = sidecars[2].keda().await;
-    keda.with(&[("targetValue", "80")]).becomes(200.0).await;
+    keda.with(&[("targetValue", "500"), ("aggregation", "sum")]).becomes(200.0).await;
     keda.with(&[("targetValue", "50")]).becomes(200.0).await;
     keda.becomes(None).await;
     switch.send_replace(true);

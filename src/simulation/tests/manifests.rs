@@ -46,6 +46,7 @@ fn what_cannot_be_followed_is_refused_by_name() {
     for (trigger, spec, cause) in [
         (json!({"type": "kafka"}), json!({}), "trigger 0: the type \"kafka\""),
         (json!({"type": "cron"}), json!({}), "trigger 0: it has no desiredReplicas"),
+        (ours(json!({"targetValue": 100})), json!({}), "set targetValue below 100"),
         (ours(json!({"metric": "gpu_power_watts", "targetValue": 300})), json!({}), "no gpu_power_watts"),
         (ours(json!({"targetVaule": "3"})), json!({}), "did you mean targetValue?"),
         (ours(json!({"targetValueFromEnv": "T"})), json!({}), "write it out"),

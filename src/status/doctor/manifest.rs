@@ -5,8 +5,7 @@ use serde_json::Value;
 use super::{Finding, Section, engine, promql, schema, some_of};
 use crate::{
     model::{
-        hpa::Tolerance,
-        metric::{EngineMetric, GpuMetric::*},
+        metric::GpuMetric::*,
         trigger::{Aggregation, ScaleToZero, Signal, Trigger},
         units::Milli,
     },
@@ -115,26 +114,20 @@ fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, cont
         section.ok("trigger", format!("{at} is valid, and scales on {}", trigger.signal.name()));
     }
     target(section, object, &at, &trigger);
-    metric_choice(section, object, &at, &trigger, context.template);
+    metric_choice(section, &at, &trigger, context.template);
 }
 
 fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
     let mut keys = trigger.optional_keys();
     let bounded =
         trigger.signal.is_percent() && keys.aggregation() != Aggregation::Sum && keys.pod_selector().is_none();
-    let own_rules = [
-        "/spec/advanced/scalingModifiers/formula",
-        "/spec/advanced/horizontalPodAutoscalerConfig/behavior/scaleUp/tolerance",
-    ];
-    if !bounded || own_rules.iter().any(|path| !object.json.at(path).is_null()) {
+    if !bounded || !object.json.at("/spec/advanced/scalingModifiers/formula").is_null() {
         return;
     }
     let target = trigger.target;
-    if *Tolerance::default().around(target).end() >= Milli::whole(100) {
-        let cause = format!(
-            "{at}.metadata.targetValue is {target}%, and even 100% is within the HPA's 10% tolerance of it, so it can never scale up"
-        );
-        section.fail("target", cause, "lower it to 80 or less");
+    if target >= Milli::whole(100) {
+        let cause = format!("{at}.metadata.targetValue is {target}%, which no load can pass, so it can never scale up");
+        section.fail("target", cause, "lower it below 100, such as to 70");
     } else if target < Milli::whole(1) {
         section.warn(
             "target",
@@ -144,35 +137,20 @@ fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
     }
 }
 
-fn metric_choice(section: &mut Section, object: &Object, at: &str, trigger: &Trigger, template: &Value) {
-    if trigger.signal == Signal::Engine(EngineMetric::KvCacheUsed) {
-        let cause = format!(
-            "{at} scales on kv_cache_used, whose total grows as replicas are removed, so the replicas can swing"
-        );
-        return section.warn(
-            "metric",
-            cause,
-            "state a goal such as ttft: 2s, or use metric: requests; both allow for batching",
-        );
-    }
+fn metric_choice(section: &mut Section, at: &str, trigger: &Trigger, template: &Value) {
     let words = template
         .containers("/spec")
         .into_iter()
         .map(|container| format!("{} {} {}", container["image"], container["command"], container["args"]));
     let words = words.collect::<String>().to_lowercase();
-    let most = object.json.at("/spec/maxReplicaCount").as_u64().unwrap_or(100);
     let how = match (&trigger.signal, LLM_SERVERS.into_iter().find(|server| words.contains(server))) {
-        (Signal::Gpu(Utilization), Some(server)) => {
-            format!("an LLM server ({server}) keeps its GPU near 100% with one request")
-        }
         (Signal::Gpu(MemoryUsed | MemoryUsedMib), Some(server)) => {
             format!("an LLM server ({server}) reserves its memory at the start")
         }
         (Signal::Gpu(TemperatureCelsius), _) => "temperature hardly falls when replicas are added".into(),
         _ => return,
     };
-    let cause =
-        format!("{at} scales on {}, but {how}, so it buys replicas up to the maximum, {most}", trigger.signal.name());
+    let cause = format!("{at} scales on {}, but {how}, so it does not follow the load", trigger.signal.name());
     section.warn(
         "metric",
         cause,

@@ -74,7 +74,7 @@ fn each_mistake_is_named_with_its_object_and_key() {
             ["spec.triggers[0].metadata: targetVaule", "did you mean targetValue"],
         ),
         (object(json!({"targetValue": 80}), none()), ["metadata.targetValue is not a string", "targetValue: \"80\""]),
-        (object(json!({"targetValue": "91"}), none()), ["failure target", "can never scale up"]),
+        (object(json!({"targetValue": "100"}), none()), ["failure target", "can never scale up"]),
         (object(json!({"targetValue": "0.7"}), none()), ["warning target", "did you mean 70"]),
         (object(json!({"scalerAddress": "http://gpu-scaler.keda:6000"}), none()), ["scaler-address", "no scheme"]),
         (object(json!({"scalerAddress": "gpu-scaler.keda:6001"}), none()), ["scaler-address", "6000"]),
@@ -91,20 +91,20 @@ fn each_mistake_is_named_with_its_object_and_key() {
         assert_has(&found, &[&parts[..], &["standard input: ScaledObject chat"]].concat());
         assert_eq!(found.len(), 1, "{found:#?}");
     }
-    assert_eq!(check(object(json!({"targetValue": "90", "windowFromEnv": "W"}), none()).to_string()), [""; 0]);
+    assert_eq!(check(object(json!({"targetValue": "99", "windowFromEnv": "W"}), none()).to_string()), [""; 0]);
 }
 
 #[test]
 fn other_objects_in_the_files_are_taken_into_account() {
     let containers = json!([{"image": "vllm/vllm-openai:v0.9"}]);
     let items = json!([
-        object(json!({}), json!({})),
+        object(json!({"metric": "gpu_memory_used", "targetValue": "70"}), json!({})),
         {"kind": "Deployment", "metadata": {"name": "chat"}, "spec": {"template": {"spec": {"containers": containers}}}},
         {"kind": "Rollout", "metadata": {"name": "canary"}, "spec": {"workloadRef": {"name": "chat"}}},
         {"kind": "HorizontalPodAutoscaler", "metadata": {"name": "old"}, "spec": {"scaleTargetRef": {"name": "chat"}}},
     ]);
     let found = check(json!({"kind": "List", "items": items}).to_string());
-    assert_has(&found, &["warning metric", "up to the maximum, 100", "metric: requests"]);
+    assert_has(&found, &["warning metric", "does not follow the load", "metric: requests"]);
     assert_has(&found, &["failure scale-target", "kind: Rollout, name: canary"]);
     assert_has(&found, &["failure one-hpa", "old"]);
 }
@@ -135,7 +135,7 @@ fn a_prometheus_triggers_classic_mistakes_are_found_and_its_equivalent_is_valid(
 
 #[test]
 fn a_manifest_reads_the_same_however_it_was_saved() {
-    let yaml = fs::read_to_string(in_project("deploy/examples/deployment.yaml")).unwrap().replace("\"70\"", "\"95\"");
+    let yaml = fs::read_to_string(in_project("deploy/examples/deployment.yaml")).unwrap().replace("\"70\"", "\"100\"");
     let json = serde_json::to_string_pretty(&crate::manifests::documents(&yaml)[0]).unwrap();
     let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
     let expected = check(&yaml);
@@ -169,7 +169,7 @@ fn a_file_that_cannot_be_read_fails_and_the_others_are_still_checked() {
 fn each_of_thousands_of_workloads_gets_its_finding() {
     let workload = |number: usize| {
         let name = format!("chat-{number}");
-        let mut scaled = object(json!({"targetValue": "91"}), json!({"scaleTargetRef": {"name": name}}));
+        let mut scaled = object(json!({"targetValue": "100"}), json!({"scaleTargetRef": {"name": name}}));
         scaled["metadata"]["name"] = json!(name);
         let spec = json!({"template": {"spec": {"containers": [{"name": "main"}]}}});
         let deployment =

@@ -2,7 +2,12 @@
 
 use std::fmt;
 
-use super::{Activity, Ceiling, estimate::Estimate, forecast::MetricForecast, guards::CANNOT_DRAIN};
+use super::{
+    Activity, Ceiling,
+    estimate::Estimate,
+    forecast::MetricForecast,
+    guards::{CANNOT_DRAIN, STEP_BY_STEP},
+};
 use crate::model::{
     hpa::{HpaFormula, MetricType},
     observation::HpaSettings,
@@ -129,7 +134,9 @@ impl Decision {
         }
         let is_own = self.is_held || self.load.is_some() && trigger.signal.goal().is_some();
         let own = || self.ceiling.as_ref().map(|ceiling| ceiling.total).or(self.measured_load(trigger));
-        Some(if is_own { own()? } else { self.total }.covered_by(trigger.target))
+        let is_on_the_way = self.steps.iter().any(|step| step.rule == STEP_BY_STEP);
+        let aim = if is_on_the_way { self.basis.total() } else { self.total };
+        Some(if is_own { own()? } else { aim }.covered_by(trigger.target))
     }
 }
 

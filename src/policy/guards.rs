@@ -26,7 +26,7 @@ pub const GUARDS: &[(&str, Guard)] = &[
     ("no pod is serving, so the replicas hold", none_serving),
     ("the demand has not been measured for a minute yet, so no replica is removed", goal_too_new),
     ("the requests hardly decode, so no replica is removed", hardly_decodes),
-    ("the batch limit may be near, so replicas go step by step", unproven_batches),
+    (STEP_BY_STEP, unproven_batches),
     ("a stuck pod is lost capacity", stuck_pods),
     ("pods whose work is not known keep their replicas", unread_pods),
     ("a queue is standing, so no replica is removed", standing_queue),
@@ -48,6 +48,7 @@ pub const GUARDS: &[(&str, Guard)] = &[
     ("the metric cannot rise past the HPA's tolerance, so the value is moved just outside it", out_of_range),
 ];
 
+pub const STEP_BY_STEP: &str = "the batch limit may be near, so replicas go step by step";
 pub const CANNOT_DRAIN: &str = "removing a busy replica would cut its requests, so only idle ones go";
 
 /// A GPU that is full may read this many percent of the most that it could.

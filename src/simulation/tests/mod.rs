@@ -7,6 +7,7 @@ mod manifests;
 mod restarts;
 mod runs;
 mod scale_in;
+mod status;
 mod stuck_pods;
 
 use serde_json::{Value, json};

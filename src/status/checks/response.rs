@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Evidence, Finding};
 use crate::{
-    model::observation::Replicas,
+    model::{observation::Replicas, recommendation::Recommendation},
     policy::{Cause, Ceiling},
 };
 
@@ -20,10 +20,14 @@ pub fn not_falling(evidence: &Evidence<'_>) -> Option<Finding> {
     let ceiling = Ceiling::of(trigger, observation, replicas)?;
     let is_above = load > (trigger.target * observation.serving_replicas()).max(ceiling.total).to_f64();
     let (reason, effect, fix) = match ceiling.cause {
-        Cause::DidNotFall => ("DidNotFall", "it adds no replica", "scale on gpu_utilization, or on an engine's metric"),
-        Cause::EngineHasRoom => {
-            ("EngineHasRoom", "the replicas follow that work", "scale on a latency goal, or on metric: requests")
+        Cause::DidNotFall => {
+            ("DidNotFall", "it adds no replica", "use metric: gpu_utilization instead, with no targetValue".into())
         }
+        Cause::EngineHasRoom => (
+            "EngineHasRoom",
+            "the replicas follow that work",
+            Recommendation::fix_for(&observation.work.measured()?.engine),
+        ),
         Cause::NotKnownYet | Cause::Backlog => return None,
     };
     let cause = format!("{metric} is above its target, and does not follow the load: {}. So {effect}", ceiling.working);

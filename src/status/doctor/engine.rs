@@ -55,9 +55,14 @@ pub fn check(section: &mut Section, at: &str, trigger: &Trigger, template: &Valu
         return section.add("trigger", Finding { message: format!("{at}: {}", finding.message), ..finding });
     }
     let reads_page = matches!(signal, Signal::Goal(_) | Signal::Engine(_));
-    if let Some(flag) = program.metrics_flag.filter(|flag| reads_page && container.lacks(flag)) {
-        let cause = format!("{at} reads the pods' metrics page, which {} has only with {flag}", program.name);
-        section.fail("metrics-page", cause, format!("add {flag} to the arguments of the container {}", container.name));
+    if let Some(flag) = program.metrics_flag.filter(|flag| container.lacks(flag)) {
+        let lack = format!("the pods' metrics page, which {} has only with {flag}", program.name);
+        let fix = format!("add {flag} to the arguments of the container {}", container.name);
+        if reads_page {
+            section.fail("metrics-page", format!("{at} reads {lack}"), fix);
+        } else if signal.is_from_gpus() {
+            section.warn("metrics-page", format!("{at} takes a busy GPU for a full one without {lack}"), fix);
+        }
     }
     if program.name == "Triton" && container.image.contains("trtllm") && signal.counts_waiting_requests() {
         let cause = format!(

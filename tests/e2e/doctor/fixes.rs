@@ -146,6 +146,7 @@ fn a_trigger_that_the_server_cannot_feed_is_given_one_that_it_can() {
         (&requests, json!({"command": ["text-embeddings-router"]}), "does not offer requests"),
         (&requests, json!({"image": "tritonserver:25.01-trtllm-python-py3"}), "capped"),
         (&goal, json!({"args": ["python3", "-m", "sglang.launch_server"]}), "add --enable-metrics"),
+        (&json!({}), json!({"args": ["sglang", "serve"]}), "takes a busy GPU for a full one"),
         (&requests, json!({"command": ["/app/llama-server"], "args": []}), "add --metrics"),
     ] {
         assert_mended(object(keys.clone(), json!({})), container, advice);

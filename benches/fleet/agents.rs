@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// As a real agent's.
-const PING_PERIOD: Duration = Duration::from_secs(15);
+const PING_PERIOD: Duration = Duration::from_secs(9);
 /// One node in this many has news in every reading, and so holds nothing back.
 const RESTLESS_NODES: usize = 10;
 /// NVML gives utilization and the others in this list in whole numbers. The rest have fractions, and take more memory.

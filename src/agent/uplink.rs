@@ -22,8 +22,9 @@ use crate::{
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// Together with the receiver's time to check our token.
 const WELCOME_TIME: Duration = Duration::from_secs(12);
-/// A path that has gone dead is given up within the sum of these two. Each ping wakes the receiver as a snapshot does.
-const PING_PERIOD: Duration = Duration::from_secs(15);
+/// A path that has gone dead is given up within the sum of these two, which is as long as our last reading stands.
+/// Each ping wakes the receiver as a snapshot does.
+const PING_PERIOD: Duration = Duration::from_secs(9);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Uplink {

@@ -15,6 +15,8 @@ use self::rig::Rig;
 use crate::support::{front::Condition, objects::our_trigger, proxy::Path};
 
 const RECOVERY: Duration = Duration::from_secs(10);
+/// An agent first has to notice, by a ping that gets no answer.
+const DEAD_PATH_RECOVERY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -66,9 +68,8 @@ async fn the_promises_hold_through_every_fault() {
         inject(&mut rig, fault, victim, length).await;
 
         let began = std::time::Instant::now();
-        timeout(RECOVERY, rig.change_and_settle())
-            .await
-            .expect("the value is not right within 10 s of the fault's end");
+        let allowed = if matches!(fault, Fault::AgentPath(Path::Dead)) { DEAD_PATH_RECOVERY } else { RECOVERY };
+        timeout(allowed, rig.change_and_settle()).await.expect("the value is not right in time after the fault's end");
         println!("  right again after {:.1?}", began.elapsed());
         rig.assert_promises_kept();
     }

@@ -196,5 +196,5 @@ impl ReplicaModel {
 /// The batch and the gap, unless the batch filled or drained, as on a new pod or in a pause of the traffic.
 fn steady_step(block: &ReplicaBlock) -> Option<(f64, f64)> {
     let is_steady = block.running.most - block.running.least <= STEADY_RANGE * (block.running.mean + 1.0).sqrt();
-    block.gap().filter(|_| is_steady).map(|gap| (block.batch(), gap))
+    block.gap().filter(|_| is_steady && !block.is_length_guessed).map(|gap| (block.batch(), gap))
 }

@@ -41,6 +41,8 @@ pub struct ReplicaBlock {
     pub share: f64,
     /// It has been given before, and stands in for a pod that has no new page.
     pub is_repeated: bool,
+    /// It may begin before the pod's first scrape, so its length and its batch are guesses.
+    pub is_length_guessed: bool,
     pub seconds: f64,
     pub running: Gauge,
     /// For room on this replica.

@@ -69,7 +69,14 @@ impl<'a> Replay<'a> {
             if block.as_ref().is_some_and(|block| block.replicas.len() >= count) {
                 self.read_for = self.read_for.max(MAX_SCRAPE_AGE);
             }
-            if let Some(block) = block.filter(|_| self.read_for >= MAX_SCRAPE_AGE) {
+            if let Some(mut block) = block.filter(|_| self.read_for >= MAX_SCRAPE_AGE) {
+                let is_new = |own: &&&Lifetime| {
+                    own.scraped.start > self.began + MAX_SCRAPE_AGE && now.since(own.scraped.start) <= MAX_SCRAPE_AGE
+                };
+                for own in present.iter().filter(is_new) {
+                    let blocks = block.replicas.iter_mut().filter(|replica| *replica.pod == *own.pod.name);
+                    blocks.for_each(|replica| replica.is_length_guessed = true);
+                }
                 take(&block, present.iter().filter(|own| held(own).contains(&now)).count() as f64);
                 self.blocks += 1;
             }

@@ -415,7 +415,7 @@ spec:
                   - "true"
       containers:
         - name: agent
-          image: "gpu-scaler:0.2.0"
+          image: "gpu-scaler:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - agent
@@ -534,7 +534,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: scaler
-          image: "gpu-scaler:0.2.0"
+          image: "gpu-scaler:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve

@@ -1,4 +1,4 @@
-# Tests every change, and publishes a release for a tag such as v0.2.0.
+# Tests every change, and publishes a release for a tag such as v0.3.0.
 #
 # Publishing needs the variable REGISTRY, a host and a path, and the secrets REGISTRY_USERNAME and REGISTRY_PASSWORD.
 name: CI

@@ -42,7 +42,7 @@ spec:
         # It has no probes, so that it can never take the pod out of service.
         - name: gpu-scaler
           restartPolicy: Always
-          image: gpu-scaler:0.2.0
+          image: gpu-scaler:0.3.0
           args:
             - sidecar
             - --listen=:6000

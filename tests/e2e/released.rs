@@ -91,7 +91,7 @@ fn reused_values_render_the_same_as_todays() {
     printed(Command::new("cp").arg("-R").arg(in_project(CHART)).arg(&upgraded));
     for values in PRESETS.map(|preset| format!("preset={preset}")).into_iter().chain(OPTIONS.map(String::from)) {
         let fresh = render(&in_project(CHART), &values);
-        for stored in ["values-0.1.0.yaml", "values-0.2.0.yaml"] {
+        for stored in ["values-0.1.0.yaml", "values-0.2.0.yaml", "values-0.3.0.yaml"] {
             fs::copy(in_project("tests/released").join(stored), upgraded.join("values.yaml")).unwrap();
             let reused = render(&upgraded, &values);
             let first_difference = reused.lines().zip(fresh.lines()).find(|(reused, fresh)| reused != fresh);

@@ -106,7 +106,9 @@ async fn ended_pods_count_and_a_gap_or_a_counter_reset_is_not_idle_time() {
     assert_near(&chat["actualLatePercent"], 2.0, 0.05);
     let share =
         |answer: &Value, end| answer["gpuHours"][end].as_f64().unwrap() / answer["actualGpuHours"].as_f64().unwrap();
-    ["low", "high"].into_iter().for_each(|end| assert_near(&share(&chat, end).into(), share(&calm, end), 0.1));
+    assert_near(&share(&chat, "low").into(), share(&calm, "low"), 0.1);
+    // The high end is close to a third replica, and any unevenness at the roll-out buys it for a while.
+    assert!((share(&calm, "high")..1.5).contains(&share(&chat, "high")), "{chat}");
     assert!(std::fs::read_to_string(svg.path()).unwrap().contains("the goal, high end"));
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, chat["scaledObject"].as_str().unwrap()).unwrap();

@@ -72,6 +72,12 @@ pub fn cannot_drain(evidence: &Evidence<'_>) -> Option<Finding> {
             .iter()
             .find_map(|pod| crate::model::pod::made_from(&pod.kubernetes()?.labels)),
     };
-    let fix = undrained.fix();
+    // The patch may just have been applied, and a second one would replace the pods again.
+    let is_rolling_out =
+        removal.candidates.iter().any(|own| own.risk.is_none() && own.pod.revision() != replica.pod.revision());
+    let fix = match is_rolling_out {
+        true => "wait for the roll-out to end, since the pods of its other template can drain".into(),
+        false => undrained.fix(),
+    };
     Some(Finding::warning(format!("{why}, {effect}"), fix).condition_after(GRACE, reason))
 }

@@ -115,6 +115,20 @@ fn without_costs_a_deployment_waits_until_all_its_pods_are_idle() {
 }
 
 #[test]
+fn no_second_patch_is_advised_while_the_first_rolls_out() {
+    let mut workers = Workers::new(of_deployment, 0);
+    let advises_patch = |workers: &mut Workers| {
+        let status = workers.run(40, [99; 4]);
+        assert!(status.has_condition("CannotDrain"));
+        serde_json::to_string(&status).unwrap().contains("patch deployment")
+    };
+    assert!(advises_patch(&mut workers));
+    workers.pods[0]["metadata"]["labels"]["pod-template-hash"] = "b".into();
+    workers.pods[0]["spec"]["terminationGracePeriodSeconds"] = 3600.into();
+    assert!(!advises_patch(&mut workers));
+}
+
+#[test]
 fn a_stateful_sets_last_worker_goes_when_it_is_idle_or_can_drain() {
     let mut workers = Workers::new(of_stateful_set, 30);
     workers.run(40, [99; 4]);

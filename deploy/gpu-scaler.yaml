@@ -148,6 +148,8 @@ spec:
         - {name: Saving, type: string, jsonPath: .status.summary.saving}
         - {name: Problems, type: string, jsonPath: .status.summary.problems}
         - {name: Updated, type: date, jsonPath: .status.updated}
+        # kubectl prints a date in the future as <invalid>.
+        - {name: Valid until, type: string, jsonPath: .status.validUntil}
         - {name: Metric, type: string, jsonPath: .status.summary.metric, priority: 1}
         - {name: Target, type: number, jsonPath: .status.summary.target, priority: 1}
         - {name: GPU-hours, type: number, jsonPath: .status.summary.gpuHours, priority: 1}
@@ -165,6 +167,9 @@ spec:
                 updated:
                   type: string
                   description: When it was written. That happens on a change that matters, and otherwise every 5 minutes.
+                validUntil:
+                  type: string
+                  description: A running scaler writes it again before this time. After it, the scaler is down or KEDA no longer asks it.
                 summary:
                   type: object
                   description: The columns of kubectl get.

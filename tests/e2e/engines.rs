@@ -206,7 +206,7 @@ async fn sidecars_share_engine_metrics_without_a_gpu() {
         ]))
     });
     let keda = sidecars[0].keda().await;
-    keda.metric("requests").becomes(9.0).await;
+    keda.metric("requests").with(&[("targetValue", "4")]).becomes(9.0).await;
     keda.metric("request_rate").with(&[("window", "3s")]).becomes_about(20.0).await;
     sites[1].show("");
     keda.metric("requests").with(&[("targetValue", "2")]).becomes(4.0).await;

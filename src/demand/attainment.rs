@@ -25,6 +25,9 @@ pub struct Attainment {
     pub late: f64,
     pub surely_late: f64,
     pub possibly_late: f64,
+    /// The part of those that was cut.
+    #[serde(skip)]
+    pub cut: f64,
     /// From replicas on which no request waited for room, with the seconds that these took in all.
     unqueued: f64,
     unqueued_seconds: f64,
@@ -70,6 +73,7 @@ impl Attainment {
                 late: self.late * kept + block.late,
                 surely_late: self.surely_late * kept + block.surely_late,
                 possibly_late: self.possibly_late * kept + block.possibly_late,
+                cut: self.cut * kept,
                 unqueued: self.unqueued * kept + block.unqueued,
                 unqueued_seconds: self.unqueued_seconds * kept + block.unqueued_seconds,
                 bounds: block.bounds.or(self.bounds),
@@ -79,6 +83,7 @@ impl Attainment {
 
     /// These were counted when they began, and did not end.
     pub(super) fn count_cut(&mut self, cut: f64) {
+        self.cut += cut;
         for late in [&mut self.late, &mut self.surely_late, &mut self.possibly_late] {
             *late = (*late + cut).min(self.total);
         }

@@ -131,6 +131,9 @@ pub struct LatencyStatus {
     pub key: String,
     pub goal_seconds: f64,
     pub met_percent: Option<f64>,
+    /// Cut requests count as late.
+    #[serde(skip)]
+    pub cut_percent: f64,
     /// What the buckets prove, and their bounds around the goal. The upper bound is absent beyond the last.
     pub met_percent_range: Option<[f64; 2]>,
     pub bound_below_seconds: Option<f64>,
@@ -179,6 +182,7 @@ pub fn describe_goal(goal: &Goal, observation: &Observation, demand: &Demand) ->
             key: kind.key().into(),
             goal_seconds: time.as_secs_f64(),
             met_percent: met(attainment.late),
+            cut_percent: met(attainment.cut).map_or(0.0, |uncut| 100.0 - uncut),
             met_percent_range: met(attainment.possibly_late).zip(met(attainment.surely_late)).map(Into::into),
             bound_below_seconds: attainment.bounds.map(|bounds| bounds.below),
             bound_above_seconds: attainment.bounds.map(|bounds| bounds.above).filter(|bound| bound.is_finite()),

@@ -148,7 +148,8 @@ fn requests_that_a_roll_out_cuts_are_counted() {
 
 #[test]
 fn a_goal_counts_cut_requests_as_late() {
-    let mut manifest = read(&[ours(json!({"ttft": "20s"}))], json!({"minReplicaCount": 4})).unwrap();
+    let mut manifest =
+        read(&[ours(json!({"ttft": "20s", "percentile": "p99.9"}))], json!({"minReplicaCount": 4})).unwrap();
     manifest.shutdown = shutdown(&vllm());
     let mut load = load("steps:2", 10);
     load.draw_sizes(&[load::SizeMix::parse("500/500").unwrap().unwrap()], 1);
@@ -158,7 +159,10 @@ fn a_goal_counts_cut_requests_as_late() {
     let keda = SimulatedKeda::new(&manifest, &model, &fleet);
     let mut watched = Watched { keda, roll_out_at: Some(Moment(500_000)), cost_writes: 0, costs: Vec::new() };
     let late = play(&mut watched, fleet, &|_| {}).summary(&model).late_percent;
-    let met = watched.keda.status().unwrap().goal.unwrap().least_met_percent().unwrap();
+    let status = watched.keda.status().unwrap();
+    let fix_for = |check: &str| status.problems().find(|finding| finding.check == check).unwrap().fix.clone();
+    assert_eq!(fix_for("goal"), fix_for("scale-in"));
+    let met = status.goal.unwrap().least_met_percent().unwrap();
     assert!(late > 0.5 && (100.0 - met - late).abs() < 0.5, "{met}% met, {late}% late");
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Evidence, Finding, pods, value};
+use super::{Evidence, Finding, pods, scale_in, value};
 use crate::{
     demand::Fault,
     model::time::brief,
@@ -73,6 +73,11 @@ pub fn met(evidence: &Evidence<'_>) -> Option<Finding> {
     let fix_of = |cause: Option<Finding>| cause?.fix;
     let (reason, fix) = match () {
         _ if let Some(fix) = fix_of(out_of_reach(evidence).or_else(|| stuck_pods(evidence))) => ("TooManyLate", fix),
+        _ if met < goal.percentile && met + latency.cut_percent >= goal.percentile => {
+            let passing =
+                || "none: pods that have ended cut those requests, and the share recovers as traffic goes on".into();
+            ("TooManyLate", fix_of(scale_in::cannot_drain(evidence)).unwrap_or_else(passing))
+        }
         _ if let Some(shortage) = shortage => ("CannotGrow", shortage.fix),
         _ if let Some(fix) = fix_of(pods::some_failing(evidence).or_else(|| value::at_maximum(evidence))) => {
             ("CannotGrow", fix)

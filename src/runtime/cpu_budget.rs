@@ -24,6 +24,7 @@ const APART_TIME: Duration = Duration::from_secs(60);
 pub struct CpuBudget {
     /// The share is one part in this many.
     parts: u32,
+    long_turn: Duration,
     account: Mutex<Account>,
     last_rest: parking_lot::Mutex<Option<Instant>>,
 }
@@ -37,12 +38,19 @@ struct Account {
 
 pub struct Turn<'a> {
     parts: u32,
+    long_turn: Duration,
     account: MutexGuard<'a, Account>,
 }
 
 impl CpuBudget {
     pub fn one_part_in(parts: u32) -> Self {
-        Self { parts, account: Mutex::default(), last_rest: Default::default() }
+        Self { parts, long_turn: LONG_TURN, account: Mutex::default(), last_rest: Default::default() }
+    }
+
+    /// For work beside tasks that can wait. On a busy machine any turn can seem long, and handing tasks over costs more
+    /// than a short turn does.
+    pub fn in_background(self) -> Self {
+        Self { long_turn: CREDIT, ..self }
     }
 
     /// When its users last had to rest.
@@ -56,7 +64,7 @@ impl CpuBudget {
             *self.last_rest.lock() = Some(Instant::now());
             sleep_until(paid_at - CREDIT).await;
         }
-        Turn { parts: self.parts, account }
+        Turn { parts: self.parts, long_turn: self.long_turn, account }
     }
 
     /// Takes a turn for each poll of `work`, and none while it waits.
@@ -86,7 +94,7 @@ impl Turn<'_> {
         let (outcome, began, took) = if is_apart { block_in_place(timed) } else { timed() };
         let owed = self.account.paid_at.map_or(began, |at| at.max(began)) + took * self.parts;
         self.account.paid_at = Some(owed.min(began + took + MAX_DEBT));
-        if took > LONG_TURN {
+        if took > self.long_turn {
             self.account.last_long_turn = Some(began);
         }
         outcome

@@ -37,7 +37,7 @@ pub struct ScrapeBudget {
 impl Default for ScrapeBudget {
     fn default() -> Self {
         Self {
-            cpu: CpuBudget::one_part_in(4),
+            cpu: CpuBudget::one_part_in(4).in_background(),
             quick_scrapes: Semaphore::new(512),
             slow_scrapes: Semaphore::new(128),
             idle_connections: Semaphore::new(IDLE_CONNECTIONS).into(),

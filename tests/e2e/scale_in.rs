@@ -89,7 +89,9 @@ async fn the_least_busy_pod_has_a_cost_for_as_long_as_its_object_exists() {
     let space = Space::new(&SHARED).await;
     let mut pods = Vec::new();
     for (number, running) in [6, 2, 5].into_iter().enumerate() {
-        let mut pod = pod_at(&space, &format!("chat-{number}"), &Site::new(&vllm(running, 0)).await);
+        // With full caches, no replica could go.
+        let page = vllm(running, 0).replace("perc 0.9", "perc 0.1");
+        let mut pod = pod_at(&space, &format!("chat-{number}"), &Site::new(&page).await);
         pod["metadata"]["labels"]["pod-template-hash"] = "a".into();
         space.admin.apply(&pod).await;
         pods.push(pod);

@@ -54,9 +54,7 @@ impl Ceiling {
         let wait =
             |why: &str| Self { total: trigger.target * replicas, cause: Cause::NotKnownYet, working: why.into() };
         match (&observation.work, observation.response) {
-            (EngineWork::Measured(work), _) if work.batches => {
-                Some(Self::by_work(work, trigger, observation, replicas))
-            }
+            (EngineWork::Measured(work), _) if work.batches => Self::by_work(work, trigger, observation, replicas),
             (_, Response::Flat { before, after }) => {
                 let describe = |level: Level| {
                     format!("{:.0} on {}", level.mean.to_f64(), counted(level.replicas.into(), "replica"))
@@ -75,7 +73,8 @@ impl Ceiling {
         }
     }
 
-    fn by_work(work: &Work, trigger: &Trigger, observation: &Observation, replicas: u32) -> Self {
+    /// Work that is no usable number sets no ceiling.
+    fn by_work(work: &Work, trigger: &Trigger, observation: &Observation, replicas: u32) -> Option<Self> {
         // A share of the GPU's time says how full to run a replica. Memory and watts do not.
         let is_share = !trigger.signal.has_resting_level();
         let highest = trigger.highest_reading(observation).filter(|_| is_share);
@@ -86,8 +85,8 @@ impl Ceiling {
         } else {
             wanted
         };
-        Self {
-            total: Milli::from_f64(all * trigger.target.to_f64()).unwrap_or_default(),
+        Some(Self {
+            total: Milli::from_f64(all * trigger.target.to_f64())?,
             cause: Cause::EngineHasRoom,
             working: format!(
                 "the work of its {} fills {:.2} replicas, and takes {all:.2} at {:.0}% full",
@@ -95,6 +94,6 @@ impl Ceiling {
                 wanted * aim,
                 aim * 100.0
             ),
-        }
+        })
     }
 }

@@ -138,10 +138,11 @@ impl<Reader: PageReader> ScrapeTarget<Reader> {
 
     pub fn keep_scraping(&mut self, client: &Arc<ScrapeClient>, budget: &Arc<ScrapeBudget>) {
         self.task.get_or_insert_with(|| {
-            let _threads = client.threads.enter();
+            let (timers, _threads) = (Handle::current(), client.threads.enter());
             let (state, client, budget) = (self.state.clone(), client.clone(), budget.clone());
             let credentials = self.location.credentials.clone();
-            let scraping = move || scrape(state.clone(), client.clone(), budget.clone(), credentials.clone());
+            let scraping =
+                move || scrape(state.clone(), client.clone(), budget.clone(), credentials.clone(), timers.clone());
             AbortOnDropHandle::new(supervisor::spawn_restarting("scrapes a pod", scraping))
         });
     }
@@ -212,11 +213,13 @@ impl<Reader: PageReader> TargetState<Reader> {
     }
 }
 
+/// It falls due by the `timers` of the subscription loop, so that both follow one clock, also when a bench moves it.
 async fn scrape<Reader: PageReader>(
     state: Arc<Mutex<TargetState<Reader>>>,
     client: Arc<ScrapeClient>,
     budget: Arc<ScrapeBudget>,
     credentials: Option<String>,
+    timers: Handle,
 ) {
     // Each series may be on a page of its own.
     let mut finders: Vec<(Reader, Finder)> = Vec::new();
@@ -276,7 +279,11 @@ async fn scrape<Reader: PageReader>(
             // The first step is short by chance, which spreads pods that started together over the period.
             let first = || began + STEP / 4 + period.mul_f64(fastrand::f64());
             let due = next.map_or_else(first, |last: Instant| (last + period).max(began + period / 2));
-            if timeout_at(due, hurry.notified()).await.is_err() {
+            let wait = {
+                let _timers = timers.enter();
+                timeout_at(due, hurry.notified())
+            };
+            if wait.await.is_err() {
                 break Some(due);
             }
         };

@@ -14,6 +14,9 @@ tests:
       - {series: 'gpu_scaler_conditions{condition="PodsSilent"}', values: 0x29 2x3 0x26 2x120}
       - {series: 'gpu_scaler_conditions{condition="GoalOutOfReach"}', values: 0x29 2x3 0x26 2x120}
       - {series: 'gpu_scaler_conditions{condition="GoalMissed"}', values: 0x29 2x3 0x26 2x120}
+      - {series: 'gpu_scaler_conditions{condition="PodsFailing"}', values: 0x29 2x3 0x26 2x120}
+      - {series: 'gpu_scaler_conditions{condition="PodStuck"}', values: 0x29 2x3 0x26 2x120}
+      - {series: 'gpu_scaler_conditions{condition="MetricNotFalling"}', values: 0x29 2x3 0x26 2x120}
       - {series: 'gpu_scaler_nodes{state="faulty"}', values: 0x29 1x5 0x24 1x120}
       - {series: 'gpu_scaler_heals_total', values: 0x29 1x30 2+1x120}
     promql_expr_test:
@@ -36,6 +39,9 @@ tests:
           - {labels: '{alertname="GpuScalerAtMaximum"}', value: 1}
           - {labels: '{alertname="GpuScalerGoalOutOfReach"}', value: 1}
           - {labels: '{alertname="GpuScalerGoalMissed"}', value: 1}
+          - {labels: '{alertname="GpuScalerPodsFailing"}', value: 1}
+          - {labels: '{alertname="GpuScalerPodStuck"}', value: 1}
+          - {labels: '{alertname="GpuScalerMetricNotFalling"}', value: 1}
   # With series for each workload, two replicas give one alert, which names the workload.
   - interval: 1m
     input_series:

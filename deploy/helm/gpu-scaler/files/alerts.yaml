@@ -107,3 +107,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A workload's pods would cut requests, so its busy replicas are kept. Run gpu-scaler doctor -A.
+      - alert: GpuScalerPodsFailing
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="PodsFailing"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="PodsFailing"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some of a workload's pods crash or cannot start. Run gpu-scaler doctor -A.
+      - alert: GpuScalerPodStuck
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="PodStuck"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="PodStuck"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod takes requests, and is hung or far slower than its peers. Run gpu-scaler doctor -A.
+      - alert: GpuScalerMetricNotFalling
+        expr: |
+          max by (namespace, workload_namespace, workload) (gpu_scaler_workload_condition{condition="MetricNotFalling"})
+          or on (namespace) max by (namespace) (gpu_scaler_conditions{condition="MetricNotFalling"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A trigger's metric does not follow the load. Run gpu-scaler doctor -A.

@@ -14,8 +14,10 @@ const ROWS_THAT_NAME_KEYS: usize = 1000;
 
 type Row = Map<String, Value>;
 
+/// Also behind comments or a code fence, so that the parser names that line as the fault.
 pub fn is_json(text: &str) -> bool {
-    let text = text.trim_start();
+    let is_remark = |line: &&str| line.trim().is_empty() || line.starts_with(['#', '/', '`']);
+    let text = text[text.split_inclusive('\n').take_while(is_remark).map(str::len).sum()..].trim_start();
     text.starts_with('{') || text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', ']']))
 }
 

@@ -360,3 +360,11 @@ fn the_name_of_a_column_is_shown_without_its_control_characters() {
         assert_eq!(file::read(&format!("ti\u{9b}me{rows}"), None).unwrap().columns[0], "ti\\u{9b}me");
     }
 }
+
+#[test]
+fn json_behind_a_comment_or_a_code_fence_is_refused_for_that_line() {
+    for first in ["# requests", "// requests", "```json"] {
+        let refusal = refusal(&format!("{first}\n{{\"time\": \"2026-03-01T10:00:00Z\"}}\n"));
+        assert!(refusal.starts_with("it is not JSON") && refusal.contains("line 1 "), "{refusal}");
+    }
+}

@@ -97,6 +97,11 @@ impl Recommendation {
             None => "choose another trigger from the table in docs/README.md".into(),
         }
     }
+
+    /// The same for a trigger that reads GPUs. Their utilization suits a server that is not known.
+    pub fn for_gpu_trigger(engine: Option<&str>) -> String {
+        engine.map_or("use metric: gpu_utilization instead, with no targetValue".into(), Self::fix_for)
+    }
 }
 
 impl Program {

@@ -174,7 +174,9 @@ async fn an_annotation_goes_on_from_its_report_and_hands_what_it_learned_to_a_go
 
     let (_scaler, keda) = start_reporting(&space, &[]).await;
     let report = eventually(async || {
-        ensure(preview_report(&space).await.unwrap(), |report| report["status"]["summary"]["saving"].is_string())
+        ensure(preview_report(&space).await.unwrap(), |report| {
+            report["status"]["summary"]["saving"].is_string() && report["status"]["validUntil"].is_string()
+        })
     })
     .await;
     assert_eq!(report["metadata"]["ownerReferences"][0]["kind"], "Deployment");

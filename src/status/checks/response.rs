@@ -21,7 +21,8 @@ pub fn not_falling(evidence: &Evidence<'_>) -> Option<Finding> {
     let is_above = load > (trigger.target * observation.serving_replicas()).max(ceiling.total).to_f64();
     let (reason, effect, fix) = match ceiling.cause {
         Cause::DidNotFall => {
-            ("DidNotFall", "it adds no replica", "use metric: gpu_utilization instead, with no targetValue".into())
+            let program = observation.pods.iter().find_map(|pod| pod.kubernetes()?.program);
+            ("DidNotFall", "it adds no replica", Recommendation::for_gpu_trigger(program.map(|own| own.name)))
         }
         Cause::EngineHasRoom => (
             "EngineHasRoom",

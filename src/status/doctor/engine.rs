@@ -7,6 +7,7 @@ use super::Section;
 use crate::{
     model::{
         arguments::Arguments,
+        metric::GpuMetric::{MemoryUsed, MemoryUsedMib, TemperatureCelsius},
         recommendation::{Program, Recommendation},
         trigger::{Signal, Trigger},
     },
@@ -72,4 +73,18 @@ pub fn check(section: &mut Section, at: &str, trigger: &Trigger, template: &Valu
         );
         section.warn("metric", cause, Recommendation::fix_for(program.name));
     }
+}
+
+/// Warns of a GPU metric that does not follow the load.
+pub fn metric_choice(section: &mut Section, at: &str, trigger: &Trigger, template: &Value) {
+    let name = server_in(template).map(|(_, program)| program.name);
+    let how = match (&trigger.signal, name) {
+        (Signal::Gpu(MemoryUsed | MemoryUsedMib), Some(name)) => {
+            format!("{name} takes its memory when it loads a model")
+        }
+        (Signal::Gpu(TemperatureCelsius), _) => "temperature hardly falls when replicas are added".into(),
+        _ => return,
+    };
+    let cause = format!("{at} scales on {}, but {how}, so it does not follow the load", trigger.signal.name());
+    section.warn("metric", cause, Recommendation::for_gpu_trigger(name));
 }

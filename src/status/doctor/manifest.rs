@@ -5,7 +5,6 @@ use serde_json::Value;
 use super::{Finding, Section, engine, promql, schema, some_of};
 use crate::{
     model::{
-        metric::GpuMetric::*,
         trigger::{Aggregation, ScaleToZero, Signal, Trigger},
         units::Milli,
     },
@@ -15,8 +14,6 @@ use crate::{
         object::{Declared, Object},
     },
 };
-
-const LLM_SERVERS: [&str; 3] = ["vllm", "sglang", "text-generation-inference"];
 
 /// What is known of an object's surroundings.
 pub struct Context<'a> {
@@ -114,7 +111,7 @@ fn trigger(section: &mut Section, object: &Object, declared: &Declared<'_>, cont
         section.ok("trigger", format!("{at} is valid, and scales on {}", trigger.signal.name()));
     }
     target(section, object, &at, &trigger);
-    metric_choice(section, &at, &trigger, context.template);
+    engine::metric_choice(section, &at, &trigger, context.template);
 }
 
 fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
@@ -135,27 +132,6 @@ fn target(section: &mut Section, object: &Object, at: &str, trigger: &Trigger) {
             format!("did you mean {}?", target * 100),
         );
     }
-}
-
-fn metric_choice(section: &mut Section, at: &str, trigger: &Trigger, template: &Value) {
-    let words = template
-        .containers("/spec")
-        .into_iter()
-        .map(|container| format!("{} {} {}", container["image"], container["command"], container["args"]));
-    let words = words.collect::<String>().to_lowercase();
-    let how = match (&trigger.signal, LLM_SERVERS.into_iter().find(|server| words.contains(server))) {
-        (Signal::Gpu(MemoryUsed | MemoryUsedMib), Some(server)) => {
-            format!("an LLM server ({server}) reserves its memory at the start")
-        }
-        (Signal::Gpu(TemperatureCelsius), _) => "temperature hardly falls when replicas are added".into(),
-        _ => return,
-    };
-    let cause = format!("{at} scales on {}, but {how}, so it does not follow the load", trigger.signal.name());
-    section.warn(
-        "metric",
-        cause,
-        "give an LLM server a goal such as ttft: 2s, or metric: requests; docs/README.md helps to choose",
-    );
 }
 
 fn fallback(section: &mut Section, object: &Object) {

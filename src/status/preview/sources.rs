@@ -28,7 +28,7 @@ use crate::{
 /// In less, a goal would have done little but wait for the HPA.
 const LEAST_HISTORY: Duration = Duration::from_secs(600);
 /// The scaler writes a report every 5 minutes.
-const MAX_AGE: Duration = Duration::from_secs(20 * 60);
+pub(super) const MAX_AGE: Duration = Duration::from_secs(20 * 60);
 
 fn minutes_read(totals: &PreviewTotals) -> Option<String> {
     let (read, least) = ((totals.read_seconds / 60.0).floor(), LEAST_HISTORY.as_secs() / 60);

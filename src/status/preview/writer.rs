@@ -9,7 +9,7 @@ use std::{
 
 use tokio::time::sleep;
 
-use super::{Figures, PreviewReport};
+use super::{Figures, PreviewReport, sources::MAX_AGE};
 use crate::{
     kube::{
         api::{event::Event, failure::Failure},
@@ -215,8 +215,14 @@ impl PreviewWriter {
             totals,
             learned: subscription.and_then(|own| own.stored_model(None)).or(stored.learned),
         };
-        let report =
-            Report { updated: time.whole_second(time.now), summary, preview: Some(preview), ..Report::default() };
+        let valid_until = Some(time.whole_second(time.now + MAX_AGE));
+        let report = Report {
+            updated: time.whole_second(time.now),
+            valid_until,
+            summary,
+            preview: Some(preview),
+            ..Report::default()
+        };
         let Annotated { target, uid, .. } = annotated;
         let owner = Owner { kind: [&target.api_version, &target.kind], name: &target.name, uid };
         reports::write(&self.cluster.api, name, owner, json, report.to_json()).await?;

@@ -104,7 +104,7 @@ fn other_objects_in_the_files_are_taken_into_account() {
         {"kind": "HorizontalPodAutoscaler", "metadata": {"name": "old"}, "spec": {"scaleTargetRef": {"name": "chat"}}},
     ]);
     let found = check(json!({"kind": "List", "items": items}).to_string());
-    assert_has(&found, &["warning metric", "does not follow the load", "metric: requests"]);
+    assert_has(&found, &["warning metric", "does not follow the load", "use ttft: 2s instead"]);
     assert_has(&found, &["failure scale-target", "kind: Rollout, name: canary"]);
     assert_has(&found, &["failure one-hpa", "old"]);
 }

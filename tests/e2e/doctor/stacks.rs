@@ -33,7 +33,7 @@ fn a_trigger_in_an_llm_inference_service_is_checked_under_its_own_path() {
     let found = check_llm_service(|spec| {
         *keys(spec) = json!({"scalerAddress": "gpu-scaler.keda:6000", "metric": "gpu_memory_used", "targetValue": "70"})
     });
-    assert_has(&found, &["warning metric", "an LLM server (vllm)", "does not follow the load"]);
+    assert_has(&found, &["warning metric", "vLLM takes its memory", "does not follow the load"]);
     let found = check_llm_service(|spec| spec["scaling"]["keda"]["idleReplicaCount"] = 0.into());
     assert_has(&found, &["spec.scaling.keda.idleReplicaCount allows zero", "remove idleReplicaCount"]);
 }

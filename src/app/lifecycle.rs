@@ -15,7 +15,7 @@ use tracing::info;
 
 use crate::{
     collect::agents::follow_senders,
-    runtime::supervisor,
+    runtime::{batching, supervisor},
     server::{grpc, grpc::Port, health::Checks, http, http::StatusProvider, ingest::Ingest, keda::KedaService},
 };
 
@@ -47,7 +47,11 @@ impl Lifecycle {
     pub fn serve_ingest(&mut self, port: Port, ingest: Ingest) {
         let is_sidecar = !ingest.id.is_empty();
         supervisor::spawn_essential("forgets departed senders", follow_senders(ingest.snapshots.clone(), !is_sidecar));
-        self.servers.spawn(grpc::serve_ingest(port, ingest, self.stop.clone()));
+        let stop = self.stop.clone();
+        self.servers.spawn(batching::run("ingest", async move {
+            let listener = TcpListener::from_std(port.listener.into_std()?)?;
+            grpc::serve_ingest(Port { listener, ..port }, ingest, stop).await
+        }));
     }
 
     pub fn serve_health(

@@ -5,7 +5,7 @@ use std::{
         LazyLock,
         atomic::{AtomicI64, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -17,6 +17,14 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 pub fn now() -> Moment {
     // tokio's clock is the system's, unless a test has paused it.
     Moment::default() + tokio::time::Instant::now().into_std().saturating_duration_since(*START)
+}
+
+/// At most `period` from now, on a beat that all tasks share. Waking a thread costs more than a quick look does.
+pub fn on_the_beat(period: Duration) -> tokio::time::Instant {
+    const BEAT: Duration = Duration::from_millis(500);
+    let due = tokio::time::Instant::now() + period;
+    let past_beat = Duration::from_nanos((due.into_std().duration_since(*START).as_nanos() % BEAT.as_nanos()) as u64);
+    due - past_beat.min(period / 10)
 }
 
 pub trait Clock: Send + Sync {

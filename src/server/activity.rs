@@ -48,14 +48,14 @@ impl ActivityWatcher {
     /// Waits for the next message.
     pub async fn next(&mut self, open_streams: impl Fn() -> usize) -> bool {
         loop {
-            sleep_until(self.next_decision.min(Instant::now() + LOOK_AT_OBJECT)).await;
+            sleep_until(self.next_decision.min(clock::on_the_beat(LOOK_AT_OBJECT))).await;
             self.scaler.renew(&self.subscription);
             let sleep_state = self.scaler.sleep_state(&self.subscription);
             if self.sleep_state.replace(sleep_state) == Some(sleep_state) && Instant::now() < self.next_decision {
                 continue;
             }
             if let (Audience::Keda(schedule), Sleep::Never) = (&mut self.audience, sleep_state) {
-                (*schedule, self.next_decision) = (PushSchedule::default(), Instant::now() + LOOK_AT_OBJECT);
+                (*schedule, self.next_decision) = (PushSchedule::default(), clock::on_the_beat(LOOK_AT_OBJECT));
                 continue;
             }
             let (outcome, took) = self.subscription.budget.streams.turn().await.run(|| {

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -17,6 +17,7 @@ use crate::{
         error::{MAX_STREAMS, OverLimit, ScalerError, Undecided},
         trigger::TriggerRequest,
     },
+    runtime::clock,
     scaler::Scaler,
     wire::keda::{GetMetricSpecResponse, IsActiveResponse},
 };
@@ -143,7 +144,7 @@ impl Streams {
         let scaler = self.scaler.clone();
         let withdrawn = async move {
             while scaler.check_declared(&request).is_ok() {
-                sleep(LOOK_FOR_WITHDRAWAL).await;
+                sleep_until(clock::on_the_beat(LOOK_FOR_WITHDRAWAL)).await;
             }
         };
         Ok(messages.take_until(withdrawn).boxed())

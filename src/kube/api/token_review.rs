@@ -13,7 +13,7 @@ use futures::{
 use k8s_openapi::api::authentication::v1::TokenReview;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::{runtime::Handle, sync::Semaphore};
 
 use super::{client::Api, failure::Failure};
 use crate::{
@@ -66,6 +66,8 @@ struct Outage {
 
 pub struct Reviewer {
     api: Api,
+    /// The one that has the API server's connections. Agents are served on another.
+    runtime: Handle,
     user: String,
     slots: Semaphore,
     verdicts: Mutex<HashMap<Box<str>, Review>>,
@@ -75,7 +77,8 @@ pub struct Reviewer {
 impl Reviewer {
     pub fn new(api: Api, account: &ObjectName) -> Self {
         let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
-        Self { api, user, slots: Semaphore::new(AT_ONCE), verdicts: Mutex::default(), outage: Mutex::default() }
+        let (runtime, slots) = (Handle::current(), Semaphore::new(AT_ONCE));
+        Self { api, runtime, user, slots, verdicts: Mutex::default(), outage: Mutex::default() }
     }
 
     /// Callers with the same token share one review, which goes on even if they all give up.
@@ -94,8 +97,9 @@ impl Reviewer {
                     return Err(Refusal::Unchecked("too many tokens at once".into()));
                 }
                 None => {
-                    let review = self.clone().review(token.into(), expires).boxed().shared();
-                    supervisor::spawn_for_request(review.clone());
+                    let (task, review) = self.clone().review(token.into(), expires).remote_handle();
+                    let (review, _runtime) = (review.boxed().shared(), self.runtime.enter());
+                    supervisor::spawn_for_request(futures::future::join(task, review.clone()));
                     verdicts.insert(token.into(), review.clone());
                     review
                 }

@@ -71,6 +71,7 @@ fn template() -> Value {
     let token = json!({"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}});
     let spec = json!({
         "nodeName": "@NODE@", "containers": [container], "restartPolicy": "Always", "serviceAccountName": "default",
+        "terminationGracePeriodSeconds": 30,
         "tolerations": (["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].map(toleration)),
         "volumes": [{"name": "kube-api-access", "projected": {"sources": [token], "defaultMode": 420}}],
     });

@@ -7,6 +7,7 @@ use std::{sync::Arc, time::Duration};
 use crate::model::{
     gpu::{
         packed::Packed,
+        shape::Shape,
         snapshot::{Claim, Device, Snapshot, User},
     },
     metric::GpuMetric,
@@ -85,7 +86,7 @@ impl Holder<'_> {
         metric: GpuMetric,
         how: Aggregation,
     ) -> Samples {
-        let mut planned: Option<(&Arc<Snapshot>, Plan)> = None;
+        let mut planned: Option<(&Arc<Shape>, Plan)> = None;
         let mut samples = Samples::with_capacity(history.len());
         for (at, packed) in history {
             planned.take_if(|(shape, _)| !Arc::ptr_eq(shape, &packed.shape));
@@ -104,22 +105,15 @@ impl Holder<'_> {
         samples
     }
 
-    fn plan(&self, shape: &Snapshot) -> Plan {
-        let devices = shape.devices.as_deref().unwrap_or_default();
-        let involved = |device: &Device| {
-            device.claims.iter().any(|claim| self.is(claim)) || device.users.iter().any(|user| user.pod_uid == self.uid)
-        };
+    fn plan(&self, shape: &Shape) -> Plan {
         let alone = |device: &Device| {
             !device.claims.is_empty()
                 && device.claims.iter().all(|claim| self.holds(claim) && !claim.doubtful)
                 && device.users.iter().all(|user| user.pod_uid.is_empty() || self.runs(user))
         };
-        let rows: Vec<usize> = (0..devices.len()).filter(|row| involved(&devices[*row])).collect();
-        if !rows.is_empty() && rows.iter().all(|row| alone(&devices[*row])) {
-            Plan::Own(rows)
-        } else {
-            Plan::Shared(shape.clone())
-        }
+        let devices = shape.devices_of(self.namespace, self.name, self.uid);
+        let rows: Option<Vec<_>> = devices.map(|(row, device)| alone(device).then_some(row)).collect();
+        rows.filter(|rows| !rows.is_empty()).map_or_else(|| Plan::Shared(Snapshot::clone(shape)), Plan::Own)
     }
 
     pub fn value(&self, snapshot: &Snapshot, metric: GpuMetric, how: Aggregation) -> Result<Milli, NoSampleReason> {

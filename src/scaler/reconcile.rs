@@ -119,10 +119,13 @@ impl Scaler {
 
     fn follow_draining(&self, subscription: &Subscription, workload: &Workload, now: Moment) {
         let is_made_up = |pod: &Arc<Pod>| pod.kubernetes().is_some_and(|details| details.shutdown.is_none());
-        let is_due = subscription.state.lock().drain_updated.is_none_or(|last| now.since(last) >= DRAIN_PERIOD);
-        if is_due && subscription.trigger.signal.is_per_pod() && !workload.pods.iter().any(is_made_up) {
+        let Trigger { signal, window, .. } = &subscription.trigger;
+        // GPUs tell only who is idle, and a decision sees the last window of that by itself.
+        let period = if signal.is_from_gpus() { DRAIN_PERIOD.max(*window) } else { DRAIN_PERIOD };
+        let is_due = subscription.state.lock().drain_updated.is_none_or(|last| now.since(last) >= period);
+        if is_due && signal.is_per_pod() && !workload.pods.iter().any(is_made_up) {
             subscription.state.lock().drain_updated = Some(now);
-            if let Ok(observation) = self.observe(subscription, DRAIN_PERIOD * 2) {
+            if let Ok(observation) = self.observe(subscription, period + DRAIN_PERIOD) {
                 subscription.follow_draining(observation);
             }
         }

@@ -9,10 +9,7 @@ use super::{
     snapshot::TooLarge,
 };
 use crate::model::{
-    gpu::{
-        packed::Packed,
-        snapshot::{Missing, Snapshot},
-    },
+    gpu::{packed::Packed, shape::Shape, snapshot::Missing},
     metric::MetricSet,
 };
 
@@ -55,7 +52,7 @@ fn cell(reading: Option<&pb::Reading>) -> u64 {
 
 #[derive(Default)]
 pub struct Decoder {
-    shape: Option<Arc<Snapshot>>,
+    shape: Option<Arc<Shape>>,
 }
 
 impl Decoder {
@@ -87,7 +84,7 @@ impl Decoder {
 mod tests {
     use super::*;
     use crate::model::{
-        gpu::snapshot::{Device, Readings, User},
+        gpu::snapshot::{Device, Readings, Snapshot, User},
         metric::GpuMetric,
     };
 

@@ -66,16 +66,13 @@ impl SnapshotStore {
         let is_sidecar = matches!(pod.origin, PodOrigin::Sidecar { .. });
         let sender = if is_sidecar { Some(&pod.id) } else { pod.node() };
         let latest = sender.and_then(|sender| self.of(sender)?.fresh(now));
-        let is_own = move |device: &Device| {
-            is_sidecar
-                || device.claims.iter().any(|claim| *claim.pod == *pod.name && claim.namespace == namespace)
-                || device.users.iter().any(|user| *user.pod_uid == *pod.id)
-        };
-        let devices = latest.into_iter().flat_map(|packed| {
-            let rows = packed.shape.devices().unwrap_or_default().iter().enumerate();
-            rows.map(move |(row, device)| (packed, row, device))
-        });
-        devices.filter(move |(_, _, device)| is_own(device))
+        latest.into_iter().flat_map(move |packed| {
+            let all = packed.shape.devices().unwrap_or_default().iter().enumerate();
+            let own = packed.shape.devices_of(namespace, &pod.name, &pod.id);
+            all.filter(move |_| is_sidecar)
+                .chain(own.filter(move |_| !is_sidecar))
+                .map(move |(row, device)| (packed, row, device))
+        })
     }
 }
 

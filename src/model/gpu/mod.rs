@@ -2,5 +2,6 @@
 
 pub mod counts;
 pub mod packed;
+pub mod shape;
 pub mod snapshot;
 pub mod subscription;

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::snapshot::{Device, Missing, Reading, Readings, Snapshot};
+use super::{
+    shape::Shape,
+    snapshot::{Device, Missing, Reading, Readings, Snapshot},
+};
 use crate::model::metric::{GpuMetric, MetricSet};
 
 /// The largest numbers that a cell can hold stand for these.
@@ -16,8 +19,7 @@ const NARROW_UNIT: u32 = 1000;
 const WIDE_BYTES: usize = size_of::<u32>();
 
 pub struct Packed {
-    /// Some snapshot of the same shape. Its readings mean nothing.
-    pub shape: Arc<Snapshot>,
+    pub shape: Arc<Shape>,
     pub metrics: MetricSet,
     /// The metrics whose cells take four bytes. The others' take one.
     wide: MetricSet,
@@ -66,7 +68,7 @@ fn needs_wide_cell(reading: &Reading) -> bool {
 
 impl From<Snapshot> for Packed {
     fn from(snapshot: Snapshot) -> Self {
-        let shape = Arc::new(snapshot);
+        let shape = Arc::new(Shape::from(snapshot));
         let rows: Vec<_> = rows(&shape).collect();
         Self::from_cells(shape.clone(), MetricSet::ALL, |metric, place| rows[place % rows.len()][metric])
     }
@@ -74,10 +76,10 @@ impl From<Snapshot> for Packed {
 
 impl Packed {
     /// `read` gets each place in the columns, counted through all of them.
-    pub fn from_cells(shape: Arc<Snapshot>, metrics: MetricSet, read: impl Fn(GpuMetric, usize) -> Reading) -> Self {
+    pub fn from_cells(shape: Arc<Shape>, metrics: MetricSet, read: impl Fn(GpuMetric, usize) -> Reading) -> Self {
         let height = rows(&shape).count();
-        let mut cells = Vec::with_capacity(metrics.iter().count() * height * WIDE_BYTES);
-        let (mut column, mut wide) = (Vec::with_capacity(height), MetricSet::EMPTY);
+        let mut cells = SmallVec::<[u8; 1024]>::new();
+        let (mut column, mut wide) = (SmallVec::<[Reading; 32]>::new(), MetricSet::EMPTY);
         for (number, metric) in metrics.iter().enumerate() {
             column.clear();
             column.extend((0..height).map(|row| read(metric, number * height + row)));
@@ -89,7 +91,7 @@ impl Packed {
                 cells.extend(column.iter().map(narrow));
             }
         }
-        Self { shape, metrics, wide, height: height as u32, cells: cells.into() }
+        Self { shape, metrics, wide, height: height as u32, cells: SmallVec::from_slice(&cells) }
     }
 
     /// Gives up a shape that nothing else uses for a neighbour's, if that is the same.

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use super::{
     Attainment, Capacity, Demand, Headroom, MeasuredDemand, OutOfReach, Trial,
     backtest::{Backtest, Played},
+    descent::{Descent, Need},
     forecast::{Forecast, mean, step},
     lateness::BlockLateness,
     saving::SavingSums,
@@ -19,8 +20,6 @@ use crate::model::{
     units::Milli,
 };
 
-/// The share of the replicas that each block may take away, towards a batch limit that has not shown yet.
-pub(super) const STEP_DOWN: f64 = 0.0175;
 /// A backtest of less traffic than this does not call a goal out of reach.
 const PROOF: Duration = Duration::from_secs(3600);
 
@@ -57,8 +56,7 @@ pub struct Learner {
     history: VecDeque<(f64, f64)>,
     /// The demand, smoothed as a batch smooths it.
     load: f64,
-    /// How far it has come on its way down.
-    step_down: Option<f64>,
+    descent: Descent,
     /// What the last block came to.
     pub(super) demand: Demand,
     /// `None` unless it has a goal, and the demand was known.
@@ -84,7 +82,7 @@ impl Learner {
             self.meter.skip_gap();
             self.backtest.skip_gap();
             self.history.clear();
-            self.step_down = None;
+            self.descent = Descent::default();
         }
         let traffic = self.meter.measure(block, settings);
         let (replica, per_request) = (self.meter.capacity(), self.meter.seconds_per_request().unwrap_or_default());
@@ -144,6 +142,11 @@ impl Learner {
         let backlog = forecast.clearing(traffic.queue * per_request);
         let faulty: f64 = block.replicas.iter().map(|own| own.share).sum::<f64>() - traffic.healthy_replicas;
         let stuck: f64 = traffic.stuck.iter().map(|pod| pod.share).sum();
+        let need = Need {
+            full_replicas: forecast.level,
+            cautious_factor: self.meter.work.cautious_factor(),
+            fullness: headroom.fullness,
+        };
         let measured = MeasuredDemand {
             at: block.end,
             history: BLOCK * demands.len() as u32,
@@ -152,7 +155,7 @@ impl Learner {
             queue: traffic.queue,
             backlog,
             fullness: (traffic.healthy_replicas > 0.0).then(|| traffic.carried / traffic.healthy_replicas),
-            least_replicas: self.least_replicas(forecast.level / headroom.fullness, traffic.healthy_replicas),
+            least_replicas: self.descent.least_replicas(need, &replica, block, traffic.healthy_replicas),
             unread_replicas: block.unread_replicas + (faulty - stuck).max(0.0),
         };
         self.demand = Demand {
@@ -166,17 +169,6 @@ impl Learner {
             stuck: traffic.stuck,
             value_before_restart: self.value_before_restart,
         };
-    }
-
-    /// The replicas go at once as far as the rest could bear with the next usual batch limit. Beyond that they go
-    /// slowly, so that a queue at the peaks shows a limit before the mean gets there. The HPA plays these steps one
-    /// stabilization window later, and a higher proposal stops it at once.
-    fn least_replicas(&mut self, wanted: f64, present: f64) -> f64 {
-        let next = self.step_down.unwrap_or(present).min(present) * (1.0 - STEP_DOWN);
-        // The HPA may not be following, as in a pause.
-        let least = next.max(present / 2.0).min(wanted * self.meter.work.cautious_factor());
-        self.step_down = Some(least.max(wanted));
-        least
     }
 
     /// Adds the block to the attainment. Returns the late shares that the load on the healthy replicas accounts for,

@@ -5,6 +5,7 @@
 
 mod attainment;
 mod backtest;
+mod descent;
 pub mod forecast;
 mod headroom;
 mod health;

@@ -23,6 +23,8 @@ const ASSUMED_FIXED_SHARE: f64 = 0.3;
 const HIDDEN_WORK: f64 = 0.1;
 /// A full batch decodes at most this many times as slowly as one request.
 const MAX_SLOWDOWN: f64 = 6.0;
+/// Until a batch has taken half the places, throughput is taken to go on growing with at least this power of the batch.
+const LEAST_GROWTH: f64 = 0.4;
 /// A steady count stays within a range of this many standard deviations.
 pub(super) const STEADY_RANGE: f64 = 6.0;
 
@@ -181,6 +183,11 @@ impl ReplicaModel {
             let most_decoding = MAX_SLOWDOWN * taken / (1.0 + (MAX_SLOWDOWN - 1.0) * taken);
             fullness *= 1.0 + HIDDEN_WORK * (1.0 - taken).powi(2);
             fullness = fullness.min(prefilling + (1.0 - prefilling) * most_decoding);
+            // Only a larger batch can show that it flattens, so the replicas must be allowed to get there.
+            if self.largest_batch < places / 2.0 {
+                let prompts = block.reading_prompts();
+                fullness = fullness.min(prompts + (1.0 - prompts) * taken.powf(LEAST_GROWTH));
+            }
         }
         if block.had_queue_throughout() { fullness.max(1.0) } else { fullness }
     }

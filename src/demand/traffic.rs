@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     BatchLimit, Capacity, Settings,
+    descent::usual_limit,
     health::{Fault, Health, StuckPod},
     lateness_curve::equivalent_batch,
     pools::Role,
@@ -199,17 +200,11 @@ impl TrafficMeter {
     }
 
     fn learn_work(&mut self, evidence: &[&ReplicaBlock], most_running: Option<f64>, has_found_limit: bool) {
-        // People choose powers of two.
-        let next_usual_limit = f64::from((self.model.largest_batch as u32).saturating_add(1).next_power_of_two());
+        let next_usual_limit = usual_limit(self.model.largest_batch);
         let mut work = Work::default();
         for replica in evidence {
             let [own, cautious] = [None, Some(next_usual_limit)].map(|most| self.fullness(replica, most_running, most));
-            let cautious = match self.reads_prompts() {
-                true => self.model.prompts.proven_fullness(replica),
-                // Where a balancer keeps the arrivals even, the fit cannot see the time that prompts take.
-                false if cautious > own => cautious + (1.0 - cautious).max(0.0) * replica.prefilling().min(1.0),
-                false => cautious,
-            };
+            let cautious = if self.reads_prompts() { self.model.prompts.proven_fullness(replica) } else { cautious };
             work.count(replica, own, cautious);
         }
         if work.seconds_per_request().is_some() {

@@ -13,8 +13,8 @@ pub use self::totals::{PreviewTotals, Projected};
 use super::{
     Learner, LimitSource, Settings,
     backtest::{Backtest, MEMORY, Played},
+    descent::STEP_DOWN,
     fading,
-    learner::STEP_DOWN,
     shadow::ShadowFleet,
     traffic::TrafficMeter,
     work::Work,

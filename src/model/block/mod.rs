@@ -103,6 +103,12 @@ impl ReplicaBlock {
         (self.first_tokens.seconds / self.seconds - self.deferred.mean).max(0.0)
     }
 
+    /// The share of its time that prompts took. The step that makes a first token decodes too.
+    pub fn reading_prompts(&self) -> f64 {
+        let step = self.gap().unwrap_or_default() * self.batch().min(1.0);
+        (self.prefilling() - step * self.first_tokens.count / self.seconds).clamp(0.0, 1.0)
+    }
+
     /// The requests that wait for room at its end.
     pub fn queue(&self) -> f64 {
         (self.waiting.last - PASSING_THROUGH).max(0.0)

@@ -53,16 +53,16 @@ fn a_dense_model_ends_at_the_smallest_fleet_from_any_start() {
         (10.0, REASONING, 4, 2..=2),
         (120.0, LONG_ANSWERS, 12, 5..=6),
     ] {
-        let run = on(Timings::Dense, start, 20, &[rate], sizes).play(goal());
+        let run = on(Timings::Dense, start, 30, &[rate], sizes).play(goal());
         run.assert(|run| ends.contains(&run.last_replicas()) && run.late_percent_from(5) < 1.0);
     }
 }
 
 #[test]
-fn a_mixture_of_experts_comes_down_to_within_a_replica_of_the_smallest_fleet() {
-    for (rate, start, smallest) in [(20.0, 4, 2), (60.0, 12, 4)] {
+fn a_mixture_of_experts_comes_down_past_the_steep_part_of_its_step_time() {
+    for (rate, start, most) in [(20.0, 4, 3), (60.0, 9, 5), (60.0, 12, 5)] {
         let run = on(Timings::Moe, start, 30, &[rate], LONG_ANSWERS).play(goal());
-        run.assert(|run| run.last_replicas() <= smallest + 1 && run.late_percent_from(0) < 1.0);
+        run.assert(|run| run.last_replicas() <= most && run.late_percent_from(0) < 1.0);
     }
 }
 

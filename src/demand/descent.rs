@@ -1,0 +1,79 @@
+//! The way down from too many replicas, towards a batch limit that has not shown yet.
+
+use super::Capacity;
+use crate::model::block::WorkloadBlock;
+
+/// The share of the replicas that each block may take away.
+pub(super) const STEP_DOWN: f64 = 0.0175;
+/// Lower limits are too rare to stop for.
+const LEAST_USUAL_LIMIT: f64 = 32.0;
+
+/// The least that the limit is likely to be. People choose powers of two.
+pub fn usual_limit(largest_batch: f64) -> f64 {
+    largest_batch.max(1.0).log2().ceil().exp2()
+}
+
+#[derive(Clone, Copy)]
+pub struct Need {
+    pub full_replicas: f64,
+    /// How many times that it would be under the usual limit.
+    pub cautious_factor: f64,
+    /// How full a replica is meant to be.
+    pub fullness: f64,
+}
+
+#[derive(Default)]
+pub struct Descent {
+    /// How far the proposals have come. The HPA plays them one stabilization window later.
+    proposed: Option<f64>,
+    /// A usual limit.
+    stopped_before: f64,
+}
+
+impl Descent {
+    /// The fewest replicas to ask for.
+    ///
+    /// They go at once as far as the usual limit allows, and then slowly, so that the peaks show a limit before the mean
+    /// gets there. The fleet stops for a window before the step that would use up the headroom under that limit, and
+    /// whenever a peak reaches the limit and does not pass it.
+    pub fn least_replicas(&mut self, need: Need, replica: &Capacity, block: &WorkloadBlock, present: f64) -> f64 {
+        let (wanted, limit) = (need.full_replicas / need.fullness, usual_limit(replica.largest_batch));
+        let (cautious, rest) = (wanted * need.cautious_factor, present - 1.0);
+        let is_near = (LEAST_USUAL_LIMIT..replica.limit.requests).contains(&limit) && rest < cautious;
+        let is_reached = block.replicas.iter().any(|own| own.running.most == limit);
+        let slowly = self.proposed.unwrap_or(present).min(present) * (1.0 - STEP_DOWN);
+        let next = match is_near {
+            true if std::mem::replace(&mut self.stopped_before, limit) != limit || is_reached => present,
+            true => slowly.min(rest),
+            false => slowly,
+        };
+        // The HPA may not be following, as in a pause.
+        let least = next.max(present / 2.0).min(cautious);
+        self.proposed = Some(least.max(wanted));
+        least
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::block::{Gauge, ReplicaBlock};
+
+    /// What 10 replicas are told in each block, with its peak. They would be 5 with no limit, and 9.5 with the usual one.
+    fn proposals(peaks: &[f64]) -> Vec<f64> {
+        let (mut descent, mut replica) = (Descent::default(), Capacity::default());
+        let propose = |peak: &f64| {
+            let own = ReplicaBlock { running: Gauge { most: *peak, ..Gauge::default() }, ..ReplicaBlock::default() };
+            let block = WorkloadBlock { replicas: vec![own], ..WorkloadBlock::default() };
+            replica.largest_batch = replica.largest_batch.max(*peak);
+            let need = Need { full_replicas: 4.0, cautious_factor: 1.9, fullness: 0.8 };
+            descent.least_replicas(need, &replica, &block, 10.0).ceil()
+        };
+        peaks.iter().map(propose).collect()
+    }
+
+    #[test]
+    fn the_fleet_stops_once_before_a_usual_limit_and_again_when_a_peak_only_reaches_it() {
+        assert_eq!(proposals(&[29.0, 30.0, 32.0, 30.0]), [10.0, 9.0, 10.0, 9.0]);
+    }
+}

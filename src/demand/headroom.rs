@@ -19,6 +19,8 @@ const FIRST_MARGIN: f64 = 0.8;
 const MOST_MARGIN: f64 = 0.28;
 /// With no history.
 const FIRST_FULLNESS: f64 = 0.8;
+/// A rise may use up this much of the spare room. The rest is there for something else, such as an error in the demand.
+const ROOM_FOR_RISE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Headroom {
@@ -55,9 +57,9 @@ impl Headroom {
         (0..26).map(f64::from).map(|step| Self::at((105.0 - 1.5 * step - 0.075 * step * step).round() / 100.0))
     }
 
-    /// The part of a rise that the spare room would not take. Room beyond the usual is there for something else.
+    /// The part of a rise that the spare room would not take.
     pub fn for_rise(self, forecast: &Forecast) -> f64 {
-        let spare = 1.0 - self.fullness.clamp(FIRST_FULLNESS, 1.0);
+        let spare = (1.0 - self.fullness).clamp(0.0, ROOM_FOR_RISE);
         if self.follows_rise { (forecast.rise - spare * forecast.level).max(0.0) } else { 0.0 }
     }
 

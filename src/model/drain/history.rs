@@ -54,7 +54,7 @@ impl DrainHistory {
         let now = observation.now;
         self.lengths.decay(now.since(std::mem::replace(&mut self.updated, now)));
         let mut before = std::mem::take(&mut self.pods);
-        let (mut ended, mut unfinished) = (Vec::new(), 0.0);
+        let (mut present, mut ended, mut unfinished) = (Vec::new(), Vec::new(), 0.0);
         for pod in observation.all_pods() {
             let is_gone = pod.phase == Phase::Gone;
             let Some(mut own) = before.remove(&pod.id).or_else(|| (!is_gone).then(PodHistory::default)) else {
@@ -65,9 +65,11 @@ impl DrainHistory {
                 ended.push(own);
             } else {
                 unfinished += own.page.map_or(0.0, |page| page.requests);
-                self.pods.insert(pod.id.clone(), own);
+                present.push((pod.id.clone(), own));
             }
         }
+        // A map that is built at once takes half the room.
+        self.pods = present.into_iter().collect();
         // A pod that was unready for a whole window leaves no record behind.
         ended.extend(before.into_values().filter(|own| own.record.phase == Phase::Terminating));
         ended.iter().for_each(|own| self.count_cut(own, now));

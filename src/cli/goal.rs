@@ -44,10 +44,13 @@ fn share_met(latency: &LatencyStatus) -> String {
     };
     let share =
         format!("{met:.1}% of {counted} were within {} in {}", brief(latency.goal_seconds), latency.counted_time());
-    if at_most - at_least < 0.05 {
-        share
-    } else {
-        format!("about {share}; the engine's buckets prove {at_least:.1}% to {at_most:.1}%")
+    let share = match at_most - at_least < 0.05 {
+        true => share,
+        false => format!("about {share}; the engine's buckets prove {at_least:.1}% to {at_most:.1}%"),
+    };
+    match latency.cut_percent {
+        cut @ 0.05.. => format!("{share}. {cut:.1}% count as late because a pod that ended cut their requests"),
+        _ => share,
     }
 }
 
@@ -109,8 +112,10 @@ fn saving(saving: &SavingStatus) -> String {
         more @ ..0.0 => format!("none: it took {}% more", -more),
         saved => format!("{saved}%"),
     };
+    let is_young = saving.percent < 0.0 && saving.seconds < 2.0 * 3600.0;
+    let start = if is_young { ". That includes the replicas that the goal began with" } else { "" };
     format!(
-        "{amount}. Over {} it had {:.1} replicas on average, and a fixed fleet would have needed {} for this goal",
+        "{amount}. Over {} it had {:.1} replicas on average, and a fixed fleet would have needed {} for this goal{start}",
         lately(saving.seconds),
         saving.mean_replicas,
         saving.fixed_replicas

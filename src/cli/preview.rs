@@ -178,15 +178,17 @@ fn draw(screen: &mut Screen, answer: &Answer, kubectl: &str) {
     screen.labelled("  Cost   ", Style::Bold, &headline(figures));
     screen.labelled("  Late   ", Style::Bold, &lateness(answer));
     let start_up = answer.start_up_seconds.map(|seconds| format!(" that start in {seconds:.0}s")).unwrap_or_default();
-    let left_out = if figures.read_percent < 99.0 { ", and the rest is in neither figure" } else { "" };
-    let read = format!(
-        "{:.0}% of the last {}{left_out}. It assumes {} to {} replicas of {}{start_up}",
-        figures.read_percent,
-        span(figures.seconds),
-        answer.min_replicas,
-        answer.max_replicas,
-        counted(figures.gpus_per_replica.into(), "GPU"),
-    );
+    let read = match figures.read_percent < 99.0 {
+        true => format!(
+            "{} of the last {}, and the rest is in neither figure",
+            span(answer.totals.read_seconds),
+            span(figures.seconds)
+        ),
+        false => format!("the last {}", span(figures.seconds)),
+    };
+    let (least, gpus) = (answer.min_replicas, counted(figures.gpus_per_replica.into(), "GPU"));
+    let floor = if least > 1 { ". A lower minReplicaCount may save more" } else { "" };
+    let read = format!("{read}. It assumes {least} to {} replicas of {gpus}{start_up}{floor}", answer.max_replicas);
     screen.labelled("  Read   ", Style::Bold, &read);
     screen.labelled("  Range  ", Style::Bold, &doubt(answer));
     draw_drain(screen, answer);
@@ -197,7 +199,8 @@ fn draw(screen: &mut Screen, answer: &Answer, kubectl: &str) {
     });
     screen.table(2, &["GOAL", "GPU-HOURS", "LATE", "RESULT"], &["RESULT"], rows);
     screen.blank();
-    screen.heading("To hand it over, with gpu-scaler installed");
+    let patched = if answer.drain.as_ref().is_some_and(|own| !own.can_drain) { " and the pods patched" } else { "" };
+    screen.heading(&format!("To hand it over, with gpu-scaler installed{patched}"));
     let apply = [format!("{kubectl} apply -f - <<'EOF'"), answer.scaled_object.clone(), "EOF".into()];
     let commands = answer.commands_before.iter().chain(&apply).chain(&answer.commands_after);
     commands.flat_map(|command| command.lines()).for_each(|line| screen.verbatim(0, line));

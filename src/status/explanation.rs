@@ -82,7 +82,7 @@ pub async fn explain(session: &Session, name: &str, since: Option<Duration>) -> 
     let within = if session.namespace.is_empty() { "any namespace" } else { &session.namespace };
     ensure!(
         session.api.is_none() || !objects.is_empty(),
-        "there is no ScaledObject {name} in {within}; choose the namespace with -n"
+        "there is no ScaledObject {name} in {within}, nor one that scales {name}; check the name and -n"
     );
     ensure!(
         places.iter().all(|place| *place == places[0]),
@@ -94,7 +94,7 @@ pub async fn explain(session: &Session, name: &str, since: Option<Duration>) -> 
     let namespace = triggers.first().map(|workload| workload.namespace.as_str()).or(places.first().copied());
     let mut explanation = Explanation {
         namespace: namespace.unwrap_or(&session.namespace).into(),
-        name: name.into(),
+        name: object.map_or(name.into(), |object| object.name().name),
         target: object.filter(|object| !object.is_job()).map(|object| object.target().to_string()),
         is_paused: object.is_some_and(Object::is_paused) || triggers.iter().any(|own| own.state == State::Paused),
         triggers: triggers

@@ -45,8 +45,9 @@ impl ScaleInStatus {
                 _ => format!("a removed pod has up to {seconds}s to finish"),
             }),
             self.request_seconds.map(|seconds| format!("requests take up to {seconds}s")),
-            (self.cut_requests > 0)
-                .then(|| format!("pods that ended have cut {}", counted(self.cut_requests, "request"))),
+            (self.cut_requests > 0).then(|| {
+                format!("roll-outs and other removals have cut about {} so far", counted(self.cut_requests, "request"))
+            }),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     }

@@ -129,7 +129,7 @@ async fn a_crash_loop_is_told_once_and_a_tenant_sees_it_with_the_view_role() {
     assert!(top.contains("held 140") && top.contains("NoReplicaServing"), "{top}");
     let found = findings(&mut as_tenant(&["doctor"]));
     assert_has(&found, &["failure serving", "0 of 2 replicas", "describe pod chat-0"]);
-    assert!(!found.concat().contains("install the chart") && !explained.contains("no gpu-scaler pod"), "{found:#?}");
+    assert!(!found.concat().contains("install the chart") && !explained.contains("no scaler pod"), "{found:#?}");
 
     let events = events(&space).await;
     assert_eq!(events.len(), 1, "{events:#?}");

@@ -75,7 +75,7 @@ pub fn met(evidence: &Evidence<'_>) -> Option<Finding> {
         _ if let Some(fix) = fix_of(out_of_reach(evidence).or_else(|| stuck_pods(evidence))) => ("TooManyLate", fix),
         _ if met < goal.percentile && met + latency.cut_percent >= goal.percentile => {
             let passing =
-                || "none: pods that have ended cut those requests, and the share recovers as traffic goes on".into();
+                || "wait for the share to recover, since those requests were cut by pods that have ended".into();
             ("TooManyLate", fix_of(scale_in::cannot_drain(evidence)).unwrap_or_else(passing))
         }
         _ if let Some(shortage) = shortage => ("CannotGrow", shortage.fix),

@@ -9,6 +9,7 @@ use crate::{
         pod::{Phase, PodTrouble, TroubleKind},
         text::{counted, some_of},
         time::Moment,
+        trigger::{Port, Trigger},
         window,
     },
     status::shortage::Reason,
@@ -116,6 +117,39 @@ pub fn silent(evidence: &Evidence<'_>) -> Option<Finding> {
     );
     let finding =
         Finding::of_error(evidence.level(), &cause, "each of these pods keeps its replica until it has readings");
+    let finding = Finding { fix: wrong_port(trigger, example).or(finding.fix), ..finding };
     let reason = if matches!(why, NoSampleReason::NoAgent(_)) { "NoAgent" } else { "NoReadings" };
     Some(finding.condition_after(SILENCE_GRACE, reason))
+}
+
+/// The fix for a trigger whose `port` is none of those that the pod declares.
+fn wrong_port(trigger: &Trigger, pod: &ObservedPod) -> Option<String> {
+    let Some(Port::Number(port)) = trigger.optional_keys().page_location().port else { return None };
+    let declared: Vec<_> = pod.kubernetes()?.network.ports.iter().map(|(_, own)| own.to_string()).collect();
+    (!declared.is_empty() && !declared.contains(&port.to_string()) && !pod.readings.has_had_page).then(|| {
+        format!("remove the key port from the trigger, since the pod declares {}, and not {port}", some_of(&declared))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{
+        pod::{KubernetesPod, Pod, PodNetwork, PodOrigin},
+        trigger::sources,
+    };
+
+    #[test]
+    fn a_port_is_blamed_only_where_the_pod_declares_others() {
+        let fix = |port: &str, declared: &[u16]| {
+            let keys = [("ttft".into(), "2s".into()), ("port".into(), port.into())].into();
+            let ports = declared.iter().map(|port| ("http".into(), *port)).collect();
+            let details = KubernetesPod { network: PodNetwork { ports, ..Default::default() }, ..Default::default() };
+            let record = Pod { origin: PodOrigin::Kubernetes(details), ..Pod::default() }.into();
+            let trigger = Trigger::parse(&keys, &sources::built_in()).unwrap();
+            wrong_port(&trigger, &ObservedPod { record, readings: Default::default() })
+        };
+        assert!(fix("8080", &[8000]).unwrap().ends_with("the pod declares 8000, and not 8080"));
+        assert_eq!([fix("8000", &[8000]), fix("8080", &[])], [None, None]);
+    }
 }

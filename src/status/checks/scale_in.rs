@@ -48,7 +48,7 @@ pub fn cannot_drain(evidence: &Evidence<'_>) -> Option<Finding> {
         _ if observation.hpa_settings.scaling_modifiers => {
             "and under scalingModifiers no replica can be kept for that".into()
         }
-        (0, _) => "so only idle pods are removed. That costs nothing now".into(),
+        (0, _) => "so only idle pods are removed. That keeps no spare replica now".into(),
         (_, 0) => format!("so only idle pods are removed. That keeps {} more than needed", counted(kept, "replica")),
         (_, gpus) => format!("so only idle pods are removed. That keeps {} more than needed", counted(gpus, "GPU")),
     };
@@ -76,7 +76,7 @@ pub fn cannot_drain(evidence: &Evidence<'_>) -> Option<Finding> {
     let is_rolling_out =
         removal.candidates.iter().any(|own| own.risk.is_none() && own.pod.revision() != replica.pod.revision());
     let fix = match is_rolling_out {
-        true => "wait for the roll-out to end, since the pods of its other template can drain".into(),
+        true => "wait for the roll-out to end, since its new pods can drain".into(),
         false => undrained.fix(),
     };
     Some(Finding::warning(format!("{why}, {effect}"), fix).condition_after(GRACE, reason))

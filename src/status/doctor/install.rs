@@ -54,7 +54,7 @@ pub fn without_pods(section: &mut Section, platform: &Platform, scalers: &Scaler
     if !scalers.all.is_empty() || !platform.installs.is_empty() {
         return;
     }
-    let cause = format!("no gpu-scaler pod was found, {OUTAGE}");
+    let cause = format!("no scaler pod was found, {OUTAGE}");
     match scalers.services.values().flatten().flatten().find(|service| service.pods.is_empty()) {
         _ if !in_use => section.skip("scaler", "it is not installed"),
         Some(service) => {

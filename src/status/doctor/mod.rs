@@ -265,8 +265,8 @@ pub async fn of_cluster(session: &Session, name: Option<&str>) -> Vec<Section> {
             (Err(failure), _) => section.skip("objects", failure),
             (Ok(_), Some(name)) => section.fail(
                 "objects",
-                format!("there is no {name} in {within}"),
-                "choose the namespace with -n, or use -A",
+                format!("there is no ScaledObject {name} in {within}, nor one that scales {name}"),
+                "check the name, and choose the namespace with -n or -A",
             ),
             (Ok(_), None) => section.ok("objects", format!("none in {within} scales on GPUs")),
         }

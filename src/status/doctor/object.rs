@@ -55,12 +55,8 @@ pub fn check(section: &mut Section, object: &Object, around: &Surroundings, clus
     match (&around.hpas, around.own_hpa(object)) {
         (Err(failure), _) => return section.skip("hpa", failure),
         (_, None) if object.is_paused() => section.ok("hpa", "the object is paused, so it has none"),
-        (_, None) if is_explained => {}
-        (_, None) => {
-            let cause = format!("KEDA has made no HPA. {}", object.json.condition("Ready").text("/message"));
-            let (namespace, name) = (object.json.namespace(), object.json.name());
-            section.fail("hpa", cause.trim(), format!("see {kubectl} -n {namespace} describe scaledobject {name}"));
-        }
+        (_, None) if is_cut_off || cluster.is_keda_broken => {}
+        (_, None) => missing_hpa(section, object, is_explained, kubectl),
         (_, Some(_)) if is_cut_off => {}
         (_, Some(own)) => {
             if has_metrics(section, object, own, &ours, kubectl) {
@@ -72,6 +68,22 @@ pub fn check(section: &mut Section, object: &Object, around: &Surroundings, clus
     let rivals =
         around.hpas.iter().flatten().map(Json::name).filter(|name| *name != object.json.text("/status/hpaName"));
     manifest::one_hpa(section, &rivals.collect::<Vec<_>>());
+}
+
+fn missing_hpa(section: &mut Section, object: &Object, is_explained: bool, kubectl: &str) {
+    let (namespace, name) = (object.json.namespace(), object.json.name());
+    let message = object.json.condition("Ready").text("/message");
+    if message.contains("no metric specs returned") && !section.has_failed(&["object", "scaler-address"]) {
+        let pause = format!("{kubectl} -n {namespace} annotate scaledobject {name} autoscaling.keda.sh/paused");
+        section.fail(
+            "hpa",
+            "KEDA has made no HPA, as it could not reach the scaler then, and it waits up to 17 minutes to try again",
+            format!("have it try now, by pausing and resuming:\n{pause}=true && {pause}-"),
+        );
+    } else if !is_explained {
+        let fix = format!("see {kubectl} -n {namespace} describe scaledobject {name}");
+        section.fail("hpa", format!("KEDA has made no HPA. {message}").trim(), fix);
+    }
 }
 
 /// Returns false for one that cannot be scaled.

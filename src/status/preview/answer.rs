@@ -67,6 +67,14 @@ impl Answer {
         let (kubectl, reference) = (format!("{} -n {}", session.kubectl, workload.namespace), workload.reference());
         let mut trigger = Metadata::from([("scalerAddress".into(), scaler_address.unwrap_or(USUAL_ADDRESS.into()))]);
         trigger.extend(keys.clone());
+        let drain = drain(workload, totals.request_seconds);
+        // The requests that the patch's roll-out cuts would count against the goal.
+        let wait = drain.iter().filter(|own| !own.can_drain).map(|_| format!("{kubectl} rollout status {reference}"));
+        let save = |kind: &str, name: &str| format!("{kubectl} get {kind} {name} -o yaml > {name}.before.yaml");
+        let keep = workload.scaled_object.iter().map(|name| save("scaledobject", name));
+        // KEDA refuses a workload that another HPA scales.
+        let delete = workload.hpa.iter().flat_map(|hpa| [save("hpa", hpa), format!("{kubectl} delete hpa {hpa}")]);
+        let commands_before = wait.chain(keep).chain(delete).collect();
         Self {
             namespace: workload.namespace.clone(),
             goal: keys.clone(),
@@ -77,10 +85,9 @@ impl Answer {
             problem: None,
             may_hide_batch_limit: totals.may_hide_limit,
             hardly_decodes: totals.hardly_decodes,
-            drain: drain(workload, totals.request_seconds),
+            drain,
             scaled_object: scaled_object(workload, max_replicas, &trigger),
-            // KEDA refuses a workload that another HPA scales.
-            commands_before: workload.hpa.iter().map(|hpa| format!("{kubectl} delete hpa {hpa}")).collect(),
+            commands_before,
             commands_after: workload
                 .annotation
                 .iter()

@@ -66,7 +66,8 @@ pub async fn from_prometheus(
 
     let totals = preview.totals;
     if let Some(read) = minutes_read(&totals) {
-        bail!("the history is too short: Prometheus has {read}; give a longer --since, or come back later");
+        let fix = if since < LEAST_HISTORY * 2 { "give a longer --since" } else { "come back later" };
+        bail!("the history is too short: Prometheus has {read}; {fix}");
     }
     ensure!(totals.requests >= 1.0, "{target} had no requests in that time; give a longer --since");
     let figures = Figures::of(&totals, workload.gpus, since.as_secs_f64());

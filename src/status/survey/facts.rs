@@ -66,10 +66,15 @@ pub struct Surroundings {
     pub raw: Vec<(String, Fact<Value>)>,
 }
 
+/// `name` is a ScaledObject's or a ScaledJob's, or else that of the workload which a ScaledObject scales.
 pub async fn objects(session: &Session, name: Option<&str>) -> Fact<Vec<Object>> {
     let Some(api) = &session.api else { return Ok(Vec::new()) };
     let mut all = get_or_list(api, KEDA, &session.namespace, "scaledobjects", name).await?;
     all.extend(get_or_list(api, KEDA, &session.namespace, "scaledjobs", name).await.unwrap_or_default());
+    if let Some(name) = name.filter(|_| all.is_empty()) {
+        all = get_or_list(api, KEDA, &session.namespace, "scaledobjects", None).await?;
+        all.retain(|object| object.text("/spec/scaleTargetRef/name") == name);
+    }
     Ok(all.into_iter().map(|json| Object::new(json, None)).collect())
 }
 

@@ -52,6 +52,8 @@ impl Survey {
             missing_rights.push("you may not list scaledobjects.keda.sh, so the triggers' keys are not checked".into());
         }
 
+        let found = objects.as_ref().ok().and_then(|all| Some(all.first()?.name().name));
+        let name = name.map(|asked| found.as_deref().unwrap_or(asked));
         let probe = if question.with_probe { "probe&" } else { "" };
         let query = format!("{probe}namespace={namespace}&name={}", name.unwrap_or_default());
         let scalers =

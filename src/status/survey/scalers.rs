@@ -178,7 +178,7 @@ impl Scalers {
             Some(ScalerPod { name, status: Err(problem), .. }) => {
                 Some(format!("cannot ask the scaler at {name}: {problem}"))
             }
-            _ => Some("no gpu-scaler pod was found".into()),
+            _ => Some("no scaler pod was found".into()),
         }
     }
 }

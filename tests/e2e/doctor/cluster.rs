@@ -110,6 +110,20 @@ async fn each_reported_fault_is_named_with_its_cause_and_its_fix() {
         assert!(text.contains(part), "{part} is not in {text}");
     }
 
+    // One that was made before the scaler ran has no HPA, and is found by its workload's name.
+    let mut early = space.scaled_object("early-goal", object["spec"]["triggers"].as_array().unwrap());
+    let ready = json!({"type": "Ready", "status": "False", "message": "no metric specs returned from scalers"});
+    (early["spec"]["scaleTargetRef"]["name"], early["status"]) = ("early".into(), json!({"conditions": [ready]}));
+    let workload = space.workload("Deployment", "early", 0, 0);
+    for object in [&workload, &early] {
+        admin.apply(object).await;
+    }
+    let found = findings(&mut command(&["doctor", "early"]));
+    assert_has(&found, &["failure hpa", "annotate scaledobject early-goal autoscaling.keda.sh/paused=true"]);
+    let text = String::from_utf8(command(&["explain", "early"]).output().unwrap().stdout).unwrap();
+    assert!(text.contains("/early-goal scales Deployment early"), "{text}");
+    admin.delete(&early, 0).await;
+
     for (owner, cause) in [("prometheus-adapter", "belongs to"), ("keda-metrics-apiserver", "is not available")] {
         let spec = json!({"group": "external.metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": {"name": owner, "namespace": "default"}});
         admin.apply(&json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1beta1.external.metrics.k8s.io"}, "spec": spec})).await;

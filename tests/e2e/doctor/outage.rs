@@ -104,7 +104,7 @@ async fn an_outage_is_told_once_and_a_healthy_looking_report_is_not_believed() {
     for object in space.chart.iter().filter(|object| object["kind"] == "Service" || object["kind"] == "Deployment") {
         admin.delete(object, 0).await;
     }
-    only_finding(&everyones, &["failure scaler", "no gpu-scaler pod was found", "install it"]);
+    only_finding(&everyones, &["failure scaler", "no scaler pod was found", "install it"]);
     assert_eq!(shows_value(&everyones), [false; 3]);
 
     // A tenant has only the report to go by.

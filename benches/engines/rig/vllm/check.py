@@ -93,7 +93,7 @@ CHECKS: list[tuple[type[Overload], str, Truth | None]] = [
 def play(options: Options, case: Overload, metric: str, truth: Truth | None) -> tuple[float, float]:
     """The true mean of the last window, and the pod's value in /status."""
     engine, pods, truths = case.engine, [Pod(1, -60, -30)], []
-    trigger = {"metric": metric, "targetValue": "100" if metric == "kv_cache_used" else "1000000"}
+    trigger = {"metric": metric, "targetValue": "90" if metric == "kv_cache_used" else "1000000"}
     workload = Workload(trigger, MODEL, BATCH_LIMIT, page=lambda _: engine.page(), load=lambda _: engine.load())
     with running_scaler(options, workload, Hpa(1, 1), pods) as scaler:
         for second in range(1, SECONDS + 1):

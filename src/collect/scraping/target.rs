@@ -34,21 +34,11 @@ use crate::{
 };
 
 const URGENT_PERIOD: Duration = Duration::from_millis(250);
-const NICENESS: i32 = 10;
 
 /// Scrapes have threads of their own, so that no page delays a call from KEDA.
 fn scraping_threads() -> io::Result<Handle> {
     static RUNTIME: OnceLock<io::Result<Runtime>> = OnceLock::new();
-    // On Linux this is for the one thread. A call then takes a core from a scrape without waiting.
-    let give_way = || _ = rustix::process::nice(NICENESS);
-    let start = || {
-        Builder::new_multi_thread()
-            .worker_threads(2)
-            .thread_name("scrapes")
-            .on_thread_start(give_way)
-            .enable_all()
-            .build()
-    };
+    let start = || Builder::new_multi_thread().worker_threads(2).thread_name("scrapes").enable_all().build();
     RUNTIME.get_or_init(start).as_ref().map(|runtime| runtime.handle().clone()).map_err(io::Error::other)
 }
 

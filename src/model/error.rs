@@ -17,6 +17,8 @@ pub const MAX_FORMS_PER_TRIGGER: usize = 8;
 pub const MAX_STREAMS: usize = 10_000;
 /// A pod counts once for each trigger that reads it.
 pub const MAX_POD_READS_PER_NAMESPACE: usize = 100_000;
+/// A trigger on an engine's metrics remembers about 4 KiB of each pod, so each counts this many times.
+pub const ENGINE_POD_WEIGHT: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ScalerError {
@@ -64,7 +66,7 @@ pub enum OverLimit {
     )]
     NamespaceTriggers,
     #[error(
-        "the triggers in this namespace read more than {MAX_POD_READS_PER_NAMESPACE} pods, counting a pod once for each of its triggers, which is the limit; remove some triggers, or split the namespace"
+        "the triggers in this namespace read more than {MAX_POD_READS_PER_NAMESPACE} pods, counting a pod once for each trigger on its GPUs and {ENGINE_POD_WEIGHT} times for any other, which is the limit; remove some triggers, or split the namespace"
     )]
     NamespacePods,
     #[error(

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Scaler, Subscription, TimeSlices};
 use crate::model::{
-    error::{MAX_POD_READS_PER_NAMESPACE, OverLimit},
+    error::{ENGINE_POD_WEIGHT, MAX_POD_READS_PER_NAMESPACE, OverLimit},
     time::Moment,
     workload::Workload,
 };
@@ -61,7 +61,9 @@ impl Scaler {
                 },
                 None => Admitted::clone(recent.get(&Arc::as_ptr(subscription)).ok_or(OverLimit::NamespaceSelection)?),
             };
-            pod_reads += own.workload.as_ref().map_or(0, |workload| workload.pods.len() + workload.gateway_pods.len());
+            let weight = if subscription.trigger.signal.is_from_gpus() { 1 } else { ENGINE_POD_WEIGHT };
+            pod_reads +=
+                own.workload.as_ref().map_or(0, |workload| weight * workload.pods.len() + workload.gateway_pods.len());
             (pod_reads <= MAX_POD_READS_PER_NAMESPACE).then(|| admitted.push(own)).ok_or(OverLimit::NamespacePods)
         };
         for subscription in &subscriptions {

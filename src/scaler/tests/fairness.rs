@@ -21,6 +21,18 @@ fn a_tenant_past_the_limit_is_told_so_and_takes_nothing_from_another() {
     assert!(outcome("o19999").unwrap_err().contains("more than 10000 triggers"));
 }
 
+#[test]
+fn a_pod_counts_four_times_for_a_trigger_on_its_engine() {
+    let (world, heavy) = (World::default(), json!({"metric": "requests", "targetValue": "8"}));
+    world.deploy("heavy", 100, 100, &heavy);
+    (1..300).for_each(|number| world.declare("heavy", &format!("o{number:03}"), &heavy, Value::Null));
+    let scaler = world.start_scaler();
+    world.run(&[&scaler], 2, |_, _| Some(1));
+    let is_over =
+        |name| scaler.ask(request("heavy", name, &heavy)).is_err_and(|own| own.to_string().contains("4 times"));
+    assert_eq!([is_over("o249"), is_over("o250")], [false, true]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn one_tenants_failing_calls_cannot_fill_the_gate() {
     let (world, trigger) = (World::default(), json!({}));

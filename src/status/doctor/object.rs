@@ -55,7 +55,7 @@ pub fn check(section: &mut Section, object: &Object, around: &Surroundings, clus
     match (&around.hpas, around.own_hpa(object)) {
         (Err(failure), _) => return section.skip("hpa", failure),
         (_, None) if object.is_paused() => section.ok("hpa", "the object is paused, so it has none"),
-        (_, None) if is_cut_off || cluster.is_keda_broken => {}
+        (_, None) if is_cut_off => {}
         (_, None) => missing_hpa(section, object, is_explained, kubectl),
         (_, Some(_)) if is_cut_off => {}
         (_, Some(own)) => {

@@ -62,8 +62,14 @@ fn capacity(batching: &BatchingStatus) -> String {
             false => "not known until one has served requests".into(),
         };
     };
+    let takes = match batching.requests_per_second_within_goal {
+        Some(within) => {
+            format!("takes about {within:.1} such requests a second within the goal, and {rate:.1} when full")
+        }
+        None => format!("takes about {rate:.1} such requests a second"),
+    };
     if let Some(tokens) = batching.prompt_tokens_per_second_per_replica {
-        return format!("takes about {rate:.1} such requests a second; it has read {tokens:.0} prompt tokens a second");
+        return format!("{takes}; it has read {tokens:.0} prompt tokens a second");
     }
     let how = match batching.confidence {
         Confidence::Learning => "a cautious first figure",
@@ -81,7 +87,7 @@ fn capacity(batching: &BatchingStatus) -> String {
         (None, _) => format!("it has run {largest:.0} at once, and has shown no limit"),
     };
     let doubt = if may_have_lower_limit(batching) { ", or fewer if a batch limit has yet to show" } else { "" };
-    format!("takes about {rate:.1} such requests a second ({how}){doubt}; {limit}")
+    format!("{takes} ({how}){doubt}; {limit}")
 }
 
 fn may_have_lower_limit(batching: &BatchingStatus) -> bool {

@@ -14,7 +14,12 @@ use super::{
     lateness_curve::{LOAD_STEPS, LatenessCurve, PRESSURES, Pressure},
     shadow::{Backlog, ShadowFleet},
 };
-use crate::model::{block::BLOCK, goal::Goal, hpa::Behavior, time::Moment};
+use crate::model::{
+    block::BLOCK,
+    goal::Goal,
+    hpa::Behavior,
+    time::{MAX_WINDOW, Moment},
+};
 
 pub const MEMORY: Duration = Duration::from_secs(24 * 3600);
 /// Backlogs this close together are one episode. Beyond about this many times a day's allowed lateness, an episode
@@ -84,8 +89,11 @@ pub struct Backtest {
     /// The minimum and the `behavior` that those were made with.
     bounds: (u32, Option<Arc<Behavior>>),
     real: RealFleet,
+    /// The last block's.
+    forecast: Forecast,
     /// At each pressure, for `ttft` and `itl`, as of the last choice.
     late_shares: [[f32; PRESSURES]; 2],
+    /// Counted from when the fleets were made.
     now: Moment,
 }
 
@@ -137,11 +145,11 @@ impl Backtest {
         let headrooms = || Headroom::all().chain([self.chosen]);
         let bounds = (settings.hpa.min_replicas, settings.hpa.behavior.clone());
         if std::mem::replace(&mut self.bounds, bounds) != self.bounds || self.fleets.is_empty() {
-            self.fleets.clear();
+            (self.fleets, self.now) = Default::default();
             self.fleets.extend(headrooms().map(|headroom| ShadowFleet::new(headroom, &block.forecast, settings)));
             sums.shadows.resize_with(self.fleets.len(), ShadowSums::default);
         }
-        self.now = self.now + BLOCK;
+        (self.now, self.forecast) = (self.now + BLOCK, block.forecast);
         let counted = f64::from(block.requests > 0.0);
         (sums.blocks, sums.requests) = (sums.blocks * kept + counted, sums.requests * kept + block.requests);
         sums.largest_step = block.step.max(sums.largest_step * kept);
@@ -151,6 +159,9 @@ impl Backtest {
         // A day's requests, or half-way to those so far in a shorter history.
         let day = sums.requests * (1.0 + MEMORY.div_duration_f64(BLOCK) / sums.blocks.max(1.0)) / 2.0;
         let large_episode = LARGE_EPISODE * goal.budget() * day;
+        // At first the demand moves as a request's work is learned. That is no traffic to be late for.
+        let is_settled = self.now > Moment::default() + MAX_WINDOW;
+        let forecast = Forecast { start_up: block.forecast.start_up * u32::from(is_settled), ..block.forecast };
         for ((fleet, own), headroom) in self.fleets.iter_mut().zip(&mut sums.shadows).zip(headrooms()) {
             let pressure = fleet.serve(block.load, self.now);
             own.requests.iter_mut().for_each(|count| *count *= kept as f32);
@@ -159,13 +170,18 @@ impl Backtest {
             let weight =
                 if pressure.has_backlog() { large_episode / (large_episode + own.episode).max(1.0) } else { 1.0 };
             own.requests[pressure.0] += (block.requests * weight) as f32;
-            fleet.scale(headroom, &block.forecast, settings, self.now);
+            fleet.scale(headroom, &forecast, settings, self.now);
         }
     }
 
     /// Of the time that is met least.
     pub fn late_share(&self, pressure: Pressure) -> f64 {
         self.late_shares[0][pressure.0].max(self.late_shares[1][pressure.0]).into()
+    }
+
+    /// How full the replicas can be kept with no more than `budget` late.
+    pub fn most_load(&self, budget: f64) -> f64 {
+        (0..LOAD_STEPS).take_while(|step| self.late_share(Pressure(*step)) <= budget).count() as f64 / LOAD_STEPS as f64
     }
 
     /// Chooses the headroom, and returns every trial, fullest first. A time that is not `in_reach` buys no replicas,
@@ -198,8 +214,9 @@ impl Backtest {
         let played = sums.shadows.iter().filter(|_| sums.blocks >= 1.0 && sums.requests >= 1.0);
         let mut trials: Vec<_> = played.zip(Headroom::all().chain([self.chosen])).map(trial).collect();
         if let Some(steered) = trials.pop() {
-            let margin = first_margin(batch_limit, sums.largest_step);
-            self.chosen = Headroom::choose(&trials, &steered, self.first, goal.budget(), margin);
+            let margin = first_margin(batch_limit, sums.largest_step, goal.budget());
+            let asked = |headroom: Headroom| (headroom.replicas(&self.forecast, 0.0).ceil() as u32).max(self.bounds.0);
+            self.chosen = Headroom::choose(&trials, &steered, self.first, goal.budget(), margin, asked);
         }
         trials
     }

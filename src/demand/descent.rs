@@ -1,10 +1,12 @@
 //! The way down from too many replicas, towards a batch limit that has not shown yet.
 
 use super::Capacity;
-use crate::model::block::WorkloadBlock;
+use crate::model::block::{BLOCK, WorkloadBlock};
 
 /// The share of the replicas that each block may take away.
 pub(super) const STEP_DOWN: f64 = 0.0175;
+/// Or one replica may go in this many seconds, once the batches have settled. A queue shows in that time.
+const SECONDS_FOR_STEP: f64 = 60.0;
 /// Lower limits are too rare to stop for.
 const LEAST_USUAL_LIMIT: f64 = 32.0;
 
@@ -20,36 +22,42 @@ pub struct Need {
     pub cautious_factor: f64,
     /// How full a replica is meant to be.
     pub fullness: f64,
+    /// How long a request runs, and so how long a batch takes to settle after a step.
+    pub request_seconds: f64,
 }
 
 #[derive(Default)]
 pub struct Descent {
     /// How far the proposals have come. The HPA plays them one stabilization window later.
     proposed: Option<f64>,
-    /// A usual limit.
-    stopped_before: f64,
+    /// The usual limit and the replicas at the last stop.
+    stopped_at: (f64, f64),
 }
 
 impl Descent {
     /// The fewest replicas to ask for.
     ///
     /// They go at once as far as the usual limit allows, and then slowly, so that the peaks show a limit before the mean
-    /// gets there. The fleet stops for a window before the step that would use up the headroom under that limit, and
-    /// whenever a peak reaches the limit and does not pass it.
+    /// gets there. Before a step that would be too much under that limit, the fleet stops for a window if chance may take
+    /// a peak there meanwhile, and anew whenever a peak reaches the limit and does not pass it.
     pub fn least_replicas(&mut self, need: Need, replica: &Capacity, block: &WorkloadBlock, present: f64) -> f64 {
-        let (wanted, limit) = (need.full_replicas / need.fullness, usual_limit(replica.largest_batch));
-        let (cautious, rest) = (wanted * need.cautious_factor, present - 1.0);
-        let is_near = (LEAST_USUAL_LIMIT..replica.limit.requests).contains(&limit) && rest < cautious;
+        let (limit, rest) = (usual_limit(replica.largest_batch), present - 1.0);
+        let under_limit = need.full_replicas * need.cautious_factor;
+        let is_near = (LEAST_USUAL_LIMIT..replica.limit.requests).contains(&limit)
+            && rest < under_limit
+            && replica.largest_batch + limit.sqrt() >= limit;
         let is_reached = block.replicas.iter().any(|own| own.running.most == limit);
-        let slowly = self.proposed.unwrap_or(present).min(present) * (1.0 - STEP_DOWN);
+        let from = self.proposed.unwrap_or(present).min(present);
+        let slowly = from - (from * STEP_DOWN).max(BLOCK.as_secs_f64() / (SECONDS_FOR_STEP + need.request_seconds));
         let next = match is_near {
-            true if std::mem::replace(&mut self.stopped_before, limit) != limit || is_reached => present,
+            true if std::mem::replace(&mut self.stopped_at, (limit, present)) != (limit, present) => present,
+            true if is_reached => present,
             true => slowly.min(rest),
             false => slowly,
         };
         // The HPA may not be following, as in a pause.
-        let least = next.max(present / 2.0).min(cautious);
-        self.proposed = Some(least.max(wanted));
+        let least = next.max(present / 2.0).min(under_limit / need.fullness);
+        self.proposed = Some(least.max(need.full_replicas / need.fullness));
         least
     }
 }
@@ -59,21 +67,26 @@ mod tests {
     use super::*;
     use crate::model::block::{Gauge, ReplicaBlock};
 
-    /// What 10 replicas are told in each block, with its peak. They would be 5 with no limit, and 9.5 with the usual one.
+    /// What 10 replicas are told in each block, with its peak. They would fill 4 with no limit, and 9.2 with the usual one.
     fn proposals(peaks: &[f64]) -> Vec<f64> {
         let (mut descent, mut replica) = (Descent::default(), Capacity::default());
         let propose = |peak: &f64| {
             let own = ReplicaBlock { running: Gauge { most: *peak, ..Gauge::default() }, ..ReplicaBlock::default() };
             let block = WorkloadBlock { replicas: vec![own], ..WorkloadBlock::default() };
             replica.largest_batch = replica.largest_batch.max(*peak);
-            let need = Need { full_replicas: 4.0, cautious_factor: 1.9, fullness: 0.8 };
+            let need = Need { full_replicas: 4.0, cautious_factor: 2.3, fullness: 0.8, request_seconds: 20.0 };
             descent.least_replicas(need, &replica, &block, 10.0).ceil()
         };
         peaks.iter().map(propose).collect()
     }
 
     #[test]
-    fn the_fleet_stops_once_before_a_usual_limit_and_again_when_a_peak_only_reaches_it() {
+    fn the_fleet_stops_when_its_peaks_come_near_a_usual_limit_and_when_one_only_reaches_it() {
         assert_eq!(proposals(&[29.0, 30.0, 32.0, 30.0]), [10.0, 9.0, 10.0, 9.0]);
+    }
+
+    #[test]
+    fn with_peaks_far_from_a_usual_limit_a_replica_goes_each_time_that_the_batches_have_settled() {
+        assert_eq!(proposals(&[20.0; 11]), [10.0, 10.0, 10.0, 10.0, 10.0, 9.0, 9.0, 9.0, 9.0, 9.0, 8.0]);
     }
 }

@@ -33,9 +33,23 @@ impl Forecast {
         let fewest = (window.div_duration_f64(block) as usize).max(1);
         let blocks = steady_blocks(series, STEADY_ERROR * noise).max(fewest).min(series.len());
         let (level, steady_for) = (mean(&series[..blocks]), block * blocks as u32);
+        Self { level, steady_for, rise: 0.0, noise, start_up }.rising_as(series, block)
+    }
+
+    /// With the rise of the `arrivals`, in requests a second, where their number is beyond chance. The demand also moves
+    /// as a request's work is learned, which would hide a rise or feign one.
+    pub(super) fn rising_with(self, arrivals: &[f64], per_request: f64, block: Duration) -> Self {
+        let half = arrivals.len() / 2;
+        let [newer, older] = [0, half].map(|from| arrivals[from..][..half].iter().sum::<f64>() * block.as_secs_f64());
+        let has_risen = newer - older > STEADY_RANGE / 2.0 * (newer + older).sqrt();
+        let offered: Vec<_> = arrivals.iter().map(|rate| rate * per_request).collect();
+        if has_risen { self.rising_as(&offered, block) } else { Self { rise: 0.0, ..self } }
+    }
+
+    fn rising_as(self, series: &[f64], block: Duration) -> Self {
         // A mean lags by half its length, and the HPA by a block. A history says nothing of a time that is much further ahead than it is long.
-        let ahead = (start_up.min(MAX_WINDOW * 2) + steady_for / 2 + block).div_duration_f64(block);
-        Self { level, steady_for, rise: (slope(series, noise) * ahead).min(level), noise, start_up }
+        let ahead = (self.start_up.min(MAX_WINDOW * 2) + self.steady_for / 2 + block).div_duration_f64(block);
+        Self { rise: (slope(series, noise(series)) * ahead).min(self.level), ..self }
     }
 
     /// What it takes to clear a backlog soon after new replicas are Ready. `backlog` is in the series' units times seconds.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{backtest, forecast::Forecast};
+use super::{backtest, forecast::Forecast, lateness_curve::spare_share_for};
 
 /// The share of the goal's allowed lateness to plan for.
 const AIM: f64 = 0.75;
@@ -14,13 +14,10 @@ const PRICE_BEYOND: f64 = 1.5;
 /// margin below full, and then slowly.
 const FIRST_PACE: f64 = 1.2;
 const LATER_PACE: f64 = 0.015;
-/// That margin is this many standard deviations of a full batch, or a step of the traffic up to this share.
-const FIRST_MARGIN: f64 = 0.8;
+/// A step of the traffic widens that margin up to this share.
 const MOST_MARGIN: f64 = 0.28;
 /// With no history.
 const FIRST_FULLNESS: f64 = 0.8;
-/// A rise may use up this much of the spare room. The rest is there for something else, such as an error in the demand.
-const ROOM_FOR_RISE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Headroom {
@@ -57,9 +54,9 @@ impl Headroom {
         (0..26).map(f64::from).map(|step| Self::at((105.0 - 1.5 * step - 0.075 * step * step).round() / 100.0))
     }
 
-    /// The part of a rise that the spare room would not take.
+    /// The part of a rise that half the spare room would not take. The other half is for an error in the demand.
     pub fn for_rise(self, forecast: &Forecast) -> f64 {
-        let spare = (1.0 - self.fullness).clamp(0.0, ROOM_FOR_RISE);
+        let spare = (1.0 - self.fullness).max(0.0) / 2.0;
         if self.follows_rise { (forecast.rise - spare * forecast.level).max(0.0) } else { 0.0 }
     }
 
@@ -68,8 +65,15 @@ impl Headroom {
     }
 
     /// The cheapest of the `trials`, with its lateness priced in. `steered` changed its headroom as the real fleet
-    /// did, beginning with `first`.
-    pub(super) fn choose(trials: &[Trial], steered: &Trial, first: Self, budget: f64, margin: f64) -> Self {
+    /// did, beginning with `first`. `asked` gives the replicas that a headroom asks for now.
+    pub(super) fn choose(
+        trials: &[Trial],
+        steered: &Trial,
+        first: Self,
+        budget: f64,
+        margin: f64,
+        asked: impl Fn(Self) -> u32,
+    ) -> Self {
         let late = |trial: &Trial| trial.late[0].max(trial.late[1]) / budget;
         // Changing headroom after the fact is later than the one that hindsight picks, so that is made up for.
         let planned = AIM - (late(steered) - AIM).max(0.0);
@@ -82,17 +86,20 @@ impl Headroom {
         };
         let hours = steered.span.as_secs_f64() / 3600.0;
         let earned = (first.fullness + FIRST_PACE * hours).min(1.0 - margin + LATER_PACE * hours);
-        // Where all cost the same, as at the minimum, nothing has been learned.
+        // A replica that is about to go has cost the same so far. Where none is, as at the minimum, nothing has been learned.
         let distance = |trial: &Trial| (trial.headroom.fullness - FIRST_FULLNESS).abs();
         let allowed = trials.iter().filter(|trial| trial.headroom.fullness <= earned);
         allowed
-            .min_by(|a, b| cost(a).total_cmp(&cost(b)).then(distance(a).total_cmp(&distance(b))))
+            .min_by(|a, b| {
+                let by_replicas = || asked(a.headroom).cmp(&asked(b.headroom));
+                cost(a).total_cmp(&cost(b)).then_with(by_replicas).then(distance(a).total_cmp(&distance(b)))
+            })
             .map_or(first, |trial| trial.headroom)
     }
 }
 
 /// A replica has to absorb the chance in its batch, or the steps in the traffic. A fall counts too, since traffic that
 /// falls at once also rises so, and a few hours show few of either.
-pub(super) fn first_margin(batch_limit: f64, largest_step: f64) -> f64 {
-    (FIRST_MARGIN / batch_limit.max(16.0).sqrt()).max(largest_step.min(MOST_MARGIN))
+pub(super) fn first_margin(batch_limit: f64, largest_step: f64, budget: f64) -> f64 {
+    spare_share_for(budget / 2.0, batch_limit.max(16.0)).max(largest_step.min(MOST_MARGIN))
 }

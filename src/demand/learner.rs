@@ -85,7 +85,7 @@ impl Learner {
             self.descent = Descent::default();
         }
         let traffic = self.meter.measure(block, settings);
-        let (replica, per_request) = (self.meter.capacity(), self.meter.seconds_per_request().unwrap_or_default());
+        let (mut replica, per_request) = (self.meter.capacity(), self.meter.seconds_per_request().unwrap_or_default());
         // What was measured before a limit was found is in other units.
         if traffic.has_found_limit {
             self.backtest = Backtest::default();
@@ -107,7 +107,8 @@ impl Learner {
         self.value_before_restart.take_if(|_| BLOCK * self.history.len() as u32 == MAX_WINDOW);
 
         let (demands, arrivals): (Vec<f64>, Vec<f64>) = self.history.iter().copied().unzip();
-        let forecast = Forecast::of(&demands, BLOCK, settings.window, Duration::from_secs_f64(block.start_up_seconds));
+        let forecast = Forecast::of(&demands, BLOCK, settings.window, Duration::from_secs_f64(block.start_up_seconds))
+            .rising_with(&arrivals, per_request, BLOCK);
         let (mut headroom, mut trials) = (Headroom { fullness: 1.0, follows_rise: settings.follows_rise }, Vec::new());
         let mut out_of_reach = [None; 2];
         if let Some(goal) = &settings.goal {
@@ -137,6 +138,9 @@ impl Learner {
                 too_slow[kind].map(OutOfReach::Unloaded).or(best.map(OutOfReach::InBacktest))
             });
             headroom = self.backtest.chosen;
+            let most_load = Some(self.backtest.most_load(goal.budget())).filter(|_| too_slow == [None; 2]);
+            replica.requests_per_second_within_goal =
+                replica.requests_per_second.zip(most_load).map(|(rate, load)| rate * load).filter(|rate| *rate > 0.0);
         }
 
         let backlog = forecast.clearing(traffic.queue * per_request);
@@ -146,6 +150,7 @@ impl Learner {
             full_replicas: forecast.level,
             cautious_factor: self.meter.work.cautious_factor(),
             fullness: headroom.fullness,
+            request_seconds: self.meter.work.lifetime(),
         };
         let measured = MeasuredDemand {
             at: block.end,

@@ -13,6 +13,7 @@ mod lateness;
 mod lateness_curve;
 mod learner;
 mod pools;
+mod prefill;
 pub mod preview;
 mod prompts;
 mod replica;
@@ -80,6 +81,8 @@ pub struct MeasuredDemand {
 pub struct Capacity {
     /// Of the present sizes, when it is full.
     pub requests_per_second: Option<f64>,
+    /// The most at which no more are late than a goal allows, as a load test would find.
+    pub requests_per_second_within_goal: Option<f64>,
     pub limit: BatchLimit,
     pub kv_cache_requests: Option<f64>,
     pub largest_batch: f64,

@@ -7,8 +7,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::prompts::PromptModel;
-use crate::model::block::ReplicaBlock;
+use super::{prefill::Prefill, prompts::PromptModel};
+use crate::model::block::{FULL_CACHE, ReplicaBlock};
 
 /// vLLM's default on today's GPUs.
 const DEFAULT_BATCH_LIMIT: f64 = 1024.0;
@@ -17,14 +17,14 @@ pub(super) const DOUBLINGS: usize = 11;
 const PRIOR_EVIDENCE: f64 = 0.05;
 /// Beyond this much, new evidence replaces old. Idle time unlearns nothing.
 pub(super) const MAX_EVIDENCE: f64 = 2.0;
+/// Chance moves a block's mean gap by about this share.
+const GAP_NOISE: f64 = 0.025;
 /// With no evidence, this share of a gap is taken to be fixed. It errs towards more replicas.
 const ASSUMED_FIXED_SHARE: f64 = 0.3;
 /// A small step does some arithmetic while it waits for the weights. A full one cannot hide this share of its work.
 const HIDDEN_WORK: f64 = 0.1;
-/// A full batch decodes at most this many times as slowly as one request.
+/// Until a batch has taken half the places, a full one is taken to decode at most this many times as slowly as one request.
 const MAX_SLOWDOWN: f64 = 6.0;
-/// Until a batch has taken half the places, throughput is taken to go on growing with at least this power of the batch.
-const LEAST_GROWTH: f64 = 0.4;
 /// A steady count stays within a range of this many standard deviations.
 pub(super) const STEADY_RANGE: f64 = 6.0;
 
@@ -34,6 +34,7 @@ pub struct ReplicaModel {
     /// The batch at which a queue has formed.
     pub seen_limit: Option<f64>,
     pub largest_batch: f64,
+    pub prefill: Prefill,
     pub prompts: PromptModel,
 }
 
@@ -86,11 +87,26 @@ impl ReplicaModel {
     /// `previous` is the same pod's block before this one.
     pub fn learn_step_time(&mut self, block: &ReplicaBlock, previous: Option<&ReplicaBlock>) {
         let Some(gap) = block.gap() else { return };
+        self.prefill.learn(block);
         // No step is much shorter than its fixed part. So this is of another model, or from a report that is wrong.
         let smaller = self.fixed_parts[..=doubling(block.batch())].iter_mut();
         smaller.filter(|part| part.seconds > 2.0 * gap).for_each(|part| *part = FixedPart::default());
-        if let Some((earlier, later)) = previous.and_then(steady_step).zip(steady_step(block)) {
-            self.add_pair(earlier, later);
+        // A batch that turns over twice in a block moves with its prompts. One of longer requests trails them, so they
+        // would pass for a fixed part.
+        let turns_over = block.first_tokens.count >= 2.0 * block.batch();
+        if let Some(pair) = previous.map(|previous| [previous, block]) {
+            let prompts = if turns_over { [0.0; 2] } else { self.prefill.shares(pair) };
+            let step = |at: usize| steady_step(pair[at]).map(|(batch, gap)| (batch, gap * (1.0 - prompts[at])));
+            if let [Some(earlier), Some(later)] = [0, 1].map(step) {
+                self.add_pair(earlier, later);
+            }
+        }
+        // Chance takes a batch further between two pages than in a block. But of longer requests it is the young ones
+        // that come and go, and their contexts are short.
+        for pair in block.stretches.windows(2).filter(|_| turns_over && steady_step(block).is_some()) {
+            if let [Some(earlier), Some(later)] = [0, 1].map(|at| self.prefill.decoding(block, &pair[at])) {
+                self.add_pair(earlier, later);
+            }
         }
     }
 
@@ -126,6 +142,22 @@ impl ReplicaModel {
             (below * PRIOR_EVIDENCE + part.seconds * part.evidence) / (PRIOR_EVIDENCE + part.evidence)
         };
         self.fixed_parts[..=doubling(batch)].iter().fold(gap * ASSUMED_FIXED_SHARE, refine).clamp(0.0, gap)
+    }
+
+    /// The fixed part and the slope near a batch of `places`, where the gap is `gap` at `batch`. Each doubling on the way
+    /// bends the line as far as its figure is beyond chance, so what fuller replicas did counts on emptier ones.
+    fn line_near(&self, places: f64, batch: f64, gap: f64) -> (f64, f64) {
+        let mut fixed = self.fixed_part(batch, gap);
+        let mut slope = (gap - fixed) / batch;
+        for larger in doubling(batch) + 1..=doubling(places) {
+            let (part, from) = (self.fixed_parts[larger], f64::from(1 << larger));
+            if part.evidence >= PRIOR_EVIDENCE {
+                let error = GAP_NOISE * (fixed + slope * from) / part.evidence.sqrt();
+                let bend = (part.seconds - fixed - error).min(slope * from).max(0.0);
+                (fixed, slope) = (fixed + bend, slope - bend / from);
+            }
+        }
+        (fixed, slope)
     }
 
     /// The mean batch at which the block's requests would begin to have gaps of `goal` seconds, unless even one alone
@@ -174,19 +206,19 @@ impl ReplicaModel {
         let (batch, prefilling) = (block.batch(), block.prefilling().min(1.0));
         let busy = (batch + prefilling).min(1.0);
         let Some(gap) = block.gap() else { return busy };
-        let (fixed_share, taken) = (self.fixed_part(batch, gap) / gap, (batch + prefilling) / places.max(1.0));
-        let decoding = 1.0 - fixed_share + fixed_share * taken;
+        let taken = (batch + prefilling) / places.max(1.0);
+        let (fixed, slope) = self.line_near(places, batch, gap);
+        let decoding = (slope * batch + fixed * taken) / gap;
         // A prompt that is read while nothing decodes lengthens no gap.
         let mut fullness = decoding * busy + prefilling * (-batch).exp() * (1.0 - decoding).max(0.0);
         if taken < 1.0 {
-            // The slope of a mixture of experts is steep on small batches, and does not go on so.
-            let most_decoding = MAX_SLOWDOWN * taken / (1.0 + (MAX_SLOWDOWN - 1.0) * taken);
             fullness *= 1.0 + HIDDEN_WORK * (1.0 - taken).powi(2);
-            fullness = fullness.min(prefilling + (1.0 - prefilling) * most_decoding);
-            // Only a larger batch can show that it flattens, so the replicas must be allowed to get there.
+            // A mixture of experts slows steeply on small batches, and then flattens. Only a larger batch can show that,
+            // so the replicas must be allowed to get there.
             if self.largest_batch < places / 2.0 {
-                let prompts = block.reading_prompts();
-                fullness = fullness.min(prompts + (1.0 - prompts) * taken.powf(LEAST_GROWTH));
+                let most_decoding = MAX_SLOWDOWN * taken / (1.0 + (MAX_SLOWDOWN - 1.0) * taken);
+                let prompts = self.prefill.share(block);
+                fullness = fullness.min(prompts + (1.0 - prompts) * most_decoding);
             }
         }
         if block.had_queue_throughout() { fullness.max(1.0) } else { fullness }
@@ -196,12 +228,14 @@ impl ReplicaModel {
     /// old limit until a larger batch runs or a queue stands at a smaller one.
     pub fn reset_for_new_template(&mut self) {
         self.fixed_parts.iter_mut().for_each(|part| part.evidence = part.evidence.min(PRIOR_EVIDENCE / 2.0));
-        self.prompts = PromptModel::default();
+        (self.prefill, self.prompts) = Default::default();
     }
 }
 
-/// The batch and the gap, unless the batch filled or drained, as on a new pod or in a pause of the traffic.
+/// The batch and the gap, unless the batch filled or drained, as on a new pod or in a pause of the traffic. A full cache
+/// tells nothing either: there a larger batch is one of shorter contexts, and takes no longer.
 fn steady_step(block: &ReplicaBlock) -> Option<(f64, f64)> {
     let is_steady = block.running.most - block.running.least <= STEADY_RANGE * (block.running.mean + 1.0).sqrt();
-    block.gap().filter(|_| is_steady && !block.is_length_guessed).map(|gap| (block.batch(), gap))
+    let is_evidence = is_steady && !block.is_length_guessed && block.kv_cache.most < FULL_CACHE;
+    block.gap().filter(|_| is_evidence).map(|gap| (block.batch(), gap))
 }

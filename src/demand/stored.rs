@@ -148,6 +148,7 @@ impl StoredReplica {
             seen_limit: self.full_batch,
             largest_batch: self.largest_batch,
             prompts: PromptModel::new(self.prompt_tokens_per_second, self.prompts_load_tested),
+            ..ReplicaModel::default()
         })
     }
 }

@@ -248,8 +248,8 @@ impl TrafficMeter {
             largest_batch: self.model.largest_batch,
             idle_gap: self.model.idle_gap(),
             confidence: self.model.confidence(self.previous.values().map(ReplicaBlock::batch).fold(0.0, f64::max)),
-            prompt_tokens_per_second: None,
             hardly_decodes,
+            ..Capacity::default()
         }
     }
 }

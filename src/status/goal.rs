@@ -26,6 +26,8 @@ pub struct BatchingStatus {
     pub confidence: Confidence,
     /// Of the present sizes, when it is full.
     pub requests_per_second_per_replica: Option<f64>,
+    /// The most of them at which it would meet the goal.
+    pub requests_per_second_within_goal: Option<f64>,
     pub idle_gap_seconds: Option<f64>,
     /// The most requests that a replica runs at once, unless that is only assumed, and how it is known.
     pub batch_limit: Option<f64>,
@@ -158,6 +160,7 @@ pub fn describe_batching(observation: &Observation, demand: &Demand) -> Option<B
             _ => Confidence::Learning,
         },
         requests_per_second_per_replica: replica.requests_per_second,
+        requests_per_second_within_goal: replica.requests_per_second_within_goal,
         idle_gap_seconds: replica.idle_gap,
         batch_limit: (replica.limit.source != LimitSource::Assumed).then_some(replica.limit.requests.round()),
         limited_by: Some(replica.limit.source),

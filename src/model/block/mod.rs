@@ -17,6 +17,8 @@ pub const BLOCK: Duration = Duration::from_secs(15);
 pub const PAGES_NEEDED: Duration = Duration::from_secs(25);
 /// A request shows as waiting for the step in which it is admitted, so this many are no queue.
 pub const PASSING_THROUGH: f64 = 2.0;
+/// From this share on, the KV cache decides what is admitted.
+pub const FULL_CACHE: f64 = 0.9;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,6 +66,19 @@ pub struct ReplicaBlock {
     pub refused: f64,
     /// Those that it computed itself, where the page tells.
     pub prompt_tokens: Option<f64>,
+    /// Those in which a batch decoded, oldest first.
+    #[serde(default)]
+    pub stretches: Vec<Stretch>,
+}
+
+/// The means between two pages.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stretch {
+    pub batch: f64,
+    /// In seconds.
+    pub gap: f64,
+    pub prompts_per_step: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -101,12 +116,6 @@ impl ReplicaBlock {
     /// The mean number of requests that were on the way to their first token, and not held up elsewhere.
     pub fn prefilling(&self) -> f64 {
         (self.first_tokens.seconds / self.seconds - self.deferred.mean).max(0.0)
-    }
-
-    /// The share of its time that prompts took. The step that makes a first token decodes too.
-    pub fn reading_prompts(&self) -> f64 {
-        let step = self.gap().unwrap_or_default() * self.batch().min(1.0);
-        (self.prefilling() - step * self.first_tokens.count / self.seconds).clamp(0.0, 1.0)
     }
 
     /// The requests that wait for room at its end.

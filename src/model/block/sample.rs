@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Gauge, PASSING_THROUGH, ReplicaBlock};
+use super::{FULL_CACHE, Gauge, PASSING_THROUGH, ReplicaBlock, Stretch};
 use crate::model::{histogram::Histogram, time::Moment};
 
 /// Over a shorter time, single steps of the engine would show.
@@ -55,7 +55,16 @@ impl BatchSample {
 
     /// Whether a few more requests, of the size of those that it runs, would fit.
     fn has_room_in_cache(&self) -> bool {
-        self.kv_share * (1.0 + PASSING_THROUGH / self.running.max(1.0)) < 0.9
+        self.kv_share * (1.0 + PASSING_THROUGH / self.running.max(1.0)) < FULL_CACHE
+    }
+
+    fn stretch_until(&self, end: &Self) -> Option<Stretch> {
+        let (gaps, seconds) = (&end.between_tokens, end.at.since(self.at).as_secs_f64());
+        let (decoding, tokens) = (gaps.seconds - self.between_tokens.seconds, gaps.count - self.between_tokens.count);
+        let (batch, gap) = (decoding / seconds, decoding / tokens);
+        let prompts_per_step = (end.first_token.count - self.first_token.count) / seconds * gap;
+        let is_possible = (1.0..MAX_REQUESTS).contains(&batch) && (0.0..MAX_ADMISSIONS).contains(&prompts_per_step);
+        (is_possible && (MIN_GAP..seconds).contains(&gap)).then_some(Stretch { batch, gap, prompts_per_step })
     }
 
     pub(super) fn is_block_after(&self, start: &Self) -> bool {
@@ -102,6 +111,7 @@ impl ReplicaBlock {
             gaps: end.between_tokens.since(&start.between_tokens)?,
             refused: rise(|sample| Some(sample.refused)).unwrap_or(0.0),
             prompt_tokens: rise(|sample| sample.prompt_tokens),
+            stretches: samples().zip(later).filter_map(|(start, end)| start.stretch_until(end)).collect(),
             ..Self::default()
         };
         let unstreamed = rise(|sample| Some(sample.unstreamed)).unwrap_or(0.0);

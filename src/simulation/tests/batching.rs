@@ -55,7 +55,7 @@ impl Scenario {
         self
     }
 
-    fn with_engine(self, change: impl FnOnce(&mut BatchingModel)) -> Self {
+    pub fn with_engine(self, change: impl FnOnce(&mut BatchingModel)) -> Self {
         self.with(|model| change(model.batching.as_mut().unwrap()))
     }
 

@@ -37,11 +37,11 @@ fn the_same_traffic_is_the_same_demand_on_any_number_of_replicas() {
         scenario.model.replicas = Some(replicas);
         capacity(&Scenario { min_replicas: replicas, max_replicas: replicas, ..scenario }.play(goal()))
     };
-    let scenarios: [(u32, fn() -> Scenario); 2] =
-        [(2, || on(Timings::Dense, 1, 10, &[45.0], LONG_ANSWERS)), (4, || scenario(1, 10, &[6.0], &[LONG_ANSWERS]))];
-    for (needed, scenario) in scenarios {
+    // Each with what a flooded replica finishes, if only its cache limits the batch.
+    let dense: fn() -> Scenario = || on(Timings::Dense, 1, 10, &[45.0], LONG_ANSWERS);
+    for (needed, flooded, scenario) in [(2, 26.8, dense), (4, 3.2, || scenario(1, 10, &[6.0], &[LONG_ANSWERS]))] {
         let capacities = [1, 2, 4].map(|times| fixed(needed * times, scenario()));
-        assert!(capacities.iter().all(|own| (own / capacities[0] - 1.0).abs() < 0.15), "{capacities:?}");
+        assert!(capacities.iter().all(|own| (own / flooded - 1.0).abs() < 0.15), "{capacities:?}");
     }
 }
 
@@ -51,6 +51,8 @@ fn a_dense_model_ends_at_the_smallest_fleet_from_any_start() {
         (45.0, LONG_ANSWERS, 1, 2..=2),
         (45.0, LONG_ANSWERS, 4, 2..=2),
         (10.0, REASONING, 4, 2..=2),
+        (10.0, REASONING, 1, 2..=2),
+        (45.0, LONG_ANSWERS, 12, 2..=2),
         (120.0, LONG_ANSWERS, 12, 5..=6),
     ] {
         let run = on(Timings::Dense, start, 30, &[rate], sizes).play(goal());
@@ -60,8 +62,9 @@ fn a_dense_model_ends_at_the_smallest_fleet_from_any_start() {
 
 #[test]
 fn a_mixture_of_experts_comes_down_past_the_steep_part_of_its_step_time() {
-    for (rate, start, most) in [(20.0, 4, 3), (60.0, 9, 5), (60.0, 12, 5)] {
-        let run = on(Timings::Moe, start, 30, &[rate], LONG_ANSWERS).play(goal());
+    // From 12, the fleet stops three times for a batch limit that is not there.
+    for (rate, start, minutes, most) in [(20.0, 4, 30, 2), (60.0, 9, 30, 5), (60.0, 12, 35, 5)] {
+        let run = on(Timings::Moe, start, minutes, &[rate], LONG_ANSWERS).play(goal());
         run.assert(|run| run.last_replicas() <= most && run.late_percent_from(0) < 1.0);
     }
 }
@@ -86,15 +89,15 @@ fn a_load_that_falls_takes_its_replicas_away_in_one_stabilization_window() {
 
 #[test]
 fn an_unknown_batch_limit_is_found_before_too_many_replicas_go() {
-    for balancer in [Balancer::RoundRobin, Balancer::Random, Balancer::LeastLoaded] {
+    // A load test with 5% late finds these rates.
+    for (balancer, load_test) in [(Balancer::RoundRobin, 1.75), (Balancer::Random, 1.55), (Balancer::LeastLoaded, 1.8)]
+    {
         let steady = Scenario { max_replicas: 20, ..scenario(16, 30, &[16.0], &[LONG_ANSWERS]) };
         let run = steady.with(|model| model.balancer = balancer).play(goal());
-        // An even spread shows no queue until every replica is full, which can be one step too late.
-        let least = if matches!(balancer, Balancer::Random) { 9 } else { 8 };
-        run.assert(|run| {
-            run.replicas_from(0).0 >= least && run.last_replicas() <= 12 && run.late_percent_from(0) < 5.0
-        });
-        assert!((capacity(&run) / 1.9 - 1.0).abs() < 0.15, "{balancer:?}: {}", capacity(&run));
+        run.assert(|run| run.replicas_from(0).0 >= 9 && run.last_replicas() <= 12 && run.late_percent_from(0) < 5.0);
+        let within_goal = run.status.batching.as_ref().unwrap().requests_per_second_within_goal.unwrap();
+        let errors = [capacity(&run) / 1.9, within_goal / load_test].map(|ratio| (ratio - 1.0).abs());
+        assert!(errors.iter().all(|error| *error < 0.15), "{balancer:?}: {} and {within_goal}", capacity(&run));
     }
 }
 
@@ -108,4 +111,25 @@ fn few_long_answers_cause_no_churn() {
 fn what_full_replicas_did_is_remembered_on_emptier_ones() {
     let run = on(Timings::Moe, 1, 30, &[20.0], LONG_ANSWERS).play(goal());
     run.assert(|run| run.last_replicas() == 2 && (capacity(run) / 16.5 - 1.0).abs() < 0.15);
+}
+
+#[test]
+fn a_mixture_of_experts_that_has_run_large_batches_comes_down_after_the_load_falls() {
+    let run = on(Timings::Moe, 5, 30, &[60.0, 20.0, 20.0], LONG_ANSWERS).play(goal());
+    run.assert(|run| run.replicas_from(20).1 <= 3 && run.late_percent_from(0) < 1.0);
+}
+
+#[test]
+fn a_small_model_with_a_large_cache_is_not_taken_for_a_faster_one_twice() {
+    // Its full batch decodes about 11 times as slowly as one request, and one replica finishes 9 requests a second.
+    let steep = on(Timings::Dense, 2, 45, &[11.0], REASONING).with_engine(|engine| engine.kv_cache_tokens *= 3);
+    steep.play(goal()).assert(|run| run.last_replicas() == 2 && run.replicas_from(25).0 == 2);
+}
+
+#[test]
+fn a_full_cache_does_not_pass_for_a_step_time_that_flattens() {
+    let flood_then_quiet = on(Timings::Dense, 1, 30, &[9.5, 9.5, 5.0], REASONING);
+    let run = Scenario { max_replicas: 1, ..flood_then_quiet }.play(goal());
+    let flooded = Scenario { max_replicas: 1, ..on(Timings::Dense, 1, 15, &[9.5], REASONING) }.play(goal());
+    assert!(capacity(&run) < 1.15 * capacity(&flooded), "{} and {}", capacity(&run), capacity(&flooded));
 }

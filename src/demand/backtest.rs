@@ -93,7 +93,6 @@ pub struct Backtest {
     forecast: Forecast,
     /// At each pressure, for `ttft` and `itl`, as of the last choice.
     late_shares: [[f32; PRESSURES]; 2],
-    /// Counted from when the fleets were made.
     now: Moment,
 }
 
@@ -145,7 +144,7 @@ impl Backtest {
         let headrooms = || Headroom::all().chain([self.chosen]);
         let bounds = (settings.hpa.min_replicas, settings.hpa.behavior.clone());
         if std::mem::replace(&mut self.bounds, bounds) != self.bounds || self.fleets.is_empty() {
-            (self.fleets, self.now) = Default::default();
+            self.fleets.clear();
             self.fleets.extend(headrooms().map(|headroom| ShadowFleet::new(headroom, &block.forecast, settings)));
             sums.shadows.resize_with(self.fleets.len(), ShadowSums::default);
         }
@@ -160,7 +159,7 @@ impl Backtest {
         let day = sums.requests * (1.0 + MEMORY.div_duration_f64(BLOCK) / sums.blocks.max(1.0)) / 2.0;
         let large_episode = LARGE_EPISODE * goal.budget() * day;
         // At first the demand moves as a request's work is learned. That is no traffic to be late for.
-        let is_settled = self.now > Moment::default() + MAX_WINDOW;
+        let is_settled = BLOCK.mul_f64(sums.blocks) > MAX_WINDOW;
         let forecast = Forecast { start_up: block.forecast.start_up * u32::from(is_settled), ..block.forecast };
         for ((fleet, own), headroom) in self.fleets.iter_mut().zip(&mut sums.shadows).zip(headrooms()) {
             let pressure = fleet.serve(block.load, self.now);
@@ -214,7 +213,7 @@ impl Backtest {
         let played = sums.shadows.iter().filter(|_| sums.blocks >= 1.0 && sums.requests >= 1.0);
         let mut trials: Vec<_> = played.zip(Headroom::all().chain([self.chosen])).map(trial).collect();
         if let Some(steered) = trials.pop() {
-            let margin = first_margin(batch_limit, sums.largest_step, goal.budget());
+            let margin = first_margin(batch_limit, sums.largest_step);
             let asked = |headroom: Headroom| (headroom.replicas(&self.forecast, 0.0).ceil() as u32).max(self.bounds.0);
             self.chosen = Headroom::choose(&trials, &steered, self.first, goal.budget(), margin, asked);
         }

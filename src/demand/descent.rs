@@ -5,8 +5,8 @@ use crate::model::block::{BLOCK, WorkloadBlock};
 
 /// The share of the replicas that each block may take away.
 pub(super) const STEP_DOWN: f64 = 0.0175;
-/// Or one replica may go in this many seconds, once the batches have settled. A queue shows in that time.
-const SECONDS_FOR_STEP: f64 = 60.0;
+/// Or one replica may go in this many blocks, once the batches have settled. A queue shows in that time.
+const BLOCKS_FOR_STEP: f64 = 4.0;
 /// Lower limits are too rare to stop for.
 const LEAST_USUAL_LIMIT: f64 = 32.0;
 
@@ -48,7 +48,11 @@ impl Descent {
             && replica.largest_batch + limit.sqrt() >= limit;
         let is_reached = block.replicas.iter().any(|own| own.running.most == limit);
         let from = self.proposed.unwrap_or(present).min(present);
-        let slowly = from - (from * STEP_DOWN).max(BLOCK.as_secs_f64() / (SECONDS_FOR_STEP + need.request_seconds));
+        // Rare pages make long blocks. Replicas that only read prompts have no batch whose peaks could warn.
+        let block_seconds = block.replicas.iter().map(|own| own.seconds).reduce(f64::min).unwrap_or_default();
+        let for_step = BLOCKS_FOR_STEP * block_seconds.max(BLOCK.as_secs_f64()) + need.request_seconds;
+        let one_by_one = if replica.largest_batch > 0.0 { BLOCK.as_secs_f64() / for_step } else { 0.0 };
+        let slowly = from - (from * STEP_DOWN).max(one_by_one);
         let next = match is_near {
             true if std::mem::replace(&mut self.stopped_at, (limit, present)) != (limit, present) => present,
             true if is_reached => present,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{backtest, forecast::Forecast, lateness_curve::spare_share_for};
+use super::{backtest, forecast::Forecast};
 
 /// The share of the goal's allowed lateness to plan for.
 const AIM: f64 = 0.75;
@@ -14,7 +14,8 @@ const PRICE_BEYOND: f64 = 1.5;
 /// margin below full, and then slowly.
 const FIRST_PACE: f64 = 1.2;
 const LATER_PACE: f64 = 0.015;
-/// A step of the traffic widens that margin up to this share.
+/// That margin is this many standard deviations of a full batch, or a step of the traffic up to this share.
+const FIRST_MARGIN: f64 = 0.83;
 const MOST_MARGIN: f64 = 0.28;
 /// With no history.
 const FIRST_FULLNESS: f64 = 0.8;
@@ -100,6 +101,6 @@ impl Headroom {
 
 /// A replica has to absorb the chance in its batch, or the steps in the traffic. A fall counts too, since traffic that
 /// falls at once also rises so, and a few hours show few of either.
-pub(super) fn first_margin(batch_limit: f64, largest_step: f64, budget: f64) -> f64 {
-    spare_share_for(budget / 2.0, batch_limit.max(16.0)).max(largest_step.min(MOST_MARGIN))
+pub(super) fn first_margin(batch_limit: f64, largest_step: f64) -> f64 {
+    (FIRST_MARGIN / batch_limit.max(16.0).sqrt()).max(largest_step.min(MOST_MARGIN))
 }

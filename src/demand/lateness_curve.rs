@@ -55,11 +55,6 @@ impl Pressure {
     }
 }
 
-/// How far below full a replica is expected to have this `late` share, before anything is measured.
-pub fn spare_share_for(late: f64, batch_limit: f64) -> f64 {
-    (LATE_WHEN_FULL / late).ln() / FALL_WITH_ROOM / batch_limit.sqrt()
-}
-
 /// For replicas with no batch to wait for: the batch limit at which as many would be expected to be late. The tail of
 /// a queue's wait falls with its spare share, times the requests that it serves within `patience`.
 pub fn equivalent_batch(requests_per_second: f64, patience: Duration) -> f64 {

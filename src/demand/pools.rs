@@ -6,10 +6,7 @@
 use std::borrow::Cow;
 
 use super::{traffic::FULL, work::Work};
-use crate::model::block::{Gauge, PASSING_THROUGH, ReplicaBlock, WorkloadBlock};
-
-/// A cache that is this full admits no more requests.
-const FULL_CACHE: f64 = 0.9;
+use crate::model::block::{FULL_CACHE, Gauge, PASSING_THROUGH, ReplicaBlock, WorkloadBlock};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Role {

@@ -207,8 +207,12 @@ impl ReplicaModel {
         let busy = (batch + prefilling).min(1.0);
         let Some(gap) = block.gap() else { return busy };
         let taken = (batch + prefilling) / places.max(1.0);
-        let (fixed, slope) = self.line_near(places, batch, gap);
-        let decoding = (slope * batch + fixed * taken) / gap;
+        let [nearby, further] = [batch, places].map(|towards| {
+            let (fixed, slope) = self.line_near(towards, batch, gap);
+            (slope * batch + fixed * taken) / gap
+        });
+        // What larger batches showed may be of other sizes, so it halves the figure at most.
+        let decoding = further.max(nearby.min(1.0) / 2.0);
         // A prompt that is read while nothing decodes lengthens no gap.
         let mut fullness = decoding * busy + prefilling * (-batch).exp() * (1.0 - decoding).max(0.0);
         if taken < 1.0 {

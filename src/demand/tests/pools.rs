@@ -134,7 +134,7 @@ fn short_prompts_are_taken_to_share_steps_until_a_queue_has_stood() {
     };
     let mut workload = Workload::new(95.0);
     let demand = workload.of(8, 8, short);
-    assert!(amount(demand) < 2.0 && demand.measured.as_ref().unwrap().least_replicas >= 6.0, "{demand:?}");
+    assert!(amount(demand) < 2.0 && demand.measured.as_ref().unwrap().least_replicas > 6.0, "{demand:?}");
     workload.of(2, 8, |number| ReplicaBlock { waiting: level(20.0), ..short(number) });
     assert_near(amount(workload.of(20, 8, short)), 8.0, 0.05);
 }

@@ -330,7 +330,7 @@ fn a_goal_works_from_a_slow_prometheus() {
 fn an_itl_goal_buys_smaller_batches() {
     let steady = Scenario {
         max_replicas: 30,
-        ..scenario(4, 180, &[6.0], &[LONG_ANSWERS]).with(|model| model.warm_up = Duration::from_secs(3600))
+        ..scenario(4, 180, &[7.0], &[LONG_ANSWERS]).with(|model| model.warm_up = Duration::from_secs(3600))
     };
     assert!(steady.play(goal()).outcome.gap_percentile(0.9).unwrap() > 0.05);
     let run = steady.play(ours(json!({"itl": "50ms", "percentile": "90"})));

@@ -29,7 +29,7 @@ pub fn read(text: &str, time_unit: Option<f64>) -> Result<LoadFile> {
         return query_range(first);
     }
     if first.contains_key("metric") && first.contains_key("type") && first.contains_key("data") {
-        let load = k6_requests(&text)?.load(time_unit)?;
+        let load = requests_among_points(&text)?.load(time_unit)?;
         return Ok(LoadFile { columns: vec!["the times of http_reqs".into()], ..load });
     }
     drop(first);
@@ -114,7 +114,7 @@ fn cell(value: &Value) -> String {
 }
 
 /// `k6 run --out json` writes a line for each metric of each request.
-fn k6_requests(text: &str) -> Result<Columns> {
+fn requests_among_points(text: &str) -> Result<Columns> {
     let mut times = Columns::named(["time"].into_iter(), 1, Role::tells_time)?;
     for row in rows(text) {
         let (line, row) = row?;

@@ -38,7 +38,7 @@ pub struct BacktestSums {
     largest_step: f64,
     /// For `ttft` and `itl`.
     curves: [LatenessCurve; 2],
-    /// One for each headroom, and last one that changed its headroom as the real fleet did.
+    /// One for each headroom.
     shadows: Vec<ShadowSums>,
 }
 
@@ -121,7 +121,7 @@ impl BacktestSums {
         (0.0..=MEMORY.div_duration_f64(BLOCK) + 1.0).contains(&self.blocks)
             && (0.0..1e12).contains(&self.requests)
             && (0.0..=1.0).contains(&self.largest_step)
-            && [0, Headroom::all().count() + 1].contains(&self.shadows.len())
+            && [0, Headroom::all().count()].contains(&self.shadows.len())
             && self
                 .shadows
                 .iter()
@@ -141,11 +141,10 @@ impl Backtest {
 
     pub fn play(&mut self, block: &Played, goal: &Goal, settings: &Settings) {
         let (sums, kept) = (&mut self.sums, fading(MEMORY));
-        let headrooms = || Headroom::all().chain([self.chosen]);
         let bounds = (settings.hpa.min_replicas, settings.hpa.behavior.clone());
         if std::mem::replace(&mut self.bounds, bounds) != self.bounds || self.fleets.is_empty() {
             self.fleets.clear();
-            self.fleets.extend(headrooms().map(|headroom| ShadowFleet::new(headroom, &block.forecast, settings)));
+            self.fleets.extend(Headroom::all().map(|headroom| ShadowFleet::new(headroom, &block.forecast, settings)));
             sums.shadows.resize_with(self.fleets.len(), ShadowSums::default);
         }
         (self.now, self.forecast) = (self.now + BLOCK, block.forecast);
@@ -161,7 +160,7 @@ impl Backtest {
         // At first the demand moves as a request's work is learned. That is no traffic to be late for.
         let is_settled = BLOCK.mul_f64(sums.blocks) > MAX_WINDOW;
         let forecast = Forecast { start_up: block.forecast.start_up * u32::from(is_settled), ..block.forecast };
-        for ((fleet, own), headroom) in self.fleets.iter_mut().zip(&mut sums.shadows).zip(headrooms()) {
+        for ((fleet, own), headroom) in self.fleets.iter_mut().zip(&mut sums.shadows).zip(Headroom::all()) {
             let pressure = fleet.serve(block.load, self.now);
             own.requests.iter_mut().for_each(|count| *count *= kept as f32);
             own.replica_blocks = own.replica_blocks * kept + f64::from(fleet.replicas) * counted;
@@ -211,11 +210,11 @@ impl Backtest {
             }
         };
         let played = sums.shadows.iter().filter(|_| sums.blocks >= 1.0 && sums.requests >= 1.0);
-        let mut trials: Vec<_> = played.zip(Headroom::all().chain([self.chosen])).map(trial).collect();
-        if let Some(steered) = trials.pop() {
+        let trials: Vec<_> = played.zip(Headroom::all()).map(trial).collect();
+        if !trials.is_empty() {
             let margin = first_margin(batch_limit, sums.largest_step);
             let asked = |headroom: Headroom| (headroom.replicas(&self.forecast, 0.0).ceil() as u32).max(self.bounds.0);
-            self.chosen = Headroom::choose(&trials, &steered, self.first, goal.budget(), margin, asked);
+            self.chosen = Headroom::choose(&trials, self.first, goal.budget(), margin, asked);
         }
         trials
     }

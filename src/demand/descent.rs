@@ -1,6 +1,6 @@
 //! The way down from too many replicas, towards a batch limit that has not shown yet.
 
-use super::Capacity;
+use super::{Capacity, headroom::first_margin};
 use crate::model::block::{BLOCK, WorkloadBlock};
 
 /// The share of the replicas that each block may take away.
@@ -38,13 +38,14 @@ impl Descent {
     /// The fewest replicas to ask for.
     ///
     /// They go at once as far as the usual limit allows, and then slowly, so that the peaks show a limit before the mean
-    /// gets there. Before a step that would be too much under that limit, the fleet stops for a window if chance may take
-    /// a peak there meanwhile, and anew whenever a peak reaches the limit and does not pass it.
+    /// gets there. Before a step that would leave too little room under that limit, the fleet stops for a window if chance
+    /// may take a peak there meanwhile, and anew whenever a peak reaches the limit and does not pass it.
     pub fn least_replicas(&mut self, need: Need, replica: &Capacity, block: &WorkloadBlock, present: f64) -> f64 {
         let (limit, rest) = (usual_limit(replica.largest_batch), present - 1.0);
         let under_limit = need.full_replicas * need.cautious_factor;
+        let fullness_under_limit = need.fullness.min(1.0 - first_margin(limit, 0.0));
         let is_near = (LEAST_USUAL_LIMIT..replica.limit.requests).contains(&limit)
-            && rest < under_limit
+            && rest * fullness_under_limit < under_limit
             && replica.largest_batch + limit.sqrt() >= limit;
         let is_reached = block.replicas.iter().any(|own| own.running.most == limit);
         let from = self.proposed.unwrap_or(present).min(present);

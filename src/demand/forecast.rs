@@ -10,6 +10,10 @@ use crate::model::time::MAX_WINDOW;
 /// A longer mean is used only while it stays within this many times the noise of every shorter one. The HPA keeps its
 /// highest proposal for minutes, so a quick level costs little.
 const STEADY_ERROR: f64 = 0.7;
+/// A trend is fitted to this many parts of the series, and has to exceed this many of its standard errors. A single
+/// step reaches 3.
+const TREND_PARTS: usize = 5;
+const TREND_ERRORS: f64 = 4.0;
 /// A backlog is cleared in a start-up and this many seconds, by at most this share of the level.
 const CLEARING_SECONDS: f64 = 60.0;
 const MAX_CLEARING: f64 = 0.5;
@@ -36,20 +40,11 @@ impl Forecast {
         Self { level, steady_for, rise: 0.0, noise, start_up }.rising_as(series, block)
     }
 
-    /// With the rise of the `arrivals`, in requests a second, where their number is beyond chance. The demand also moves
-    /// as a request's work is learned, which would hide a rise or feign one.
-    pub(super) fn rising_with(self, arrivals: &[f64], per_request: f64, block: Duration) -> Self {
-        let half = arrivals.len() / 2;
-        let [newer, older] = [0, half].map(|from| arrivals[from..][..half].iter().sum::<f64>() * block.as_secs_f64());
-        let has_risen = newer - older > STEADY_RANGE / 2.0 * (newer + older).sqrt();
-        let offered: Vec<_> = arrivals.iter().map(|rate| rate * per_request).collect();
-        if has_risen { self.rising_as(&offered, block) } else { Self { rise: 0.0, ..self } }
-    }
-
-    fn rising_as(self, series: &[f64], block: Duration) -> Self {
+    /// With the rise of another series in the same units.
+    pub(super) fn rising_as(self, series: &[f64], block: Duration) -> Self {
         // A mean lags by half its length, and the HPA by a block. A history says nothing of a time that is much further ahead than it is long.
         let ahead = (self.start_up.min(MAX_WINDOW * 2) + self.steady_for / 2 + block).div_duration_f64(block);
-        Self { rise: (slope(series, noise(series)) * ahead).min(self.level), ..self }
+        Self { rise: (slope(series) * ahead).min(self.level), ..self }
     }
 
     /// What it takes to clear a backlog soon after new replicas are Ready. `backlog` is in the series' units times seconds.
@@ -92,24 +87,34 @@ fn steady_blocks(series: &[f64], error: f64) -> usize {
     (1..=series.len()).take_while(agrees).count()
 }
 
-/// The rise for each block, between the medians of the series' thirds. It takes two rises, so a step is no trend.
-fn slope(series: &[f64], noise: f64) -> f64 {
-    let third = series.len() / 3;
-    if third < 2 {
+/// The rise for each block, of a line through the means of the series' parts. Their scatter around the line counts
+/// against it, so neither a step nor traffic that moves from minute to minute is a trend.
+fn slope(series: &[f64]) -> f64 {
+    let blocks = (series.len() / TREND_PARTS).max(1);
+    let parts: Vec<_> = series.chunks_exact(blocks).map(mean).collect();
+    if parts.len() < TREND_PARTS {
         return 0.0;
     }
-    let [last, middle, first] = [0, 1, 2].map(|number| {
-        let mut part = series[number * third..][..third].to_vec();
-        part.sort_by(f64::total_cmp);
-        (part[third / 2] + part[(third - 1) / 2]) / 2.0
-    });
-    let (lesser, chance) = ((last - middle).min(middle - first), noise / (third as f64).sqrt());
-    if lesser > chance { ((last - first) / 2.0).min(2.0 * (lesser - chance)) / third as f64 } else { 0.0 }
+    let (count, level) = (parts.len() as f64, mean(&parts));
+    let points = || parts.iter().zip(0..).map(|(part, age)| ((count - 1.0) / 2.0 - f64::from(age), part - level));
+    let spread: f64 = points().map(|(time, _)| time * time).sum();
+    let slope = points().map(|(time, part)| time * part).sum::<f64>() / spread;
+    let scatter = points().map(|(time, part)| (part - slope * time).powi(2)).sum::<f64>() / (count - 2.0);
+    // So few parts can lie on a line by chance.
+    let chance = TREND_ERRORS * (scatter.max(noise(series).powi(2) / blocks as f64) / spread).sqrt();
+    if slope > chance { (slope - chance * chance / slope) / blocks as f64 } else { 0.0 }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lasting_rise_is_a_trend_and_neither_a_step_nor_a_zigzag_is() {
+        let of = |minutes: [f64; 5]| slope(&minutes.map(|rate| [rate; 4]).concat());
+        assert!((0.95..=1.0).contains(&of([28.0, 24.0, 20.0, 16.0, 12.0])));
+        assert_eq!([of([30.0, 30.0, 10.0, 10.0, 10.0]), of([26.0, 21.0, 24.0, 19.0, 20.0])], [0.0; 2]);
+    }
 
     #[test]
     fn a_step_either_way_counts_and_chance_does_not() {

@@ -6,10 +6,10 @@ use super::{backtest, forecast::Forecast};
 
 /// The share of the goal's allowed lateness to plan for.
 const AIM: f64 = 0.75;
-/// What a whole allowance of lateness is worth, as the logarithm of a factor on the replicas: within the plan, and beyond
-/// it. The first keeps a small saving from buying a large risk.
-const PRICE_WITHIN: f64 = 0.1;
-const PRICE_BEYOND: f64 = 1.5;
+/// What a whole allowance of lateness beyond that is worth, as the logarithm of a factor on the replicas.
+const PRICE: f64 = 1.5;
+/// Lateness comes in a few episodes, which one fullness may just have escaped. So this many on each side count with it.
+const NEIGHBOURS: usize = 2;
 /// A short history has not shown what the traffic does, so fuller replicas are earned by the hour: quickly up to a
 /// margin below full, and then slowly.
 const FIRST_PACE: f64 = 1.2;
@@ -65,37 +65,32 @@ impl Headroom {
         (forecast.level + self.for_rise(forecast) + backlog) / self.fullness
     }
 
-    /// The cheapest of the `trials`, with its lateness priced in. `steered` changed its headroom as the real fleet
-    /// did, beginning with `first`. `asked` gives the replicas that a headroom asks for now.
-    pub(super) fn choose(
-        trials: &[Trial],
-        steered: &Trial,
-        first: Self,
-        budget: f64,
-        margin: f64,
-        asked: impl Fn(Self) -> u32,
-    ) -> Self {
-        let late = |trial: &Trial| trial.late[0].max(trial.late[1]) / budget;
-        // Changing headroom after the fact is later than the one that hindsight picks, so that is made up for.
-        let planned = AIM - (late(steered) - AIM).max(0.0);
+    /// The cheapest of the `trials`, which are fullest first, with too much lateness priced in. The real fleet began with
+    /// `first`. `asked` gives the replicas that a headroom asks for now.
+    pub(super) fn choose(trials: &[Trial], first: Self, budget: f64, margin: f64, asked: impl Fn(Self) -> u32) -> Self {
+        let span = trials.first().map_or(Duration::ZERO, |trial| trial.span);
         // In a short history a backlog may be chance, and a day has time to make up for it. Steady lateness is no chance.
-        let weight = steered.span.div_duration_f64(backtest::MEMORY).sqrt();
-        let cost = |trial: &Trial| {
-            let (beyond, steadily_beyond) = (late(trial) - planned, trial.steadily_late / budget - AIM);
-            let excess = (weight * beyond).max(steadily_beyond).max(0.0);
-            trial.mean_replicas.ln() + PRICE_WITHIN * weight * late(trial) + PRICE_BEYOND * excess
+        let weight = span.div_duration_f64(backtest::MEMORY).sqrt();
+        let cost = |place: usize| {
+            let near = &trials[place.saturating_sub(NEIGHBOURS)..trials.len().min(place + NEIGHBOURS + 1)];
+            let late = near.iter().map(|trial| trial.late[0].max(trial.late[1])).sum::<f64>() / near.len() as f64;
+            let excess = (weight * (late / budget - AIM)).max(trials[place].steadily_late / budget - AIM).max(0.0);
+            trials[place].mean_replicas.ln() + PRICE * excess
         };
-        let hours = steered.span.as_secs_f64() / 3600.0;
+        let hours = span.as_secs_f64() / 3600.0;
         let earned = (first.fullness + FIRST_PACE * hours).min(1.0 - margin + LATER_PACE * hours);
         // A replica that is about to go has cost the same so far. Where none is, as at the minimum, nothing has been learned.
-        let distance = |trial: &Trial| (trial.headroom.fullness - FIRST_FULLNESS).abs();
-        let allowed = trials.iter().filter(|trial| trial.headroom.fullness <= earned);
+        let distance = |headroom: Self| (headroom.fullness - FIRST_FULLNESS).abs();
+        let allowed = trials.iter().map(|trial| trial.headroom).enumerate().filter(|(_, own)| own.fullness <= earned);
         allowed
-            .min_by(|a, b| {
-                let by_replicas = || asked(a.headroom).cmp(&asked(b.headroom));
-                cost(a).total_cmp(&cost(b)).then_with(by_replicas).then(distance(a).total_cmp(&distance(b)))
+            .map(|(place, own)| (own, cost(place)))
+            .min_by(|(a, a_cost), (b, b_cost)| {
+                a_cost
+                    .total_cmp(b_cost)
+                    .then_with(|| asked(*a).cmp(&asked(*b)))
+                    .then(distance(*a).total_cmp(&distance(*b)))
             })
-            .map_or(first, |trial| trial.headroom)
+            .map_or(first, |(own, _)| own)
     }
 }
 

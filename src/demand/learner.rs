@@ -107,8 +107,10 @@ impl Learner {
         self.value_before_restart.take_if(|_| BLOCK * self.history.len() as u32 == MAX_WINDOW);
 
         let (demands, arrivals): (Vec<f64>, Vec<f64>) = self.history.iter().copied().unzip();
+        // The demand also moves as a request's work is learned, which would hide a rise or feign one.
+        let offered: Vec<_> = arrivals.iter().map(|rate| rate * per_request).collect();
         let forecast = Forecast::of(&demands, BLOCK, settings.window, Duration::from_secs_f64(block.start_up_seconds))
-            .rising_with(&arrivals, per_request, BLOCK);
+            .rising_as(&offered, BLOCK);
         let (mut headroom, mut trials) = (Headroom { fullness: 1.0, follows_rise: settings.follows_rise }, Vec::new());
         let mut out_of_reach = [None; 2];
         if let Some(goal) = &settings.goal {

@@ -87,24 +87,20 @@ impl ReplicaModel {
     /// `previous` is the same pod's block before this one.
     pub fn learn_step_time(&mut self, block: &ReplicaBlock, previous: Option<&ReplicaBlock>) {
         let Some(gap) = block.gap() else { return };
-        self.prefill.learn(block);
+        self.prefill.learn(block, previous);
         // No step is much shorter than its fixed part. So this is of another model, or from a report that is wrong.
         let smaller = self.fixed_parts[..=doubling(block.batch())].iter_mut();
         smaller.filter(|part| part.seconds > 2.0 * gap).for_each(|part| *part = FixedPart::default());
-        // A batch that turns over twice in a block moves with its prompts. One of longer requests trails them, so they
-        // would pass for a fixed part.
-        let turns_over = block.first_tokens.count >= 2.0 * block.batch();
-        if let Some(pair) = previous.map(|previous| [previous, block]) {
-            let prompts = if turns_over { [0.0; 2] } else { self.prefill.shares(pair) };
-            let step = |at: usize| steady_step(pair[at]).map(|(batch, gap)| (batch, gap * (1.0 - prompts[at])));
-            if let [Some(earlier), Some(later)] = [0, 1].map(step) {
-                self.add_pair(earlier, later);
-            }
+        // A batch trails its prompts, so they would pass for a fixed part.
+        let decoding = |own| steady_step(own).map(|(batch, gap)| (batch, gap * (1.0 - self.prefill.share(own))));
+        if let Some((earlier, later)) = previous.and_then(decoding).zip(decoding(block)) {
+            self.add_pair(earlier, later);
         }
         // Chance takes a batch further between two pages than in a block. But of longer requests it is the young ones
         // that come and go, and their contexts are short.
+        let turns_over = block.first_tokens.count >= 2.0 * block.batch();
         for pair in block.stretches.windows(2).filter(|_| turns_over && steady_step(block).is_some()) {
-            if let [Some(earlier), Some(later)] = [0, 1].map(|at| self.prefill.decoding(block, &pair[at])) {
+            if let [Some(earlier), Some(later)] = [0, 1].map(|at| self.prefill.decoding(&pair[at])) {
                 self.add_pair(earlier, later);
             }
         }

@@ -166,7 +166,8 @@ fn a_pause_in_which_every_request_is_late_leaves_the_headroom_as_it_would_have_b
     };
     let ((paused, is_missed), (usual, is_usually_missed)) = (fullness_after(2), fullness_after(4));
     assert!(is_missed && !is_usually_missed);
-    assert_near(paused, usual, 0.04);
+    // Chance in the demand decides between two neighbours that take the same replicas.
+    assert_near(paused, usual, 0.05);
 }
 
 #[test]

@@ -78,7 +78,8 @@ pub struct Stretch {
     pub batch: f64,
     /// In seconds.
     pub gap: f64,
-    pub prompts_per_step: f64,
+    /// As [`ReplicaBlock::prompt_work`] counts it.
+    pub prompt_work_per_step: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -116,6 +117,11 @@ impl ReplicaBlock {
     /// The mean number of requests that were on the way to their first token, and not held up elsewhere.
     pub fn prefilling(&self) -> f64 {
         (self.first_tokens.seconds / self.seconds - self.deferred.mean).max(0.0)
+    }
+
+    /// The prompt tokens that it computed. Where the page does not tell, each prompt counts as one.
+    pub fn prompt_work(&self) -> f64 {
+        self.prompt_tokens.unwrap_or(self.first_tokens.count)
     }
 
     /// The requests that wait for room at its end.

@@ -62,9 +62,13 @@ impl BatchSample {
         let (gaps, seconds) = (&end.between_tokens, end.at.since(self.at).as_secs_f64());
         let (decoding, tokens) = (gaps.seconds - self.between_tokens.seconds, gaps.count - self.between_tokens.count);
         let (batch, gap) = (decoding / seconds, decoding / tokens);
-        let prompts_per_step = (end.first_token.count - self.first_token.count) / seconds * gap;
-        let is_possible = (1.0..MAX_REQUESTS).contains(&batch) && (0.0..MAX_ADMISSIONS).contains(&prompts_per_step);
-        (is_possible && (MIN_GAP..seconds).contains(&gap)).then_some(Stretch { batch, gap, prompts_per_step })
+        let prompt_work = match end.prompt_tokens {
+            Some(tokens) => tokens - self.prompt_tokens?,
+            None => end.first_token.count - self.first_token.count,
+        };
+        let prompt_work_per_step = prompt_work / seconds * gap;
+        let is_possible = (1.0..MAX_REQUESTS).contains(&batch) && (0.0..MAX_REQUESTS).contains(&prompt_work_per_step);
+        (is_possible && (MIN_GAP..seconds).contains(&gap)).then_some(Stretch { batch, gap, prompt_work_per_step })
     }
 
     pub(super) fn is_block_after(&self, start: &Self) -> bool {

@@ -29,6 +29,7 @@ def blocks(tokens: int) -> int:
 
 class QuickEngine(Engine):
     SERIES = ("vllm:num_requests_", "vllm:kv_cache_usage", "vllm:time_to_first_token", "vllm:inter_token")
+    SERIES += ("vllm:prompt_tokens_by_source",)
 
     def __init__(self, gpu: Gpu, now: float) -> None:
         super().__init__(gpu, now)
@@ -125,6 +126,7 @@ class QuickEngine(Engine):
             if call.first_token == math.inf:
                 call.first_token, call.stats.first_token_ts = self.now, EPOCH + self.now
                 self.logger.histogram_time_to_first_token[0].observe(self.now - call.arrival)
+                self.logger.counter_prompt_tokens_by_source["local_compute"][0].inc(call.prompt)
             else:
                 self.count_gaps(EPOCH + self.now - call.stats.last_token_ts, 1)
             self.decoding[name], self.offsets = offset, self.offsets + offset

@@ -61,7 +61,7 @@ impl Descent {
             false => slowly,
         };
         // The HPA may not be following, as in a pause.
-        let least = next.max(present / 2.0).min(under_limit / need.fullness);
+        let least = next.max(present / 2.0).min(under_limit / fullness_under_limit);
         self.proposed = Some(least.max(need.full_replicas / need.fullness));
         least
     }

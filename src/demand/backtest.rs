@@ -23,7 +23,7 @@ use crate::model::{
 
 pub const MEMORY: Duration = Duration::from_secs(24 * 3600);
 /// Backlogs this close together are one episode. Beyond about this many times a day's allowed lateness, an episode
-/// counts only by its logarithm, so that one burst buys no day of replicas.
+/// counts only by its logarithm, so that it has faded in about a day.
 const EPISODE_MEMORY: Duration = Duration::from_secs(20 * 60);
 const LARGE_EPISODE: f64 = 1.5;
 
@@ -51,6 +51,8 @@ struct ShadowSums {
     /// Those that have met a backlog lately.
     #[serde(skip)]
     episode: f64,
+    /// What the largest episode counts for.
+    largest_episode: f32,
 }
 
 /// What the backtest is told of one block. Amounts of work are in full replicas.
@@ -110,8 +112,9 @@ impl BacktestSums {
     pub fn rounded(&self) -> Self {
         let mut rounded = self.clone();
         let curves = rounded.curves.iter_mut().flat_map(|curve| [&mut curve.requests, &mut curve.late]);
-        let shadows = rounded.shadows.iter_mut().map(|own| &mut own.requests);
-        curves.chain(shadows).flatten().for_each(|count| *count = count.round());
+        let shadows =
+            rounded.shadows.iter_mut().flat_map(|own| own.requests.iter_mut().chain([&mut own.largest_episode]));
+        curves.flatten().chain(shadows).for_each(|count| *count = count.round());
         rounded
     }
 
@@ -122,10 +125,11 @@ impl BacktestSums {
             && (0.0..1e12).contains(&self.requests)
             && (0.0..=1.0).contains(&self.largest_step)
             && [0, Headroom::all().count()].contains(&self.shadows.len())
-            && self
-                .shadows
-                .iter()
-                .all(|own| is_part(&own.requests) && (self.blocks * 0.99..1e12).contains(&own.replica_blocks))
+            && self.shadows.iter().all(|own| {
+                is_part(&own.requests)
+                    && is_part(&[own.largest_episode])
+                    && (self.blocks * 0.99..1e12).contains(&own.replica_blocks)
+            })
             && self.curves.iter().all(|curve| is_part(&curve.requests) && is_part(&curve.late))
     }
 }
@@ -168,6 +172,8 @@ impl Backtest {
             let weight =
                 if pressure.has_backlog() { large_episode / (large_episode + own.episode).max(1.0) } else { 1.0 };
             own.requests[pressure.0] += (block.requests * weight) as f32;
+            let counted = large_episode * (own.episode / large_episode.max(1.0)).ln_1p();
+            own.largest_episode = (own.largest_episode * kept as f32).max(counted as f32);
             fleet.scale(headroom, &forecast, settings, self.now);
         }
     }
@@ -205,6 +211,7 @@ impl Backtest {
                 headroom,
                 mean_replicas: own.replica_blocks / sums.blocks,
                 late: late_below(PRESSURES),
+                in_largest_episode: f64::from(own.largest_episode) / sums.requests,
                 steadily_late: late_below(LOAD_STEPS).into_iter().fold(0.0, f64::max),
                 span: BLOCK.mul_f64(sums.blocks),
             }

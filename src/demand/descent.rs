@@ -72,14 +72,15 @@ mod tests {
     use super::*;
     use crate::model::block::{Gauge, ReplicaBlock};
 
-    /// What 10 replicas are told in each block, with its peak. They would fill 4 with no limit, and 9.2 with the usual one.
-    fn proposals(peaks: &[f64]) -> Vec<f64> {
+    /// What 10 replicas are told in each block, with its peak. They would fill 4 with no limit, and `under_limit` with the usual one.
+    fn proposals(peaks: &[f64], under_limit: f64) -> Vec<f64> {
         let (mut descent, mut replica) = (Descent::default(), Capacity::default());
         let propose = |peak: &f64| {
             let own = ReplicaBlock { running: Gauge { most: *peak, ..Gauge::default() }, ..ReplicaBlock::default() };
             let block = WorkloadBlock { replicas: vec![own], ..WorkloadBlock::default() };
             replica.largest_batch = replica.largest_batch.max(*peak);
-            let need = Need { full_replicas: 4.0, cautious_factor: 2.3, fullness: 0.8, request_seconds: 20.0 };
+            let need =
+                Need { full_replicas: 4.0, cautious_factor: under_limit / 4.0, fullness: 0.8, request_seconds: 20.0 };
             descent.least_replicas(need, &replica, &block, 10.0).ceil()
         };
         peaks.iter().map(propose).collect()
@@ -87,11 +88,16 @@ mod tests {
 
     #[test]
     fn the_fleet_stops_when_its_peaks_come_near_a_usual_limit_and_when_one_only_reaches_it() {
-        assert_eq!(proposals(&[29.0, 30.0, 32.0, 30.0]), [10.0, 9.0, 10.0, 9.0]);
+        assert_eq!(proposals(&[29.0, 30.0, 32.0, 30.0], 9.2), [10.0, 9.0, 10.0, 9.0]);
+    }
+
+    #[test]
+    fn it_also_stops_where_the_rest_would_be_nearly_full_under_that_limit() {
+        assert_eq!(proposals(&[29.0, 30.0, 32.0], 8.5), [10.0, 9.0, 10.0]);
     }
 
     #[test]
     fn with_peaks_far_from_a_usual_limit_a_replica_goes_each_time_that_the_batches_have_settled() {
-        assert_eq!(proposals(&[20.0; 11]), [10.0, 10.0, 10.0, 10.0, 10.0, 9.0, 9.0, 9.0, 9.0, 9.0, 8.0]);
+        assert_eq!(proposals(&[20.0; 11], 9.2), [10.0, 10.0, 10.0, 10.0, 10.0, 9.0, 9.0, 9.0, 9.0, 9.0, 8.0]);
     }
 }

@@ -10,10 +10,9 @@ use crate::model::time::MAX_WINDOW;
 /// A longer mean is used only while it stays within this many times the noise of every shorter one. The HPA keeps its
 /// highest proposal for minutes, so a quick level costs little.
 const STEADY_ERROR: f64 = 0.7;
-/// A trend is fitted to this many parts of the series, and has to exceed this many of its standard errors. A single
-/// step reaches 3.
+/// A trend is fitted to this many parts of the series, and has to exceed this many of its standard errors.
 const TREND_PARTS: usize = 5;
-const TREND_ERRORS: f64 = 4.0;
+const TREND_ERRORS: f64 = 2.0;
 /// A backlog is cleared in a start-up and this many seconds, by at most this share of the level.
 const CLEARING_SECONDS: f64 = 60.0;
 const MAX_CLEARING: f64 = 0.5;
@@ -88,7 +87,7 @@ fn steady_blocks(series: &[f64], error: f64) -> usize {
 }
 
 /// The rise for each block, of a line through the means of the series' parts. Their scatter around the line counts
-/// against it, so neither a step nor traffic that moves from minute to minute is a trend.
+/// against it, so traffic that moves from minute to minute is no trend.
 fn slope(series: &[f64]) -> f64 {
     let blocks = (series.len() / TREND_PARTS).max(1);
     let parts: Vec<_> = series.chunks_exact(blocks).map(mean).collect();
@@ -102,7 +101,12 @@ fn slope(series: &[f64]) -> f64 {
     let scatter = points().map(|(time, part)| (part - slope * time).powi(2)).sum::<f64>() / (count - 2.0);
     // So few parts can lie on a line by chance.
     let chance = TREND_ERRORS * (scatter.max(noise(series).powi(2) / blocks as f64) / spread).sqrt();
-    if slope > chance { (slope - chance * chance / slope) / blocks as f64 } else { 0.0 }
+    // It takes a rise in each half. The median of the middle part is on one side of a step.
+    let mut middle = series[parts.len() / 2 * blocks..][..blocks].to_vec();
+    middle.sort_by(f64::total_cmp);
+    let lesser_half = (parts[0] - middle[blocks / 2]).min(middle[blocks / 2] - parts[parts.len() - 1]);
+    let most = 2.0 * lesser_half.max(0.0) / ((count - 1.0) / 2.0);
+    if slope > chance { (slope - chance * chance / slope).min(most) / blocks as f64 } else { 0.0 }
 }
 
 #[cfg(test)]
@@ -113,7 +117,10 @@ mod tests {
     fn a_lasting_rise_is_a_trend_and_neither_a_step_nor_a_zigzag_is() {
         let of = |minutes: [f64; 5]| slope(&minutes.map(|rate| [rate; 4]).concat());
         assert!((0.95..=1.0).contains(&of([28.0, 24.0, 20.0, 16.0, 12.0])));
-        assert_eq!([of([30.0, 30.0, 10.0, 10.0, 10.0]), of([26.0, 21.0, 24.0, 19.0, 20.0])], [0.0; 2]);
+        assert_eq!(of([27.0, 19.0, 24.0, 18.0, 20.0]), 0.0);
+        for age in 1..20 {
+            assert_eq!(slope(&[vec![30.0; age], vec![10.0; 20 - age]].concat()), 0.0, "{age}");
+        }
     }
 
     #[test]

@@ -89,14 +89,15 @@ impl Learner {
         // What was measured before a limit was found is in other units.
         if traffic.has_found_limit {
             self.backtest = Backtest::default();
+            self.history.iter_mut().for_each(|(demand, arrivals)| *demand = *arrivals * per_request);
         }
-        if traffic.has_found_limit || traffic.demand.is_none() {
+        if traffic.demand.is_none() {
             self.history.clear();
         }
         let demand = traffic.demand.unwrap_or_default();
         // A full batch takes this long to turn over, and evens out the arrivals of that time.
         let turnover = replica.limit.requests * per_request;
-        let smoothing = if self.history.is_empty() {
+        let smoothing = if self.history.is_empty() || traffic.has_found_limit {
             0.0
         } else {
             (-BLOCK.as_secs_f64() / turnover.min(WORK_MEMORY.as_secs_f64())).exp()

@@ -16,11 +16,18 @@ pub struct Prefill {
     /// Fading sums of the products of the batch and of the prompt work, each with the batch, that work and the gap.
     products: [[f64; 3]; 2],
     stretches: f64,
+    /// The prompt work was in tokens, and not in prompts.
+    counts_tokens: bool,
 }
 
 impl Prefill {
     /// `previous` is the same pod's block before this one. Rare pages give a block only one stretch.
     pub fn learn(&mut self, block: &ReplicaBlock, previous: Option<&ReplicaBlock>) {
+        let counts_tokens = block.prompt_tokens.is_some();
+        if self.counts_tokens != counts_tokens {
+            *self = Self { counts_tokens, ..Self::default() };
+        }
+        let previous = previous.filter(|own| own.prompt_tokens.is_some() == counts_tokens);
         let stretches = || previous.and_then(|own| own.stretches.last()).into_iter().chain(&block.stretches);
         for (earlier, later) in stretches().zip(stretches().skip(1)) {
             let change = |read: fn(&Stretch) -> f64| read(later) - read(earlier);
@@ -45,10 +52,26 @@ impl Prefill {
         (prompts < MOST_SHARE * stretch.gap).then_some((stretch.batch, stretch.gap - prompts))
     }
 
+    fn fitted_share(&self, block: &ReplicaBlock) -> Option<f64> {
+        let seconds = match block.prompt_work() {
+            0.0 => 0.0,
+            work => self.seconds_for(work).filter(|_| self.counts_tokens == block.prompt_tokens.is_some())?,
+        };
+        Some((seconds / block.seconds).min(block.prefilling()).min(1.0))
+    }
+
     /// The share of the block's time that prompts took. With no fit, it errs towards more replicas.
     pub fn share(&self, block: &ReplicaBlock) -> f64 {
-        let fitted = self.seconds_for(block.prompt_work()).map_or(1.0, |seconds| seconds / block.seconds);
-        fitted.min(block.prefilling()).min(1.0)
+        self.fitted_share(block).unwrap_or(block.prefilling().min(1.0))
+    }
+
+    /// For comparing two blocks. With no fit they count alike: a wait for steps grows with the batch, so taking it out
+    /// would flatten the step time.
+    pub fn shares(&self, pair: [&ReplicaBlock; 2]) -> [f64; 2] {
+        match pair.map(|block| self.fitted_share(block)) {
+            [Some(earlier), Some(later)] => [earlier, later],
+            _ => [self.share(pair[1]).min(2.0 * MOST_SHARE); 2],
+        }
     }
 }
 
@@ -85,5 +108,24 @@ mod tests {
             });
             assert_eq!([shares[0], shares[39]], [100.0, 60.0]);
         }
+    }
+
+    #[test]
+    fn a_fit_to_tokens_is_not_used_on_a_page_that_only_counts_prompts() {
+        let (mut prefill, mut chance) = (Prefill::default(), fastrand::Rng::with_seed(1));
+        prefill.learn(&block(50, &mut chance), None);
+        assert_eq!(prefill.share(&ReplicaBlock { prompt_tokens: None, ..block(4, &mut chance) }), 1.0);
+    }
+
+    #[test]
+    fn a_wait_for_steps_does_not_pass_for_prompts() {
+        let waiting = |seconds, prompt_tokens| ReplicaBlock {
+            seconds: 15.0,
+            first_tokens: Histogram { count: 150.0, seconds, buckets: None },
+            prompt_tokens: Some(prompt_tokens),
+            ..ReplicaBlock::default()
+        };
+        let shares = |tokens| Prefill::default().shares([&waiting(3.0, tokens), &waiting(6.0, tokens)]);
+        assert_eq!([shares(0.0), shares(1000.0)], [[0.0; 2], [0.4; 2]]);
     }
 }

@@ -92,9 +92,12 @@ impl ReplicaModel {
         let smaller = self.fixed_parts[..=doubling(block.batch())].iter_mut();
         smaller.filter(|part| part.seconds > 2.0 * gap).for_each(|part| *part = FixedPart::default());
         // A batch trails its prompts, so they would pass for a fixed part.
-        let decoding = |own| steady_step(own).map(|(batch, gap)| (batch, gap * (1.0 - self.prefill.share(own))));
-        if let Some((earlier, later)) = previous.and_then(decoding).zip(decoding(block)) {
-            self.add_pair(earlier, later);
+        if let Some(pair) = previous.map(|previous| [previous, block]) {
+            let prompts = self.prefill.shares(pair);
+            let decoding = |at: usize| steady_step(pair[at]).map(|(batch, gap)| (batch, gap * (1.0 - prompts[at])));
+            if let [Some(earlier), Some(later)] = [0, 1].map(decoding) {
+                self.add_pair(earlier, later);
+            }
         }
         // Chance takes a batch further between two pages than in a block. But of longer requests it is the young ones
         // that come and go, and their contexts are short.

@@ -156,6 +156,35 @@ fn bursts_buy_no_day_of_replicas() {
 }
 
 #[test]
+fn one_burst_buys_no_replica_for_the_hours_after_it() {
+    let replicas_after = |burst: f64| {
+        let mut workload = Workload::new(99.0);
+        workload.run(24 * 240, 4, 6.0, |_| {});
+        workload.run(12, 4, burst, |_| {});
+        workload.queue = 0.0;
+        workload.run(28, (burst / CAPACITY / 0.8).ceil() as usize, burst, |_| {});
+        let demand = workload.run(2 * 240, 4, 6.0, |_| {});
+        (amount(demand) / demand.headroom.fullness).ceil()
+    };
+    assert_eq!(replicas_after(24.0), replicas_after(6.0));
+}
+
+#[test]
+fn a_rise_is_still_followed_when_a_batch_limit_is_found() {
+    let mut workload = Workload::new(95.0);
+    let undeclared = |block: &mut WorkloadBlock| block.replicas[0].declared_batch_limit = None;
+    for step in 0..20 {
+        workload.run(1, 1, (0.35 + 0.03 * f64::from(step)) * CAPACITY, undeclared);
+    }
+    let demand = workload.run(1, 1, 0.95 * CAPACITY, |block| {
+        undeclared(block);
+        (block.replicas[0].was_at_batch_limit, block.replicas[0].running.most) = (true, LIMIT);
+    });
+    assert_eq!(demand.replica.limit.source, LimitSource::Queue);
+    assert!(demand.measured.as_ref().unwrap().forecast.rise > 0.1, "{:?}", demand.measured);
+}
+
+#[test]
 fn a_pause_in_which_every_request_is_late_leaves_the_headroom_as_it_would_have_been() {
     let fullness_after = |replicas| {
         let mut workload = Workload::warm();
@@ -220,7 +249,9 @@ fn a_short_pause_of_the_traffic_or_of_the_readings_moves_nothing_that_was_learne
 fn a_slower_model_counts_from_its_first_block() {
     let mut workload = Workload::warm();
     let demand = workload.run(1, 4, 2.0 * CAPACITY, |block| block.replicas[3] = replica(4, 0.5 * CAPACITY, 1.35));
-    assert!(demand.replica.requests_per_second.unwrap() <= 1.05 * CAPACITY / 1.35, "{:?}", demand.replica);
+    // The old model's fixed part is too short for it, which errs towards more replicas.
+    let share = demand.replica.requests_per_second.unwrap() / (CAPACITY / 1.35);
+    assert!((0.75..=1.05).contains(&share), "{:?}", demand.replica);
 }
 
 #[test]

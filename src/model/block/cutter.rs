@@ -158,6 +158,17 @@ mod tests {
     }
 
     #[test]
+    fn a_block_leaves_out_the_time_in_which_its_pod_was_unready() {
+        let mut cutter = BlockCutter::default();
+        cutter.cut(&observation(15, 15, |_| {})).unwrap();
+        let mut later = observation(45, 45, |_| {});
+        let ready = &mut Arc::make_mut(&mut later.pods[0].record).ready;
+        ready.set(false, Moment(20_000));
+        ready.set(true, Moment(35_000));
+        assert_eq!(cutter.cut(&later).unwrap().replicas[0].seconds, 10.0);
+    }
+
+    #[test]
     fn a_pod_whose_blocks_are_left_out_is_unread_and_not_idle() {
         let mut both = observation(60, 60, |_| {});
         let mut lying = observation(60, 60, |page| page.between_tokens.seconds *= 1000.0).pods.remove(0);

@@ -76,6 +76,24 @@ fn a_ramp_is_met_from_a_cold_start() {
 }
 
 #[test]
+fn a_slow_ramp_of_few_requests_is_met_with_starts_of_five_minutes() {
+    let rates: Vec<f64> = (0..180).map(|step| 2.0 + f64::from(step) / 10.0).collect();
+    let ramp = on(Timings::Dense, 2, 30, &rates, (8000, 300)).with(|model| model.start_up = Duration::from_secs(300));
+    ramp.play(goal()).assert(|run| run.late_percent_from(0) < 5.0);
+}
+
+#[test]
+fn a_half_empty_replica_whose_prompts_take_most_of_its_time_is_taken_for_what_it_can_do() {
+    let fixed = |replicas| Scenario {
+        min_replicas: replicas,
+        max_replicas: replicas,
+        ..on(Timings::Dense, replicas, 15, &[16.0], (4000, 400))
+    };
+    let [flooded, half_empty] = [2, 4].map(|replicas| capacity(&fixed(replicas).play(goal())));
+    assert!((half_empty / flooded - 1.0).abs() < 0.1, "{half_empty} and {flooded}");
+}
+
+#[test]
 fn one_replica_with_a_large_batch_gives_a_usable_figure_in_five_minutes() {
     let run = Scenario { max_replicas: 1, ..on(Timings::Dense, 1, 5, &[23.5], LONG_ANSWERS) }.play(goal());
     assert!((capacity(&run) / 26.3 - 1.0).abs() < 0.15, "{}", capacity(&run));

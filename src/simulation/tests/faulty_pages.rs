@@ -67,6 +67,11 @@ impl FaultyEngine {
             running: Some(if random.u32(..100) == 0 { [f64::NAN, 1e300][random.usize(..2)] } else { work.running }),
             waiting: Some(work.waiting),
             kv_cache: Some(if random.u32(..20) == 0 { ABSURD[random.usize(..ABSURD.len())] } else { work.running }),
+            prompt_tokens: match random.u32(..40) {
+                0 => Some(ABSURD[random.usize(..ABSURD.len())]),
+                1 => None,
+                _ => Some(self.first_tokens * 500.0),
+            },
             latency: Some(LatencyHistograms { first_token, between_tokens, ..LatencyHistograms::default() }),
             ..EngineMetrics::default()
         };

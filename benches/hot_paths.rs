@@ -22,7 +22,7 @@ use self::{
     kube::cluster::index::{Index, PodUpdate, Scale},
     library::*,
     model::{
-        block::{BLOCK, Gauge, ReplicaBlock, WorkloadBlock},
+        block::{BLOCK, Gauge, ReplicaBlock, Stretch, WorkloadBlock},
         exposition,
         goal::Goal,
         gpu::snapshot::{Claim, Device, Missing, Readings, Snapshot, User},
@@ -122,6 +122,8 @@ fn learn_a_block_of_20_replicas(bencher: Bencher<'_, '_>) {
         let buckets = bounds.map(|bound| Bucket { bound, count: if each <= bound { count } else { 0.0 } });
         Histogram { seconds: count * each, count, buckets: Some(buckets.collect()) }
     };
+    let stretch =
+        |batch: f64| Stretch { batch, gap: 0.03 + 0.0015 * batch, prompt_work_per_step: 150.0 * fastrand::f64() };
     let replica = |number: usize| {
         let batch = 10.0 + 10.0 * fastrand::f64();
         let gap = 0.03 + 0.0015 * batch;
@@ -132,6 +134,8 @@ fn learn_a_block_of_20_replicas(bencher: Bencher<'_, '_>) {
             running: Gauge { first: batch, last: batch, least: batch - 4.0, mean: batch, most: batch + 4.0 },
             first_tokens: histogram(batch * 15.0 / gap / 200.0, 0.3),
             gaps: histogram(batch * 15.0 / gap, gap),
+            prompt_tokens: Some(batch * 15.0 / gap * 5.0),
+            stretches: (0..4).map(|_| stretch(batch - 2.0 + 4.0 * fastrand::f64())).collect(),
             ..ReplicaBlock::default()
         }
     };

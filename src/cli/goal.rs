@@ -162,6 +162,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_cache_that_has_been_full_is_named_as_the_limit() {
+        let batching = BatchingStatus {
+            requests_per_second_per_replica: Some(6.3),
+            batch_limit: Some(300.0),
+            largest_batch: Some(296.0),
+            limited_by: Some(LimitSource::KvCache),
+            ..BatchingStatus::default()
+        };
+        assert!(capacity(&batching).ends_with("); its KV cache is the limit, at 300 requests"));
+    }
+
+    #[test]
     fn traffic_and_the_capacity_of_the_serving_replicas_have_a_column_each() {
         let batching = BatchingStatus {
             requests_per_second: Some(3.8),

@@ -34,7 +34,9 @@ pub fn print(rows: &[Row]) {
     println!("\n| Cases | Goal met | Ratio, geometric mean | Highest ratio |\n|---|---|---|---|");
     print_summary("Steady sizes", rows.iter().filter(|row| row.has_steady_sizes));
     print_summary("Changing sizes", rows.iter().filter(|row| !row.has_steady_sizes));
-    print_summary("The held-out trace", rows.iter().filter(|row| row.is_held_out));
+    if rows.iter().any(|row| row.is_held_out) {
+        print_summary("The held-out trace", rows.iter().filter(|row| row.is_held_out));
+    }
 }
 
 fn print_summary<'a>(name: &str, rows: impl Iterator<Item = &'a Row> + Clone) {

@@ -28,8 +28,13 @@ def blocks(tokens: int) -> int:
 
 
 class QuickEngine(Engine):
-    SERIES = ("vllm:num_requests_", "vllm:kv_cache_usage", "vllm:time_to_first_token", "vllm:inter_token")
-    SERIES += ("vllm:prompt_tokens_by_source",)
+    SERIES = (
+        "vllm:num_requests_",
+        "vllm:kv_cache_usage",
+        "vllm:prompt_tokens_by_source",
+        "vllm:time_to_first_token",
+        "vllm:inter_token",
+    )
 
     def __init__(self, gpu: Gpu, now: float) -> None:
         super().__init__(gpu, now)

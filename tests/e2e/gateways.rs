@@ -255,7 +255,7 @@ async fn a_leaderworkerset_scales_on_its_leaders_pages() {
             json!({"spec": {"replicas": 2}, "status": status}),
         ))
         .await;
-    let leaders = Site::new(&vllm(20, 0)).await;
+    let leaders = Site::new(&vllm(100, 0)).await;
     let workers = leaders.on_same_port("").await;
     for (group, worker) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
         let mut pod = pod_at(&space, &format!("chat-{group}-{worker}"), if worker == 0 { &leaders } else { &workers });
@@ -272,7 +272,9 @@ async fn a_leaderworkerset_scales_on_its_leaders_pages() {
     }
     let scaler = start(&space, &[]);
     let keda = apply_example(&space, &scaler, "leaderworkerset.yaml").await.remove(0);
-    keda.becomes(40.0).await;
+    keda.becomes(200.0).await;
+    let is_measured = |page: &String| page.contains(r#""state":"headless""#) && !page.contains(r#""state":"silent""#);
+    eventually(async || ensure(scaler.page("/status").await.1, is_measured)).await;
     // A worker's empty page is no idle engine, which would halve its group's mean.
     keda.with(&[("metric", "kv_cache_used")]).becomes(180.0).await;
 }

@@ -221,7 +221,7 @@ async fn an_empty_page_is_idle_only_if_a_pod_of_its_template_has_series() {
     let space = Space::new(&SHARED).await;
     serve(&space, "chat", &[]).await;
     space.admin.apply(&space.workload("Deployment", "chat", 2, 2)).await;
-    let used = Site::new("tgi_batch_current_size 1;tgi_queue_size 0").await;
+    let used = Site::new("tgi_batch_current_size 30;tgi_queue_size 0").await;
     let fresh = used.on_same_port("").await;
     let place = async |name, site, revision: &str| {
         let mut pod = pod_at(&space, name, site);
@@ -232,6 +232,11 @@ async fn an_empty_page_is_idle_only_if_a_pod_of_its_template_has_series() {
     place("chat-1", &fresh, "new").await;
     let scaler = Process::start(&mut space.serve(&[]));
     let keda = space.keda(&scaler, "chat").await.with(&[("metric", "requests"), ("targetValue", "10")]);
+    // Until a larger batch has been measured, one request may be all that a replica can take.
+    let has_measured = |page: &String| page.contains("30.0,30.0,30.0,30.0,30.0,30.0");
+    keda.becomes(30.0).await;
+    eventually(async || ensure(scaler.page("/status").await.1, has_measured)).await;
+    used.show("tgi_batch_current_size 1;tgi_queue_size 0");
     // A silent pod keeps its replica.
     keda.becomes(11.0).await;
     place("chat-1", &fresh, "old").await;
